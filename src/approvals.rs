@@ -6,10 +6,10 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
+use crate::host::git::Repository;
 use crate::network::allowlist::Limits;
 use crate::progress::Silent;
 use crate::store::{self, Store, record};
-use crate::workspace::Repository;
 
 /// Those of one project folder.
 pub struct Approvals<'a> {

@@ -3,12 +3,13 @@
 //! `/dev/kvm` can exist and open and still fail in the guest's first second, so `auto` takes a boot as the proof.
 
 use std::path::PathBuf;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use serde::{Deserialize, Serialize};
 
 use super::Arch;
 use crate::error::Result;
+use crate::host::locked;
 use crate::settings::AccelSetting;
 use crate::store::{Store, record};
 
@@ -119,11 +120,11 @@ impl Accelerator {
     }
 
     fn choice(&self) -> Choice {
-        self.choice.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert_with(|| self.choose()).clone()
+        locked(&self.choice).get_or_insert_with(|| self.choose()).clone()
     }
 
     fn set(&self, choice: Choice) {
-        *self.choice.lock().unwrap_or_else(PoisonError::into_inner) = Some(choice);
+        *locked(&self.choice) = Some(choice);
     }
 
     fn choose(&self) -> Choice {

@@ -1,9 +1,11 @@
 //! Starting a guest and watching over it, so that a crash fails the step at once, with its console.
 
+use std::io::{Read, Seek, SeekFrom};
 use std::path::Path;
 use std::sync::{OnceLock, mpsc};
 use std::time::Duration;
 
+use super::accel::Accel;
 use super::{Backend, Endpoint, Instance, Launch, Trouble};
 use crate::error::{Error, Result};
 use crate::host::cancel;
@@ -11,6 +13,7 @@ use crate::host::process::log_tail;
 use crate::progress::Progress;
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(400);
+const STALLED: &str = "the emulated guest stalled as it booted";
 
 /// Fails once the guest has died. Polling loops call it; a blocked read ends by itself, as the power is cut.
 pub type Alive<'a> = &'a dyn Fn() -> Result<()>;
@@ -24,16 +27,24 @@ pub fn start_and_reach<T>(
     reach: impl Fn(Endpoint, Alive) -> Result<T>,
 ) -> Result<T> {
     let accelerator = backend.accelerator();
+    let console = backend.logs(instance).console;
+    let has_stalled = || launch.origin.boots() && accelerator.current() == Accel::Tcg && lost_its_timer(&console);
+    let trouble = || backend.trouble(instance).or_else(|| has_stalled().then(|| Trouble::Dead(STALLED.to_owned())));
+    let mut may_stall = true;
     loop {
         let reached = backend
             .start(instance, launch)
             .map_err(|error| with_logs(error, backend, instance))
-            .and_then(|()| watch(backend, instance, |alive| reach(backend.endpoint(instance)?, alive)));
+            .and_then(|()| watch_for(backend, instance, &trouble, |alive| reach(backend.endpoint(instance)?, alive)));
         let error = match reached {
             Ok(reached) => return accelerator.boot_worked().map(|()| reached),
             Err(error) => error,
         };
         cancel::shielded(|| backend.power_off(instance))?;
+        if !error.is_cancelled() && has_stalled() && std::mem::take(&mut may_stall) {
+            progress.warn(&format!("{STALLED}; booting it again"));
+            continue;
+        }
         if error.is_cancelled() || !launch.origin.boots() || !accelerator.boot_failed() {
             return Err(error);
         }
@@ -43,8 +54,17 @@ pub fn start_and_reach<T>(
 
 /// Runs work that needs the guest. If the guest dies, its power is cut and the error says how.
 pub fn watch<T>(backend: &dyn Backend, instance: &Instance, work: impl FnOnce(Alive) -> Result<T>) -> Result<T> {
+    watch_for(backend, instance, &|| backend.trouble(instance), work)
+}
+
+fn watch_for<T>(
+    backend: &dyn Backend,
+    instance: &Instance,
+    trouble: &(dyn Fn() -> Option<Trouble> + Sync),
+    work: impl FnOnce(Alive) -> Result<T>,
+) -> Result<T> {
     let death = OnceLock::new();
-    let look = || match backend.trouble(instance) {
+    let look = || match trouble() {
         Some(Trouble::Dead(cause)) => death.set(with_logs(Error::failed(cause), backend, instance)).is_ok(),
         Some(Trouble::HostDiskFull) => death.set(host_disk_full()).is_ok(),
         Some(Trouble::Paused) | None => false,
@@ -101,23 +121,41 @@ fn with_logs(error: Error, backend: &dyn Backend, instance: &Instance) -> Error 
 
 /// A guest whose kernel has panicked still counts as running; only its console tells.
 pub(super) fn panic_on(console: &Path) -> Option<Trouble> {
-    use std::io::{Read, Seek, SeekFrom};
+    let end = end_of(console)?;
+    // The closing line, which a kernel that is set to reboot after a panic does not print.
+    let (_, cause) = end.rsplit_once("---[ end Kernel panic - not syncing: ")?;
+    let cause = cause.lines().next()?.trim_end_matches([']', '-', ' ', '\r']);
+    Some(Trouble::Dead(format!("the guest's kernel panicked: {cause}")))
+}
+
+/// Now and then an emulated processor gets no more timer interrupts. One report of that may be just a busy host.
+fn lost_its_timer(console: &Path) -> bool {
+    end_of(console).is_some_and(|end| end.matches("Possible timer handling issue").count() > 1)
+}
+
+fn end_of(console: &Path) -> Option<String> {
     const LAST_BYTES: u64 = 16 << 10;
 
     let mut file = std::fs::File::open(console).ok()?;
     file.seek(SeekFrom::Start(file.metadata().ok()?.len().saturating_sub(LAST_BYTES))).ok()?;
     let mut end = Vec::new();
     file.take(LAST_BYTES).read_to_end(&mut end).ok()?;
-    // The closing line, which a kernel that is set to reboot after a panic does not print.
-    let end = String::from_utf8_lossy(&end);
-    let (_, cause) = end.rsplit_once("---[ end Kernel panic - not syncing: ")?;
-    let cause = cause.lines().next()?.trim_end_matches([']', '-', ' ', '\r']);
-    Some(Trouble::Dead(format!("the guest's kernel panicked: {cause}")))
+    Some(String::from_utf8_lossy(&end).into_owned())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_lost_timer_counts_from_its_second_report() {
+        let console = tempfile::NamedTempFile::new().unwrap();
+        let report = "[   45.5] rcu: \tPossible timer handling issue on cpu=0 timer-softirq=30\r\n";
+        for (count, is_lost) in [(0, false), (1, false), (2, true)] {
+            std::fs::write(&console, report.repeat(count)).unwrap();
+            assert_eq!(lost_its_timer(console.path()), is_lost);
+        }
+    }
 
     #[test]
     fn a_panic_is_read_from_the_console() {

@@ -3,6 +3,7 @@
 mod accel;
 mod boot;
 mod lima;
+mod qcow2;
 mod qemu;
 mod qmp;
 mod share;
@@ -14,6 +15,7 @@ use std::path::{Path, PathBuf};
 pub use self::accel::Accelerator;
 pub use self::boot::{Alive, start_and_reach, watch};
 use crate::error::Result;
+use crate::host::Arch;
 use crate::host::programs::Program;
 use crate::progress::Progress;
 use crate::settings::{AccelSetting, BackendKind};
@@ -202,7 +204,7 @@ impl Backends {
     pub fn new(store: &Store, accel: AccelSetting) -> Self {
         Self {
             qemu: qemu::Qemu::new(store.clone(), Accelerator::new(store, accel)),
-            lima: lima::Lima::new(store.clone(), Accelerator::new(store, accel)),
+            lima: lima::Lima::new(store.clone(), accel),
         }
     }
 
@@ -215,30 +217,5 @@ impl Backends {
 
     pub fn all(&self) -> [&dyn Backend; 2] {
         [&self.qemu, &self.lima]
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Arch {
-    X86_64,
-    Aarch64,
-}
-
-impl Arch {
-    /// Guests have the host's architecture.
-    pub const HOST: Self = if cfg!(target_arch = "aarch64") { Self::Aarch64 } else { Self::X86_64 };
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::X86_64 => "x86_64",
-            Self::Aarch64 => "aarch64",
-        }
-    }
-
-    pub fn debian_name(self) -> &'static str {
-        match self {
-            Self::X86_64 => "amd64",
-            Self::Aarch64 => "arm64",
-        }
     }
 }

@@ -12,7 +12,7 @@ use crate::catalog::script::render;
 use crate::error::{Error, Result};
 use crate::host::programs::Program;
 use crate::host::{process, wait};
-use crate::store::lock::Daemon;
+use crate::store::daemon::Daemon;
 use crate::store::{self, Store};
 
 const NAME: &str = "share";

@@ -12,8 +12,8 @@ use std::path::{Path, PathBuf};
 
 use include_dir::{Dir, include_dir};
 
-pub use self::base::{Base, Bootstrap, CloudImage};
-pub use self::pack::{CORE_PACK, Pack, PackManifest};
+pub use self::base::{Base, CloudImage};
+pub use self::pack::{Pack, PackManifest};
 pub use self::recipe::Recipe;
 use crate::error::{Error, Result};
 

@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 use crate::yaml;
 
 /// The pack that every image has.
-pub const CORE_PACK: &str = "core";
+const CORE_PACK: &str = "core";
 pub(super) const MANIFEST: &str = "pack.yaml";
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]

@@ -49,7 +49,7 @@ mod up;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::context::Context;
 use self::ui::Ui;
@@ -67,7 +67,7 @@ struct Cli {
     command: Command,
 }
 
-#[derive(clap::Args)]
+#[derive(Args)]
 #[command(next_help_heading = "Global options", next_display_order = 1000)]
 struct Globals {
     /// Run as if started in this folder
@@ -137,13 +137,25 @@ fn grammar() -> clap::Command {
     help::with_groups(Cli::command())
 }
 
+/// The commands that take so little time that building the whole grammar would be a good part of it.
+fn quick_grammar() -> clap::Command {
+    let exec = exec::Args::augment_args(clap::Command::new("exec"));
+    let sandbox = sandbox::Args::augment_args(clap::Command::new("sandbox"));
+    let grammar =
+        Globals::augment_args(clap::Command::new("bothy")).subcommands([exec, sandbox]).subcommand_required(true);
+    background::Command::augment_subcommands(grammar)
+}
+
 /// Whether these arguments would be accepted, without acting on them.
 pub fn check_usage(arguments: &[String]) -> Result<(), String> {
     grammar().no_binary_name(true).try_get_matches_from(arguments).map(drop).map_err(|error| error.to_string())
 }
 
 pub fn main() -> ExitCode {
-    let parsed = grammar().try_get_matches().and_then(|matches| Ok((Cli::from_arg_matches(&matches)?, matches)));
+    // Only what ends in help or an error needs the grouped help.
+    let accepted = quick_grammar().try_get_matches().or_else(|_| Cli::command().try_get_matches());
+    let matches = accepted.or_else(|_| grammar().try_get_matches());
+    let parsed = matches.and_then(|matches| Ok((Cli::from_arg_matches(&matches)?, matches)));
     let (cli, matches) = match parsed {
         Ok(parsed) => parsed,
         Err(error) => return refuse_usage(&error),
@@ -244,5 +256,6 @@ mod tests {
     #[test]
     fn the_grammar_is_consistent() {
         Cli::command().debug_assert();
+        quick_grammar().debug_assert();
     }
 }

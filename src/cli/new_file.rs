@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use super::Context;
 use super::ui::home_as_tilde;
 use crate::error::{Error, Result};
+use crate::host::home;
 use crate::project::{self, Checkout, SCHEMA_FILE, SaveOptions};
 
 #[derive(clap::Args)]
@@ -27,8 +28,7 @@ pub fn destination(context: &Context) -> Result<Checkout> {
         return Ok(checkout);
     }
     let root = fs_err::canonicalize(&context.dir)?;
-    if root.parent().is_none() || std::env::home_dir().and_then(|home| home.canonicalize().ok()).as_ref() == Some(&root)
-    {
+    if root.parent().is_none() || home::canonical().as_ref() == Some(&root) {
         return Err(Error::usage(format!("{} cannot be a project", root.display())).hint("go to the project's folder"));
     }
     Ok(Checkout { root, file: None })

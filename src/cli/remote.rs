@@ -1,5 +1,6 @@
 use super::Context;
 use crate::error::Result;
+use crate::host::process;
 use crate::workspace;
 
 /// Add a VM's copy as a git remote of the checkout
@@ -11,7 +12,7 @@ pub struct Args {
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
     let vm = context.vm(args.name.as_deref())?;
-    let remote = workspace::add_remote(vm.own_checkout()?, &vm.name, &std::env::current_exe()?, &vm.record.code.dir)?;
+    let remote = workspace::add_remote(vm.own_checkout()?, &vm.name, &process::own_program()?, &vm.record.code.dir)?;
     context.ui.print(&remote);
     context.ui.say(&format!("`git fetch {remote}` brings the VM's branches, as bothy/{}/BRANCH.", vm.name));
     Ok(())

@@ -103,8 +103,8 @@ fn is_name(text: &str) -> bool {
 
 /// The pack that can stand in for a service. Images with extensions, such as PostGIS, have none.
 fn database(service: &Value) -> Option<&'static str> {
-    let image = service["image"].as_str()?.split('@').next()?;
-    match image.rsplit('/').next()?.split(':').next()? {
+    let image = with_defaults(service["image"].as_str()?);
+    match image.split('@').next()?.rsplit('/').next()?.split(':').next()? {
         "postgres" | "postgresql" => Some("postgres"),
         "mysql" | "mysql-server" | "mariadb" => Some("mysql"),
         "redis" | "valkey" => Some("redis"),
@@ -123,7 +123,7 @@ fn environment(service: &Value) -> Vec<(&str, String)> {
 }
 
 /// `${NAME:-default}` becomes its default. The host's environment is never looked at.
-fn with_defaults(text: &str) -> String {
+pub fn with_defaults(text: &str) -> String {
     let mut pieces = text.split("${");
     let mut resolved = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {

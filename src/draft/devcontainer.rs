@@ -2,11 +2,10 @@
 
 use serde_json::Value;
 
-use super::compose::ContainerServices;
+use super::compose::{ContainerServices, with_defaults};
 use super::document::{entries, items, scalar};
-use super::guesses::{Guess, Guesses};
+use super::guesses::{Guess, Guesses, in_subshell};
 use super::repository::Folder;
-
 use super::start::{Rank, Start};
 use crate::project;
 
@@ -17,6 +16,7 @@ const START_KEY: &str = "postStartCommand";
 const HANDLED_KEYS: &str = "$schema name image features containerEnv remoteEnv secrets forwardPorts appPort \
     hostRequirements dockerComposeFile service overrideCommand shutdownAction";
 const SERVING_WORDS: [&str; 6] = ["dev", "start", "serve", "server", "runserver", "up"];
+const SHELL_CHANGERS: [&str; 4] = ["cd", "pushd", "exec", "exit"];
 const MAX_COMPOSE_FILES: usize = 4;
 const WORKSPACE: &str = "${containerWorkspaceFolder}";
 
@@ -73,47 +73,32 @@ impl DevContainer<'_> {
         for (feature, options) in entries(&self.config["features"]) {
             let version = scalar(&options["version"]).or_else(|| scalar(options)).unwrap_or_default();
             let (name, _) = name_and_tag(feature);
-            if !self.add_software(name, &version, guesses) {
+            if !add_software(name, &version, &self.source, guesses) {
                 left.push(format!("feature {name}"));
             }
         }
-        if let Some(image) = self.config["image"].as_str() {
-            let (name, tag) = name_and_tag(image);
-            if !self.add_software(name, tag, guesses) {
+        let mut images = vec![(self.source.clone(), self.config["image"].clone())];
+        for (source, service) in self.own_service() {
+            match service["build"] {
+                Value::Null => images.push((source, service["image"].clone())),
+                _ => left.push("the Dockerfile of its service".to_owned()),
+            }
+        }
+        for (source, image) in images {
+            let Some(image) = image.as_str().map(with_defaults) else { continue };
+            let (name, tag) = name_and_tag(&image);
+            if !add_software(name, tag, &source, guesses) {
                 left.push(format!("image {name}"));
             }
         }
         left
     }
 
-    /// Returns whether the name of the image or feature is known.
-    fn add_software(&self, name: &str, tag: &str, guesses: &mut Guesses) -> bool {
-        let pack = match name {
-            "git" | "git-lfs" | "common-utils" | "sshd" | "base" | "debian" | "ubuntu" => return true,
-            "github-cli" => {
-                guesses.apt.add("gh", &self.source);
-                return true;
-            }
-            "javascript-node" | "typescript-node" => "node",
-            "golang" => "go",
-            "cpp" | "gcc" => "build",
-            "docker-in-docker" | "docker-outside-of-docker" | "docker-from-docker" => "docker",
-            "kubectl-helm-minikube" => "kubernetes",
-            "aws-cli" => "aws",
-            "azure-cli" => "azure",
-            "claude-code" => "claude",
-            "node" | "python" | "go" | "rust" | "ruby" | "java" | "php" | "elixir" | "dotnet" | "terraform" => name,
-            _ => return false,
-        };
-        guesses.packs.add(pack, &self.source);
-        // In a tag such as `1-3.12-bookworm`, a lone digit is the version of the image.
-        let is_version = |part: &&str| part.len() > 1 && part.chars().all(|c| c.is_ascii_digit() || c == '.');
-        if let Some(version) = tag.rsplit('-').find(is_version)
-            && ["node", "python", "go", "rust", "ruby", "java", "dotnet", "terraform"].contains(&pack)
-        {
-            guesses.tool(pack, version, &self.source);
-        }
-        true
+    /// What each of its compose files says of the container itself, with that file's name.
+    fn own_service(&self) -> Vec<(String, Value)> {
+        let Some(ContainerServices { files, own_service }) = self.compose() else { return Vec::new() };
+        let service = |file: &str| self.root.yaml(file)?.get("services")?.get(&own_service).cloned();
+        files.iter().filter_map(|file| Some((self.root.source(file), service(file)?))).collect()
     }
 
     fn variables(&self, guesses: &mut Guesses) -> Vec<String> {
@@ -153,14 +138,14 @@ impl DevContainer<'_> {
                 guesses.variable("PIP_BREAK_SYSTEM_PACKAGES", "1", &self.source);
             }
             if !command.split("&&").all(|step| repeats_an_install(step.trim(), guesses)) {
-                guesses.setup.add(&command, &self.source);
+                guesses.setup.add(&contained(&command), &self.source);
             }
         }
         let (servers, preparations): (Vec<_>, Vec<_>) =
             (self.commands(START_KEY, guesses).into_iter()).partition(|command| {
                 command.split(' ').any(|word| SERVING_WORDS.contains(&word)) && !command.contains("service ")
             });
-        preparations.iter().for_each(|command| guesses.start.add(command, &self.source));
+        preparations.iter().for_each(|command| guesses.start.add(&contained(command), &self.source));
         if !servers.is_empty() {
             let replaced =
                 guesses.candidates.iter().filter(|start| start.folder.is_empty()).max_by_key(|start| start.rank);
@@ -192,6 +177,42 @@ impl DevContainer<'_> {
         };
         lines.filter(|line| is_usable(line)).collect()
     }
+}
+
+/// Returns whether the name of the image or feature is known.
+fn add_software(name: &str, tag: &str, source: &str, guesses: &mut Guesses) -> bool {
+    let pack = match name {
+        "git" | "git-lfs" | "common-utils" | "sshd" | "base" | "debian" | "ubuntu" => return true,
+        "github-cli" => {
+            guesses.apt.add("gh", source);
+            return true;
+        }
+        "javascript-node" | "typescript-node" => "node",
+        "golang" => "go",
+        "cpp" | "gcc" => "build",
+        "docker-in-docker" | "docker-outside-of-docker" | "docker-from-docker" => "docker",
+        "kubectl-helm-minikube" => "kubernetes",
+        "aws-cli" => "aws",
+        "azure-cli" => "azure",
+        "claude-code" => "claude",
+        "node" | "python" | "go" | "rust" | "ruby" | "java" | "php" | "elixir" | "dotnet" | "terraform" => name,
+        _ => return false,
+    };
+    guesses.packs.add(pack, source);
+    // In a tag such as `1-3.12-bookworm`, a lone digit is the version of the image.
+    let is_version = |part: &&str| part.len() > 1 && part.chars().all(|c| c.is_ascii_digit() || c == '.');
+    if let Some(version) = tag.rsplit('-').find(is_version)
+        && ["node", "python", "go", "rust", "ruby", "java", "dotnet", "terraform"].contains(&pack)
+    {
+        guesses.tool(pack, version, source);
+    }
+    true
+}
+
+/// In a container each command has its own shell; the lines of `setup` and `start` share one.
+fn contained(command: &str) -> String {
+    let mut words = command.split(|c: char| c.is_whitespace() || ";&|".contains(c));
+    if words.any(|word| SHELL_CHANGERS.contains(&word)) { in_subshell(command) } else { command.to_owned() }
 }
 
 fn repeats_an_install(step: &str, guesses: &Guesses) -> bool {

@@ -119,9 +119,10 @@ impl Guesses {
     pub fn port(&mut self, guest: u16, source: &str) {
         // Only root may listen below 1024 on the host.
         let port = Port { host: if guest < 1024 { guest + 8000 } else { guest }, guest };
-        let taken =
-            self.ports.0.iter().filter_map(|known| known.value.parse().ok()).any(|known: Port| known.host == port.host);
-        if guest != 0 && !taken {
+        let mut known = self.ports.0.iter().filter_map(|known| known.value.parse().ok());
+        if known.any(|known: Port| known.host == port.host && known.guest != guest) {
+            self.note(source, &format!("port {guest} is not opened, because {} on the host is taken", port.host));
+        } else if guest != 0 {
             self.ports.add(&port.to_string(), source);
         }
     }
@@ -154,6 +155,13 @@ impl Guesses {
 
 pub fn in_folder(path: &str, command: &str) -> String {
     if path.is_empty() { command.to_owned() } else { format!("(cd {} && {command})", quoted_path(path)) }
+}
+
+pub fn in_subshell(command: &str) -> String {
+    // `((` would be arithmetic, and a comment or a here-document would swallow the closing bracket.
+    let start = if command.starts_with('(') { " " } else { "" };
+    let end = if command.contains(['#', '\n']) { "\n" } else { "" };
+    format!("({start}{command}{end})")
 }
 
 /// One word to the shell, and no option to the program.

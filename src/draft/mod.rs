@@ -58,6 +58,7 @@ const ECOSYSTEMS: [fn(&Folder, &mut Guesses); 11] = [
 
 /// Beside a project in the root these only accompany it. Without one, they may be the project.
 const ACCESSORIES: [&str; 4] = ["site", "support", "website", "www"];
+const FEW_ITEMS: usize = 5;
 
 pub fn draft(root: &Path, catalog: &Catalog) -> Result<Draft> {
     let repository = Repository::open(root)?;
@@ -81,9 +82,13 @@ pub fn draft(root: &Path, catalog: &Catalog) -> Result<Draft> {
     }
     start::settle(&mut guesses);
 
-    let draft = render::render(&guesses, repository.problems());
-    project::check_text(&draft.text, Path::new("the draft"), catalog)?;
-    Ok(draft)
+    let checked = |max_items| -> Result<Draft> {
+        let draft = render::render(&guesses, repository.problems(), max_items);
+        project::check_text(&draft.text, Path::new("the draft"), catalog)?;
+        Ok(draft)
+    };
+    // Text that is all escapes or brackets can outgrow what the reader of project files takes.
+    checked(Guesses::MAX_ITEMS).or_else(|_| checked(FEW_ITEMS))
 }
 
 fn detect_below_root(folder: &Folder, guesses: &mut Guesses) {

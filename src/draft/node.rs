@@ -2,11 +2,12 @@
 
 use serde_json::Value;
 
-use super::document::captures;
+use super::document::{captures, items};
 use super::guesses::Guesses;
 use super::repository::Folder;
 use super::start::{Handover, Rank, Start, port_in_code, port_in_command};
 use super::versions::NODE;
+use crate::project;
 
 const MANIFEST: &str = "package.json";
 /// A stray `package-lock.json` beside another lockfile is common, so it comes last.
@@ -77,10 +78,7 @@ pub fn detect(folder: &Folder, guesses: &mut Guesses) {
 
 /// Returns the package manager.
 fn install(folder: &Folder, package: &Value, guesses: &mut Guesses) -> &'static str {
-    let declared = package["packageManager"].as_str().and_then(|declared| {
-        let (name, version) = declared.split('+').next()?.split_once('@')?;
-        Some((LOCKFILES.iter().find(|(_, manager)| *manager == name)?.1, version))
-    });
+    let declared = declared_manager(package);
     let lockfile = LOCKFILES
         .into_iter()
         .find(|(file, manager)| declared.is_none_or(|(name, _)| name == *manager) && folder.has(file));
@@ -88,8 +86,10 @@ fn install(folder: &Folder, package: &Value, guesses: &mut Guesses) -> &'static 
     let manager = declared.map(|(name, _)| name).or(lockfile.map(|(_, name)| name)).unwrap_or(unlocked);
     let file = lockfile.map_or(MANIFEST, |(file, _)| file);
 
-    let (version, source) =
-        declared.map_or_else(|| (version_that_wrote(folder, manager), file), |(_, version)| (version, MANIFEST));
+    let (version, source) = match declared {
+        Some((_, Some(version))) => (version, MANIFEST),
+        _ => (version_that_wrote(folder, manager), file),
+    };
     if manager != "npm" {
         guesses.tool(manager, version, &folder.source(source));
     }
@@ -101,6 +101,21 @@ fn install(folder: &Folder, package: &Value, guesses: &mut Guesses) -> &'static 
     };
     guesses.install(folder, file, &command);
     manager
+}
+
+/// With its version, unless that is a range of several releases.
+fn declared_manager(package: &Value) -> Option<(&'static str, Option<&str>)> {
+    let engine = items(&package["devEngines"]["packageManager"]).first().unwrap_or(&Value::Null);
+    let (name, version) = match package["packageManager"].as_str() {
+        Some(declared) => declared.split_once('@').unwrap_or((declared, "")),
+        None => (engine["name"].as_str()?, engine["version"].as_str().unwrap_or_default()),
+    };
+    let version = match version.strip_prefix('^') {
+        Some(oldest) => oldest.split('.').next()?,
+        None => version.split('+').next()?.trim_end_matches(".x"),
+    };
+    let manager = LOCKFILES.iter().find(|(_, manager)| *manager == name)?.1;
+    Some((manager, project::check_tool(manager, version).is_ok().then_some(version)))
 }
 
 /// A newer manager refuses an older lockfile, or rewrites it.

@@ -24,7 +24,7 @@ pub fn detect(root: &Folder, guesses: &mut Guesses) {
         if !is_for_development && needs_buildpack(command, guesses) {
             guesses.note(file, "`web` runs what a deployment builds, so it was left out");
         } else if guesses.may_copy(&format!("`{name}`"), command, file) {
-            let mut line = format!("{}{command}", guesses.python_prefix);
+            let mut line = with_python_packages(command, guesses.python_prefix);
             if let Some(port) = port_in_command(command) {
                 start.ports.push(port);
             } else if name == "web" {
@@ -40,6 +40,16 @@ pub fn detect(root: &Folder, guesses: &mut Guesses) {
     }
     if !start.commands.is_empty() {
         guesses.candidates.push(start);
+    }
+}
+
+/// `uv run` and its like start one program, where a process may be any line of shell.
+fn with_python_packages(command: &str, prefix: &str) -> String {
+    let program = command.split(' ').next().unwrap_or_default();
+    let needs_shell = command.contains([';', '&', '|']) || program.contains('=') || program == "exec";
+    match shlex::try_quote(command) {
+        Ok(line) if needs_shell && prefix.ends_with(" run ") => format!("{prefix}bash -c {line}"),
+        _ => format!("{prefix}{command}"),
     }
 }
 

@@ -10,8 +10,8 @@ const NOTHING_FOUND: &str =
     "# Nothing here says what the project needs. `bothy packs` and `bothy recipes` list what there is.\npacks: []\n";
 const MAX_COMMENT_LENGTH: usize = 240;
 
-pub fn render(guesses: &Guesses, problems: Vec<String>) -> Draft {
-    let mut page = Page { text: String::new(), notes: problems };
+pub fn render(guesses: &Guesses, problems: Vec<String>, max_items: usize) -> Draft {
+    let mut page = Page { text: String::new(), notes: problems, max_items };
     page.notes.extend(guesses.notes.iter().cloned());
     page.list("packs", &guesses.packs);
     page.map("tools", guesses.tools.iter());
@@ -27,7 +27,7 @@ pub fn render(guesses: &Guesses, problems: Vec<String>) -> Draft {
     page.list("start", &guesses.start);
 
     let mut text = format!("{HEADER}{}", if page.text.is_empty() { NOTHING_FOUND } else { &page.text });
-    let mut notes: Vec<String> = page.notes.iter().take(Guesses::MAX_ITEMS).map(|note| comment(note)).collect();
+    let mut notes: Vec<String> = page.notes.iter().take(max_items).map(|note| comment(note)).collect();
     if page.notes.len() > notes.len() {
         notes.push("further notes were left out".to_owned());
     }
@@ -41,6 +41,7 @@ pub fn render(guesses: &Guesses, problems: Vec<String>) -> Draft {
 struct Page {
     text: String,
     notes: Vec<String>,
+    max_items: usize,
 }
 
 impl Page {
@@ -54,9 +55,9 @@ impl Page {
 
     fn section<'a>(&mut self, key: &str, lines: impl Iterator<Item = (String, &'a Guess)>) {
         let mut lines: Vec<_> = lines.collect();
-        if lines.len() > Guesses::MAX_ITEMS {
-            lines.truncate(Guesses::MAX_ITEMS);
-            self.notes.insert(0, format!("`{key}` shows only the first {} that were found", Guesses::MAX_ITEMS));
+        if lines.len() > self.max_items {
+            lines.truncate(self.max_items);
+            self.notes.insert(0, format!("`{key}` shows only the first {} that were found", self.max_items));
         }
         let Some((_, first)) = lines.first() else { return };
         let has_one_source = lines.len() > 1 && lines.iter().all(|(_, guess)| guess.source == first.source);

@@ -94,6 +94,16 @@ impl Repository {
     }
 }
 
+/// Windows PowerShell writes UTF-16 on `pip freeze > requirements.txt`.
+fn decode(bytes: &[u8]) -> String {
+    let unit = match bytes {
+        [0xff, 0xfe, ..] => u16::from_le_bytes,
+        [0xfe, 0xff, ..] => u16::from_be_bytes,
+        _ => return String::from_utf8_lossy(bytes).into_owned(),
+    };
+    String::from_utf16_lossy(&Vec::from_iter(bytes.as_chunks().0.iter().copied().map(unit)))
+}
+
 fn is_side_folder(name: &str) -> bool {
     name.starts_with('.') || SIDE_FOLDERS.split(' ').any(|side| side.eq_ignore_ascii_case(name))
 }
@@ -164,10 +174,11 @@ impl<'a> Folder<'a> {
         self.read(name, self.open(name)?, 512)
     }
 
-    /// With comments and trailing commas allowed.
+    /// An object, with comments and trailing commas allowed.
     pub fn json(&self, name: &str) -> Option<Value> {
         let options = jsonc_parser::ParseOptions { allow_missing_commas: false, ..Default::default() };
-        self.or_problem(name, jsonc_parser::parse_to_serde_value(&self.text(name)?, &options))
+        let parsed: Value = self.or_problem(name, jsonc_parser::parse_to_serde_value(&self.text(name)?, &options))?;
+        self.or_problem(name, Some(parsed).filter(Value::is_object).ok_or("it holds no JSON object"))
     }
 
     pub fn toml(&self, name: &str) -> Option<Value> {
@@ -182,8 +193,8 @@ impl<'a> Folder<'a> {
 
     /// Every scalar is a string.
     pub fn yaml(&self, name: &str) -> Option<Value> {
-        let parsed = yaml::parse(&self.text(name)?, Path::new(&self.source(name)));
-        parsed.map_err(|error| self.note(error.message)).ok()
+        let parsed = yaml::parse(&self.text(name)?, Path::new(name.rsplit('/').next()?));
+        self.or_problem(name, parsed.map_err(|error| error.message))
     }
 
     pub fn xml<T>(&self, name: &str, extract: impl FnOnce(&roxmltree::Document) -> T) -> Option<T> {
@@ -203,7 +214,7 @@ impl<'a> Folder<'a> {
     fn read(&self, name: &str, file: File, limit: u64) -> Option<String> {
         let mut bytes = Vec::new();
         self.or_problem(name, file.take(limit).read_to_end(&mut bytes))?;
-        Some(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+        Some(decode(&bytes).trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
     }
 
     fn or_problem<T>(&self, name: &str, result: Result<T, impl std::fmt::Display>) -> Option<T> {
@@ -211,10 +222,7 @@ impl<'a> Folder<'a> {
     }
 
     fn problem(&self, name: &str, cause: impl std::fmt::Display) {
-        self.note(format!("{} was not read: {cause}", self.source(name)));
-    }
-
-    fn note(&self, note: String) {
+        let note = format!("{} was not read: {cause}", self.source(name));
         let mut problems = self.repository.problems.borrow_mut();
         if !problems.contains(&note) {
             problems.push(note);

@@ -14,7 +14,9 @@ const WORD_ENDINGS: [&str; 12] = [
     "CREDENTIALS",
     "PWD",
 ];
-const WORDS: [&str; 8] = ["PASS", "PW", "PAT", "PIN", "SALT", "PEPPER", "DSN", "PRIVATE"];
+const WORDS: [&str; 10] = ["PASS", "PASSCODE", "PW", "PAT", "PIN", "SALT", "PEPPER", "DSN", "PRIVATE", "MNEMONIC"];
+/// Earlier in a name, these only say what a setting is about.
+const LAST_WORDS: [&str; 3] = ["AUTH", "AUTHORIZATION", "JWT"];
 /// As a name's last word, these make it a setting about a secret.
 const SETTINGS: [&str; 16] = [
     "ALGORITHM",
@@ -55,7 +57,7 @@ fn is_secret_name(name: &str) -> bool {
     let words: Vec<&str> = name.split(|c: char| !c.is_ascii_alphabetic()).filter(|word| !word.is_empty()).collect();
     let tells = |word: &&str| WORDS.contains(word) || WORD_ENDINGS.iter().any(|ending| word.ends_with(ending));
     let Some(last) = words.last() else { return false };
-    (words.iter().any(tells) || *last == "AUTH") && !SETTINGS.contains(last)
+    (words.iter().any(tells) || LAST_WORDS.contains(last)) && !SETTINGS.contains(last)
 }
 
 fn is_secret_value(value: &str) -> bool {
@@ -63,6 +65,7 @@ fn is_secret_value(value: &str) -> bool {
         |part: &str| part.split_once('=').is_some_and(|(name, value)| is_secret_name(name) && is_literal(value));
     let mut tokens = value.split(|c: char| !c.is_ascii_alphanumeric() && c != '-' && c != '_');
     value.contains("-----BEGIN")
+        || value.split("Bearer ").skip(1).any(is_literal)
         || value.split_whitespace().any(has_password)
         || value.split([' ', ';', '&', '?', ',']).any(assigns_secret)
         || tokens.any(|token| PREFIXES.iter().any(|prefix| token.starts_with(prefix)) || looks_random(token))
@@ -111,7 +114,8 @@ mod tests {
         let secrets = "API_KEY= PGPASSWORD=a DB_PASS=1234 SECRET_KEY_BASE=a apiToken=a SENTRY_DSN=a BASIC_AUTH=a \
             A=postgres://u:p@localhost/a A=redis://:p@h A=u:p@tcp(h)/a A=Host=h;Password=p A=https://h/?token=a \
             A=ghp_abc A=q7Lm2Xc9Vb4Nz8Rt A=https://h/hooks/T0A1/q7Lm2Xc9Vb4Nz8Rt A=0123456789abcdef01234567 \
-            A=123e4567-e89b-12d3-a456-426614174000 KEY_FILE=q7Lm2Xc9Vb4Nz8Rt";
+            A=123e4567-e89b-12d3-a456-426614174000 KEY_FILE=q7Lm2Xc9Vb4Nz8Rt ADMIN_PASSCODE=a SERVICE_JWT=a \
+            AUTHORIZATION=a MNEMONIC=a";
         secrets.split(' ').for_each(|line| assert!(judge(line), "{line}"));
     }
 
@@ -119,13 +123,14 @@ mod tests {
     fn settings_are_not_secrets() {
         let plain = "PORT=3000 KEYCLOAK_URL=http://localhost:8080 TOKEN_EXPIRE_MINUTES=30 USE_API_KEY=false \
             AUTH_URL=http://localhost A=postgres://dev@localhost:5432/shop A=anna@example.com A=eu-central-1 \
-            A=text-embedding-3-small A=MyShopDevelopmentSettings A=shop.settings.local";
+            A=text-embedding-3-small A=MyShopDevelopmentSettings A=shop.settings.local JWT_ISSUER=shop";
         plain.split(' ').for_each(|line| assert!(!judge(line), "{line}"));
     }
 
     #[test]
     fn a_command_may_use_a_secret_but_not_hold_one() {
         assert!(is_in_command("API_TOKEN=abc node a.js") && is_in_command("serve --password abc"));
+        assert!(is_in_command("curl -H 'Authorization: Bearer abc'") && !is_in_command("curl -H \"A: Bearer $A\""));
         assert!(
             !is_in_command("serve --token \"$TOKEN\" --bind 0.0.0.0:8000")
                 && !is_in_command("php artisan key:generate")

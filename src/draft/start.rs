@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::document::captures;
-use super::guesses::{Guesses, in_folder};
+use super::guesses::{Guesses, in_folder, in_subshell};
 use super::repository::Folder;
 
 const MAX_SERVERS: usize = 4;
@@ -15,7 +15,6 @@ pub enum Rank {
     Program,
     Deployment,
     DevScript,
-
     Framework,
     /// The repository says that this is how it is run.
     Stated,
@@ -114,14 +113,8 @@ fn is_library_of_root(guesses: &Guesses, server: &Start) -> bool {
 }
 
 fn in_background(command: &str) -> String {
-    if command.contains('#') {
-        // A comment would swallow the rest of the line.
-        format!("({command}\n) &")
-    } else if command.contains([';', '\n']) || command.ends_with('&') {
-        format!("({command}) &")
-    } else {
-        format!("{command} &")
-    }
+    let is_one_job = !command.contains(['#', ';', '\n']) && !command.ends_with('&');
+    format!("{} &", if is_one_job { command.to_owned() } else { in_subshell(command) })
 }
 
 pub fn port_in_command(command: &str) -> Option<u16> {

@@ -46,7 +46,12 @@ fn each_fixture_gives_its_draft_however_its_files_were_saved() {
         }
         assert!(validator.is_valid(&crate::yaml::as_an_editor_reads(&text)), "{text}");
         let from_windows = files.iter().map(|(name, text)| (name, format!("\u{feff}{}", text.replace('\n', "\r\n"))));
-        assert_eq!(drafted(repository(from_windows).path()).text, text, "{}", path.display());
+        assert_eq!(drafted(repository(from_windows.clone()).path()).text, text, "{}", path.display());
+        for bytes in [u16::to_le_bytes, u16::to_be_bytes] {
+            let wide = |text: String| Vec::from_iter(text.encode_utf16().flat_map(bytes));
+            let files = from_windows.clone().map(|(name, text)| (name, wide(text)));
+            assert_eq!(drafted(repository(files).path()).text, text, "{}", path.display());
+        }
     }
 }
 
@@ -105,6 +110,28 @@ fn a_crowded_repository_gives_a_short_draft_that_says_so() {
         draft.notes,
         ["`setup` shows only the first 40 that were found", "only the first 300 folders were read"]
     );
+}
+
+#[test]
+fn text_that_outgrows_a_project_file_gives_a_shorter_draft() {
+    let entries = |count, length| -> serde_json::Value {
+        (0..count).map(|number| (format!("A{number}"), format!("{number}{}", "\u{1b}".repeat(length)))).collect()
+    };
+    let mut config = serde_json::json!({"containerEnv": entries(40, 290)});
+    for (key, length) in [("onCreate", 990), ("updateContent", 991), ("postCreate", 992), ("postStart", 993)] {
+        config[format!("{key}Command")] = entries(10, length);
+    }
+    assert_eq!(loaded(repository([(".devcontainer.json", config.to_string())]).path()).vars.len(), FEW_ITEMS);
+}
+
+#[test]
+fn each_command_of_a_dev_container_starts_in_the_root() {
+    let config = r#"{"onCreateCommand": "cd a && touch one # first", "updateContentCommand": "(true) && exit",
+        "postCreateCommand": {"a": "cd a; cat <<END >two\n2\nEND", "b": "touch three"}}"#;
+    let dir = repository([(".devcontainer.json", config), ("a/README", "")]);
+    let script = loaded(dir.path()).setup.unwrap();
+    assert!(Command::new("bash").args(["-ec", &script]).current_dir(dir.path()).status().unwrap().success());
+    assert!(["a/one", "a/two", "three"].iter().all(|file| dir.path().join(file).exists()), "{script}");
 }
 
 proptest::proptest! {

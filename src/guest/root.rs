@@ -10,11 +10,12 @@ use serde::{Deserialize, Serialize};
 
 use super::ssh::{self, BOOT_LIMIT, HOST_NAME, Login};
 use crate::error::{Context, Error, Result};
-use crate::host::process::{Run, run};
+use crate::host::process::{Finished, Run, run};
 use crate::host::wait;
 use crate::store;
 
 const SCRIPT_LIMIT: Duration = Duration::from_secs(600);
+const SSH_FAILED: i32 = 255;
 const MAX_ANSWER_BYTES: usize = 1 << 20;
 /// What the manager's account runs to become root.
 pub const SUDO_SHELL: &str = "sudo bash -s";
@@ -43,12 +44,24 @@ impl Root {
     pub fn run(&self, script: &str) -> Result<()> {
         match self {
             Self::Agent(socket) => ask_agent(socket, script, SCRIPT_LIMIT),
-            Self::Ssh(login) => {
-                let mut ssh = login.ssh()?;
-                with_script(ssh.args([HOST_NAME, SUDO_SHELL]), script).limit(SCRIPT_LIMIT).text().map(drop)
-            }
+            Self::Ssh(login) => over_ssh(login, script)?.success().map(drop),
         }
     }
+
+    /// For a script that is safe to run again: a guest that is still booting may drop a login.
+    pub fn run_insistently(&self, script: impl Fn() -> Result<String>) -> Result<()> {
+        if let Self::Ssh(login) = self {
+            let finished = over_ssh(login, &script()?)?;
+            if finished.status.code() != Some(SSH_FAILED) {
+                return finished.success().map(drop);
+            }
+        }
+        self.run(&script()?)
+    }
+}
+
+fn over_ssh(login: &Login, script: &str) -> Result<Finished<Vec<u8>>> {
+    with_script(login.ssh()?.args([HOST_NAME, SUDO_SHELL]), script).limit(SCRIPT_LIMIT).capture()
 }
 
 /// Sends a script to [`SUDO_SHELL`]. The braces keep one that is cut short from running, and its commands from

@@ -62,10 +62,15 @@ pub struct Wake<'a> {
 
 impl Wake<'_> {
     pub fn run(&self, root: &Root) -> Result<()> {
+        root.run_insistently(|| self.script(root)).context("cannot set the guest up")
+    }
+
+    fn script(&self, root: &Root) -> Result<String> {
         let mut services = self.packs.services.clone();
         services.retain(|service| !(self.locked && self.packs.ways_to_root.contains(service)));
         let values = context! {
             entropy => hex::encode(keys::random()?),
+            unpark => render("guest/unpark", context! {})?,
             over_ssh => !root.is_prompt(),
             hostname => self.hostname,
             machine_id => self.machine_id,
@@ -81,7 +86,7 @@ impl Wake<'_> {
             host_settings => self.host_settings.map(|settings| settings.script.as_str()),
             clock => clock_script(if root.is_prompt() { 0 } else { SLOW_LOGIN_SECONDS })?,
         };
-        root.run(&render("guest/wake", values)?).context("cannot set the guest up")
+        render("guest/wake", values)
     }
 }
 
@@ -93,13 +98,13 @@ pub fn set_clock(root: &Root) -> Result<()> {
 }
 
 /// Formats the blank data disk, fits both disks, and leaves the guest ready to have its memory saved.
-pub fn prepare_for_saving(root: &Root) -> Result<()> {
-    root.run(&(disks_script(true, false, &[])? + &render("image/warm", context! {})?))
+pub fn saving_script() -> Result<String> {
+    Ok(disks_script(true, false, &[])? + &render("image/warm", context! {})?)
 }
 
 /// A guest that is still booting does not yet watch its power button.
 pub fn ask_to_power_off(root: &Root) -> Result<()> {
-    root.run("systemctl poweroff --no-block")
+    root.run(&(render("guest/unpark", context! {})? + "systemctl poweroff --no-block"))
 }
 
 pub fn flush(root: &Root) -> Result<()> {
@@ -108,11 +113,18 @@ pub fn flush(root: &Root) -> Result<()> {
 
 /// Runs `work` while both file systems are whole on their disks and take no writes.
 pub fn while_frozen<T>(root: &Root, work: impl FnOnce() -> Result<T>) -> Result<T> {
-    let set_frozen = |frozen: bool| root.run(&render("guest/freeze", context! { frozen })?);
-    let outcome = set_frozen(true).context("cannot freeze the guest's file systems").and_then(|()| work());
-    // If this fails, the guest's own timer thaws them.
-    let _ = crate::host::cancel::shielded(|| set_frozen(false));
+    let outcome = set_frozen(root, true).context("cannot freeze the guest's file systems").and_then(|()| work());
+    thaw(root);
     outcome
+}
+
+/// If this fails, the guest's own timer does it.
+pub fn thaw(root: &Root) {
+    let _ = crate::host::cancel::shielded(|| set_frozen(root, false));
+}
+
+fn set_frozen(root: &Root, frozen: bool) -> Result<()> {
+    root.run(&render("guest/freeze", context! { frozen })?)
 }
 
 /// Ends the user's programs and leaves both disks whole, so that the power can be cut.

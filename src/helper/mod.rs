@@ -27,7 +27,7 @@ use crate::network::gateway::Gateway;
 use crate::network::log::Log;
 use crate::network::policy::Policy;
 use crate::network::proxy::{Authority, Binding};
-use crate::store::lock::Daemon;
+use crate::store::daemon::Daemon;
 use crate::store::{self, Store};
 
 /// The hidden command that runs [`serve`].
@@ -99,7 +99,7 @@ impl Helper {
         fs_err::write(self.run_dir.join(CONFIG_FILE), serde_json::to_vec(config)?)?;
 
         let log = fs_err::File::create(self.run_dir.join(LOG))?.into_file();
-        let mut command = Command::new(std::env::current_exe()?);
+        let mut command = Command::new(process::own_program()?);
         command.arg(COMMAND).arg(&self.run_dir).current_dir("/").stdout(log.try_clone()?).stderr(log);
         process.spawn(&mut command)?;
         wait::until_true("the guest's ssh", ANSWER_LIMIT, || match process.is_alive() {

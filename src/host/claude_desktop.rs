@@ -8,7 +8,7 @@ use jsonc_parser::cst::{CstInputValue, CstObject, CstRootNode};
 use serde_json::Value;
 
 use crate::error::{Error, Result};
-use crate::store::record;
+use crate::host::{files, home};
 
 const LIST: &str = "sshConfigs";
 const FOLDER: &str = "startDirectory";
@@ -30,8 +30,7 @@ pub struct SshList {
 impl SshList {
     /// Fails for a file that could not be written back without a guess.
     pub fn read() -> Result<Self> {
-        let home = std::env::home_dir().ok_or_else(|| Error::failed("there is no home folder"))?;
-        let file = home.join(".claude/settings.json");
+        let file = home::folder()?.join(".claude/settings.json");
         let refuse = |why: &str| {
             Error::usage(format!("{} is left as it is: {why}", file.display())).hint("mend it, and run this again")
         };
@@ -95,7 +94,7 @@ impl SshList {
         // People keep it among their dotfiles, behind a link.
         let file = self.file.canonicalize().unwrap_or_else(|_| self.file.clone());
         let permissions = file.metadata().ok().map(|metadata| metadata.permissions());
-        record::replace(&file, format!("{}{}", if self.has_bom { BOM } else { "" }, self.document).as_bytes())?;
+        files::replace(&file, format!("{}{}", if self.has_bom { BOM } else { "" }, self.document).as_bytes())?;
         Ok(permissions.map_or(Ok(()), |permissions| fs_err::set_permissions(&file, permissions))?)
     }
 }

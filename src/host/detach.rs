@@ -6,6 +6,7 @@ use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
+use super::process;
 use crate::error::{Context, Result};
 
 /// The hidden command that runs [`become_program`].
@@ -13,7 +14,7 @@ pub const COMMAND: &str = "_detach";
 
 /// The same program, arguments, variables and folder. It must not be given a process group.
 pub fn detached(command: &Command) -> Result<Command> {
-    let mut detached = Command::new(std::env::current_exe()?);
+    let mut detached = Command::new(process::own_program()?);
     detached.args([COMMAND, "--"]).arg(command.get_program()).args(command.get_args());
     detached.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
     command.get_current_dir().map(|folder| detached.current_dir(folder));

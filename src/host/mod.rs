@@ -1,10 +1,14 @@
 //! The computer that bothy runs on: its programs, processes and package settings.
 
+mod arch;
 pub mod cancel;
 pub mod certificates;
 pub mod claude_desktop;
 pub mod detach;
 pub mod download;
+pub mod files;
+pub mod git;
+pub mod home;
 pub mod loopback;
 pub mod mirrors;
 pub mod process;
@@ -13,8 +17,16 @@ pub mod timer;
 pub mod wait;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::thread::ScopedJoinHandle;
+
+pub use self::arch::Arch;
 
 /// For data that a panic on another thread cannot leave half changed.
 pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Waits for a thread's result, and passes its panic on.
+pub fn joined<T>(thread: ScopedJoinHandle<'_, T>) -> T {
+    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }

@@ -2,13 +2,13 @@
 
 use std::collections::VecDeque;
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::{cancel, wait};
+use super::{cancel, joined, wait};
 use crate::error::{Error, Result};
 
 /// Enough for anything that does not move bulk data, even in an emulated guest on a busy host.
@@ -152,7 +152,7 @@ impl<'a> Run<'a> {
             for channel in &channels {
                 let _ = channel.shutdown(std::net::Shutdown::Both);
             }
-            let (fed, drained, complaint) = (feeding.map(join), join(draining), join(complaining));
+            let (fed, drained, complaint) = (feeding.map(joined), joined(draining), joined(complaining));
             let status = status?;
             // Ctrl-C reaches the child too, and may end it first.
             cancel::check()?;
@@ -169,6 +169,12 @@ impl<'a> Run<'a> {
 /// Starts a program, naming it if it cannot be started.
 pub fn spawn(command: &mut Command) -> Result<Child> {
     command.spawn().map_err(|error| Error::failed(format!("cannot run {}: {error}", program_name(command))))
+}
+
+/// Where bothy is installed. Linux adds a remark to that path once an upgrade has replaced the file.
+pub fn own_program() -> Result<PathBuf> {
+    let path = std::env::current_exe()?;
+    Ok(path.to_string_lossy().strip_suffix(" (deleted)").map_or_else(|| path.clone(), PathBuf::from))
 }
 
 /// The last lines of a log file, or nothing if it cannot be read.
@@ -195,10 +201,6 @@ fn await_exit(
         }
     }
     wait::until(program, limit.saturating_sub(began.elapsed()), || Ok(child.try_wait()?))
-}
-
-fn join<T>(thread: thread::ScopedJoinHandle<'_, T>) -> T {
-    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
 fn each_line(source: &mut dyn Read, mut on_line: impl FnMut(&str)) -> io::Result<()> {

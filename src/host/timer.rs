@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use crate::error::{Error, Result};
+use crate::host::files;
 use crate::host::process::run;
-use crate::store::{self, record};
 
 const EVERY_MINUTES: u32 = 5;
 
@@ -28,19 +28,19 @@ impl Timer {
     pub fn install(&self, argv: &[String]) -> Result<()> {
         let texts = if cfg!(target_os = "macos") { vec![agent(&self.name, argv)] } else { units(argv).into() };
         for (file, text) in self.files().iter().zip(texts) {
-            record::replace(file, text.as_bytes())?;
+            files::replace(file, text.as_bytes())?;
         }
-        self.switch(true).inspect_err(|_| self.files().iter().for_each(|file| drop(store::remove(file))))
+        self.switch(true).inspect_err(|_| self.files().iter().for_each(|file| drop(files::remove(file))))
     }
 
     pub fn uninstall(&self) -> Result<()> {
         if self.is_installed() {
             self.switch(false)?;
         }
-        self.files().iter().try_for_each(|file| store::remove(file))
+        self.files().iter().try_for_each(|file| files::remove(file))
     }
 
-    pub fn is_installed(&self) -> bool {
+    fn is_installed(&self) -> bool {
         self.files().iter().all(|file| file.exists())
     }
 

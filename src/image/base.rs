@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::builder::Log;
+use super::log::Log;
 use super::recipe::Source;
 use crate::error::{Context, Error, Result};
 use crate::host::download;

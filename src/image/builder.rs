@@ -1,14 +1,13 @@
 //! Building the layers of a recipe that the cache lacks.
 
-use std::io::Write;
 use std::path::Path;
-use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use jiff::Timestamp;
 
 use super::base;
 use super::cache::{Build, Cache};
+use super::log::Log;
 use super::recipe::{Layer, Recipe, Source, Step, UPLOAD, Work};
 use crate::backend::{self, Backend, BaseDisk, Instance, Launch, MANAGER, Origin};
 use crate::error::{Context, Error, Result};
@@ -18,7 +17,7 @@ use crate::guest::ssh::{self, Login};
 use crate::guest::wake::HostSettings;
 use crate::helper::{self, Helper};
 use crate::host::mirrors::Mirrors;
-use crate::host::process::{Run, log_tail, run};
+use crate::host::process::run;
 use crate::host::{cancel, wait};
 use crate::network::policy::Policy;
 use crate::network::rule::Rule;
@@ -26,7 +25,6 @@ use crate::network::scope::Scope;
 use crate::progress::Progress;
 use crate::store;
 
-const STEP_LIMIT: Duration = Duration::from_secs(3 * 3600);
 /// On a first boot, sshd may greet before cloud-init has made the manager's account.
 const LOGIN_LIMIT: Duration = Duration::from_secs(300);
 
@@ -190,10 +188,20 @@ impl Builder<'_> {
                 }
             }
             let mut sudo = connection.session(SUDO_SHELL, false);
-            backend::watch(self.backend, instance, |_| log.record(root::with_script(&mut sudo, &step.script)))
-                .context(step.title)?;
-            if let Some(preset) = &step.preset {
-                build.hosts.insert(preset.clone(), helper.take_reached()?);
+            let ran =
+                backend::watch(self.backend, instance, |_| log.record(root::with_script(&mut sudo, &step.script)));
+            match (&step.preset, ran) {
+                (Some(preset), Ok(())) => drop(build.hosts.insert(preset.clone(), helper.take_reached()?)),
+                // The software works, though this host may have no way to its registry.
+                (Some(preset), Err(error)) if !error.is_cancelled() && !connection.has_closed() => {
+                    self.progress.warn(&format!(
+                        "the preset `{preset}` has learned no hosts, as the probe of {} failed (see {}); \
+                         `bothy images build --refresh` tries again",
+                        build.name,
+                        self.cache.build_dir(&build.id).join("build.log").display(),
+                    ));
+                }
+                (_, ran) => ran.context(step.title)?,
             }
         }
         self.progress.step(&format!("Building {}: shutting down", build.name));
@@ -219,34 +227,5 @@ impl Builder<'_> {
         }
         let _ = self.backend.delete_disk(&build.disk).and_then(|()| store::remove(&folder));
         error
-    }
-}
-
-/// A build's output: kept in a file, with its newest line on show.
-pub(super) struct Log<'a> {
-    file: Mutex<fs_err::File>,
-    progress: &'a dyn Progress,
-}
-
-impl<'a> Log<'a> {
-    fn create(path: &Path, progress: &'a dyn Progress) -> Result<Self> {
-        Ok(Self { file: Mutex::new(fs_err::File::create(path)?), progress })
-    }
-
-    /// Runs a program; if it fails, the error has the end of the log.
-    pub(super) fn record(&self, program: Run) -> Result<()> {
-        let file = || self.file.lock().unwrap_or_else(PoisonError::into_inner);
-        let finished = program.limit(STEP_LIMIT).lines(&|line| {
-            self.progress.activity(line);
-            // A full disk will fail the build itself.
-            let _ = writeln!(file(), "{line}");
-        })?;
-        match finished.status.code() {
-            Some(0) => Ok(()),
-            Some(code) => {
-                Err(Error::failed(format!("it failed with exit code {code}")).detail(log_tail(file().path())))
-            }
-            None => Err(Error::failed("it was killed").detail(log_tail(file().path()))),
-        }
     }
 }

@@ -118,7 +118,6 @@ impl Cache<'_> {
         Ok(builds)
     }
 
-    /// An image is as old as its oldest layer.
     /// By preset, the hosts that an image's probes reached, and the mirrors that guests are given now.
     pub fn mirrors(&self, build: Option<&str>, of_host: &Mirrors) -> Result<BTreeMap<String, BTreeSet<Destination>>> {
         let mut hosts: BTreeMap<String, BTreeSet<Destination>> = BTreeMap::new();
@@ -132,6 +131,7 @@ impl Cache<'_> {
         Ok(hosts)
     }
 
+    /// An image is as old as its oldest layer.
     pub fn is_older_than(&self, build: &Build, time: Timestamp) -> Result<bool> {
         Ok(self.ancestry(&build.id)?.iter().any(|layer| layer.created < time))
     }

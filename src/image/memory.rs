@@ -44,12 +44,12 @@ impl Builder<'_> {
     /// The memory from which a VM of this size can resume, saved now if need be. None if the backend only boots.
     pub fn ensure_memory(&self, build: &Build, size: Size) -> Result<Option<SavedMemory>> {
         let Some(memory) = self.backend.memory() else { return Ok(None) };
-        if let Some(found) = self.find_memory(build, &memory.fit(size)?)? {
+        if let Some(found) = self.find_memory(build, &fit(memory, size)?)? {
             return Ok(Some(found));
         }
         let name = format!("memory-{}-{}-{}-{}", build.id, size.cpus, size.memory.0, size.disk.0);
         let _only_builder = self.cache.store.lock(&name, "another bothy to boot the image", self.progress)?;
-        match self.find_memory(build, &memory.fit(size)?)? {
+        match self.find_memory(build, &fit(memory, size)?)? {
             Some(saved_meanwhile) => Ok(Some(saved_meanwhile)),
             None => self.boot_and_save(memory, build, size).context("cannot boot the image"),
         }
@@ -79,14 +79,14 @@ impl Builder<'_> {
             backend::start_and_reach(self.backend, &instance, launch, self.progress, |endpoint, alive| {
                 let root = Root::Agent(endpoint.agent_socket.ok_or_else(|| Error::failed("the guest has no agent"))?);
                 root.await_boot(alive)?;
-                wake::prepare_for_saving(&root)
+                root.run(&wake::saving_script()?)
             })
         };
         let outcome = boot().map(|()| memory.save(&instance, &folder));
         let stopped = self.dismiss(&instance);
         if let (Ok(Ok(())), Ok(())) = (&outcome, &stopped) {
             // Only now: the boot may have shown that another accelerator is needed.
-            saved.fit = Some(memory.fit(size)?);
+            saved.fit = Some(fit(memory, size)?);
             record::write(&record_file, &saved)?;
             return Ok(Some(saved));
         }
@@ -102,4 +102,8 @@ impl Builder<'_> {
         }
         stopped.map(|()| None)
     }
+}
+
+fn fit(memory: &dyn Memory, size: Size) -> Result<String> {
+    Ok(store::digest(&[memory.fit(size)?.as_bytes(), wake::saving_script()?.as_bytes()]))
 }

@@ -3,6 +3,7 @@
 mod base;
 mod builder;
 mod cache;
+mod log;
 mod memory;
 mod recipe;
 mod refresh;

@@ -9,15 +9,13 @@ use minijinja::value::Serde;
 use serde::{Deserialize, Serialize};
 
 use super::tools::{mise_step, tools_step};
-use crate::backend::Arch;
 use crate::catalog::script::render;
 use crate::catalog::{Base, Catalog, CloudImage, Pack, PackManifest};
 use crate::error::{Error, Result};
 use crate::guest::wake::PackState;
 use crate::guest::{PROXY_ADDRESS, USER};
-use crate::host::mirrors;
 use crate::host::programs::Program;
-use crate::plan::ImageIdentity;
+use crate::host::{Arch, mirrors};
 use crate::project::Project;
 use crate::settings::{BackendKind, BaseSource, Sources};
 use crate::size::Bytes;
@@ -52,7 +50,8 @@ pub struct Recipe {
     pub backend: BackendKind,
     /// The base first; never empty.
     pub layers: Vec<Layer>,
-    own_digest: String,
+    /// Of the user's own template and packs among its layers.
+    pub own_digest: String,
     pub pack_state: PackState,
 }
 
@@ -142,10 +141,6 @@ impl Recipe {
     /// The key of the whole image.
     pub fn key(&self) -> &str {
         self.layers.last().map_or("", |layer| &layer.key)
-    }
-
-    pub fn identity(&self) -> ImageIdentity {
-        ImageIdentity { key: self.key().to_owned(), own_digest: self.own_digest.clone() }
     }
 
     fn push_mise(&mut self, sources: &Sources) -> Result<()> {

@@ -38,7 +38,7 @@ pub fn refresh_in_background(cache: Cache, recipe: &Recipe, size: Size, refresh_
     }
     record::replace(&stamp, b"")?;
     let log = fs_err::File::create(cache.store.state_dir.join("refresh.log"))?.into_file();
-    let mut command = Command::new(std::env::current_exe()?);
+    let mut command = Command::new(process::own_program()?);
     command.args([COMMAND, &serde_json::to_string(&(&recipe.contents, size))?]);
     command.env("BOTHY_BACKEND", recipe.backend.to_string());
     process::spawn(command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).process_group(0))?;

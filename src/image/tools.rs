@@ -6,9 +6,9 @@ use minijinja::context;
 use minijinja::value::Serde;
 
 use super::recipe::{Source, Step, UPLOAD};
-use crate::backend::Arch;
 use crate::catalog::script::render;
 use crate::error::Result;
+use crate::host::Arch;
 
 const MISE_VERSION: &str = "2026.4.3";
 /// What mise's releases call their list of checksums. A URL of the user's own must have one beside it too.

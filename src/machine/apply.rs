@@ -1,14 +1,14 @@
 //! The second half of `up`: takes the plan's steps in order, and records each, so that none is lost to an interruption.
 
 use std::io::Write;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use jiff::Timestamp;
 
 use super::{Proposal, Refresh, Vm};
 use crate::error::{Error, Result};
 use crate::helper::Forward;
-use crate::host::cancel;
+use crate::host::{cancel, locked};
 use crate::image;
 use crate::plan::{Outcome, Setup, Step};
 use crate::progress::Progress;
@@ -200,7 +200,7 @@ impl Vm<'_> {
         let finished = user.run_setup(script, &|line| {
             progress.output(line);
             // The user has seen the line, so a full disk is no reason to stop.
-            let _ = writeln!(log.lock().unwrap_or_else(PoisonError::into_inner), "{line}");
+            let _ = writeln!(locked(&log), "{line}");
         });
         let finished = finished.inspect_err(|_| drop(cancel::shielded(|| user.end_setup())))?;
         match finished.status.code() {

@@ -9,7 +9,7 @@ use crate::error::{Error, Result};
 use crate::host::mirrors::Mirrors;
 use crate::network::allowlist::{Allowlist, Hosts, Presets};
 use crate::plan::{Consent, Offer};
-use crate::project::{Checkout, Folder, Project};
+use crate::project::{Folder, Project};
 use crate::settings::Enforcement;
 
 impl Machines {
@@ -88,15 +88,7 @@ impl Machines {
         names.into_iter().map(hosts).collect()
     }
 
-    /// The name that `up` would give this checkout's VM. `None` if it has one.
-    pub fn name_to_come(&self, checkout: &Checkout) -> Result<Option<String>> {
-        if self.of_folder(&Folder::at(&checkout.root)?)?.is_some() {
-            return Ok(None);
-        }
-        Ok(Some(self.free_name(&self.project_of(checkout)?.name, |_| Ok(Some(())))?.0))
-    }
-
-    pub(super) fn enforcement_for_new_vms(&self) -> Enforcement {
+    fn enforcement_for_new_vms(&self) -> Enforcement {
         if self.backends.get(self.settings.backend).can_confine() {
             self.settings.enforcement
         } else {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::{Access, Flags, Machines, Proposal, Request, Target};
-use crate::error::{Error, Result};
+use crate::error::{Error, Kind, Result};
 use crate::host::process::run;
 use crate::host::programs;
 use crate::image::Contents;
@@ -63,7 +63,9 @@ impl Machines {
         }
         let examined = checkout.and_then(|found| found.map(|it| self.examine_project(it, &mut findings)).transpose());
         if let Err(error) = examined {
-            findings.add("project", Health::Failed, Err(error.hint("`bothy check` shows the place")));
+            let needs_hint = error.kind == Kind::Usage || error.hints.is_empty();
+            let error = if needs_hint { error.hint("`bothy up --preview` shows the details") } else { error };
+            findings.add("project", Health::Failed, Err(error));
         }
         findings.0
     }
@@ -129,10 +131,7 @@ impl Machines {
         let network = plan.limits.describe_network();
         findings.add("project", Health::Ok, Ok(format!("valid; packs: {}; network: {network}", names.join(", "))));
         if project::schema_file_is_stale(&root) {
-            let stale = problem(
-                "the schema beside the project file is another version's",
-                "bothy schema > .project.schema.json",
-            );
+            let stale = problem("the schema beside the project file is another version's", schema_fix(&root));
             findings.add("schema", Health::Warning, stale);
         }
         self.examine_reach(&root, &proposal, findings)?;
@@ -173,12 +172,20 @@ impl Machines {
     }
 }
 
+fn schema_fix(root: &Path) -> String {
+    let file = root.join(project::SCHEMA_FILE);
+    let path = file.to_string_lossy();
+    let path = shlex::try_quote(&path).expect("a path has no NUL");
+    // A link may have come with the repository, and the shell would write through it.
+    if file.is_symlink() { format!("rm {path} && bothy schema > {path}") } else { format!("bothy schema > {path}") }
+}
+
 fn ssh_agent(is_needed: bool) -> Result<String> {
     if std::env::var_os("SSH_AUTH_SOCK").is_none() && !is_needed {
         return Ok("there is none, and no VM asks for it".to_owned());
     }
-    let listing = run(Command::new("ssh-add").arg("-l")).limit(Duration::from_secs(10)).capture()?;
-    match listing.status.code() {
+    let listing = run(Command::new("ssh-add").arg("-l")).limit(Duration::from_secs(10)).capture();
+    match listing.map_err(|error| error.hint("see that `ssh-add -l` answers; it comes with ssh"))?.status.code() {
         Some(0) => Ok("it holds keys".to_owned()),
         Some(1) => problem("the agent holds no key, so a VM that shares it can log in nowhere", "ssh-add"),
         _ => problem("no agent answers at SSH_AUTH_SOCK", "eval \"$(ssh-agent)\" && ssh-add"),

@@ -17,6 +17,12 @@ impl Machines {
         Ok(store::names_in(&self.store.vms_dir())?.into_iter().filter_map(read).collect())
     }
 
+    pub fn readable_vms(&self) -> Result<Vec<Vm<'_>>> {
+        let vm =
+            |(name, record): (String, Result<_>)| Some(Vm { machines: self, name, record: record.ok()?, lock: None });
+        Ok(self.records()?.into_iter().filter_map(vm).collect())
+    }
+
     pub(super) fn load(&self, name: &str) -> Result<Option<Vm<'_>>> {
         project::check_name(name)?;
         let record = record::read(&self.record_file(name)).map_err(|error| {
@@ -90,6 +96,14 @@ impl Machines {
             }
         }
         Err(Error::in_the_way(format!("too many VMs are named {wanted}")))
+    }
+
+    /// The name that `up` would give this checkout's VM. `None` if it has one.
+    pub fn name_to_come(&self, checkout: &Checkout) -> Result<Option<String>> {
+        if self.of_folder(&Folder::at(&checkout.root)?)?.is_some() {
+            return Ok(None);
+        }
+        Ok(Some(self.free_name(&self.project_of(checkout)?.name, |_| Ok(Some(())))?.0))
     }
 
     /// A repository without a project file gets the defaults.

@@ -9,8 +9,9 @@ use serde::Serialize;
 use super::Machines;
 use crate::error::{Error, Result};
 use crate::host::programs;
-use crate::image::Contents;
+use crate::image::{Contents, Recipe};
 use crate::network::destination::Destination;
+use crate::plan::ImageIdentity;
 use crate::progress::Progress;
 use crate::project::Project;
 use crate::settings::BackendKind;
@@ -37,6 +38,13 @@ pub struct Image {
     pub hosts: BTreeMap<String, BTreeSet<Destination>>,
     #[serde(skip)]
     ancestors: Vec<String>,
+}
+
+impl Recipe {
+    /// What a plan knows of it.
+    pub(super) fn identity(&self) -> ImageIdentity {
+        ImageIdentity { key: self.key().to_owned(), own_digest: self.own_digest.clone() }
+    }
 }
 
 impl Machines {

@@ -1,18 +1,16 @@
 //! All VMs at a glance, without entering a guest.
 
-use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use serde::Serialize;
 
 use super::record::{Intent, Record};
-use super::{Machines, Vm};
+use super::{Machines, NetworkStatus, Vm};
 use crate::backend::Power;
 use crate::error::Result;
-use crate::network::rule::{Rule, joined};
 use crate::plan::State;
 use crate::project::Presence;
-use crate::settings::{BackendKind, Enforcement};
+use crate::settings::BackendKind;
 use crate::size::Bytes;
 
 #[derive(Debug, Default, Serialize)]
@@ -30,59 +28,6 @@ pub struct Row {
     pub network: Option<NetworkStatus>,
     /// Why something about it is unknown or amiss.
     pub problem: Option<String>,
-}
-
-#[derive(Debug, Serialize)]
-pub struct NetworkStatus {
-    /// `open`, `offline` or `allowlist`.
-    pub mode: &'static str,
-    pub allow: Option<BTreeSet<Rule>>,
-    pub locked: bool,
-    /// `None` for an open network.
-    pub enforcement: Option<Enforcement>,
-    pub untrusted: bool,
-}
-
-impl Record {
-    pub fn network_status(&self) -> NetworkStatus {
-        NetworkStatus {
-            mode: self.limits().mode(),
-            allow: self.allow.as_ref().map(|allow| allow.rules.clone()),
-            locked: self.system.locked,
-            enforcement: self.allow.as_ref().map(|_| self.enforcement),
-            untrusted: self.untrusted,
-        }
-    }
-}
-
-impl NetworkStatus {
-    /// A few words, without the rules.
-    pub fn brief(&self) -> String {
-        let enforcement = self.enforcement.map(|by| format!(" ({by})")).unwrap_or_default();
-        let trust = if self.untrusted {
-            ", untrusted"
-        } else if self.locked {
-            ", locked"
-        } else {
-            ""
-        };
-        format!("{}{enforcement}{trust}", self.mode)
-    }
-
-    pub fn describe(&self) -> String {
-        let reach = match &self.allow {
-            None => "open: the internet, the local network and the host's loopback".to_owned(),
-            Some(rules) if rules.is_empty() => "offline".to_owned(),
-            Some(rules) => joined(rules, ", "),
-        };
-        let notes = [
-            (self.enforcement == Some(Enforcement::Host), "enforced on the host"),
-            (self.enforcement == Some(Enforcement::Guest), "enforced by a firewall in the guest"),
-            (self.locked, "locked"),
-            (self.untrusted, "untrusted"),
-        ];
-        notes.iter().filter(|(holds, _)| *holds).fold(reach, |text, (_, note)| format!("{text}; {note}"))
-    }
 }
 
 impl Row {

@@ -14,6 +14,7 @@ mod images;
 mod listing;
 mod mount;
 mod network;
+mod network_status;
 mod observe;
 mod ports;
 mod power;
@@ -29,12 +30,11 @@ mod system;
 
 use std::path::PathBuf;
 
-pub use self::agents::Info;
-pub use self::apply::Applied;
-pub use self::doctor::{Finding, Health};
+pub use self::doctor::Health;
 pub use self::expiry::EXPIRE_COMMAND;
 pub use self::images::Image;
-pub use self::listing::{NetworkStatus, Row};
+pub use self::listing::Row;
+pub use self::network_status::NetworkStatus;
 pub use self::ports::PortRow;
 pub use self::propose::{Access, Flags, Overrides, Proposal, Request, Target};
 pub use self::record::Record;

@@ -7,6 +7,7 @@ use super::{Row, Vm};
 use crate::backend::Power;
 use crate::error::{Error, Result};
 use crate::guest::user::Report;
+use crate::host::joined;
 use crate::plan::{Code, Observed, State};
 use crate::project::Folder;
 use crate::workspace::{self, Head};
@@ -20,7 +21,7 @@ impl Vm<'_> {
         let (statuses, report) = std::thread::scope(|scope| {
             let statuses = scope.spawn(|| self.backend().status(std::slice::from_ref(&instance)));
             let report = asks_guest.then(|| self.report()).transpose();
-            (statuses.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), report)
+            (joined(statuses), report)
         });
         let (status, report) = (statuses?[0], report?);
         if status.power == Power::DataDiskGone {

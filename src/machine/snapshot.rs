@@ -190,7 +190,11 @@ impl Vm<'_> {
 
     /// Finishes or undoes a snapshot, a restore or a fork's snapshot that was cut short.
     pub(super) fn settle_snapshots(&mut self, progress: &dyn Progress) -> Result<()> {
+        let may_be_frozen = self.record.next_disks.as_ref().is_some_and(|next| next.may_be_live) && self.is_running();
         self.settle_next_disks(progress)?;
+        if may_be_frozen && self.backend().trouble(&self.instance()).is_none() {
+            wake::thaw(&self.root(&self.backend().endpoint(&self.instance())?, true)?);
+        }
         self.drop_snapshots(None, progress)
     }
 

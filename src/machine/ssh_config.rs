@@ -6,6 +6,7 @@ use super::{Machines, Vm};
 use crate::error::{Error, Result};
 use crate::guest::USER;
 use crate::guest::ssh::HOST_NAME;
+use crate::host::home;
 use crate::store::record;
 
 /// The hidden command that is ssh's way to a VM, whose port changes at each start.
@@ -14,24 +15,25 @@ const FILE: &str = "ssh_config";
 
 impl Machines {
     pub fn users_ssh_config(&self) -> Result<PathBuf> {
-        Ok(std::env::home_dir().ok_or_else(|| Error::failed("there is no home folder"))?.join(".ssh/config"))
+        Ok(home::folder()?.join(".ssh/config"))
     }
 
     pub fn ssh_include_line(&self) -> String {
         format!("Include {}", quoted(&self.store.vms_dir().join("*").join(FILE)))
     }
 
+    /// Below a `Host` or `Match` line it does not count: it holds for those hosts alone, and their settings come first.
     pub fn has_ssh_include(&self) -> Result<bool> {
         let (line, text) = (self.ssh_include_line(), read_if_any(&self.users_ssh_config()?)?);
-        Ok(String::from_utf8_lossy(&text).lines().any(|own| own.trim() == line))
+        Ok(String::from_utf8_lossy(&text).lines().take_while(|own| !opens_a_block(own)).any(|own| own.trim() == line))
     }
 
-    /// At the top, since below a `Host` line it would count for that host alone.
     pub fn add_ssh_include(&self) -> Result<()> {
         let file = self.users_ssh_config()?;
         let text = [format!("{}\n\n", self.ssh_include_line()).into_bytes(), read_if_any(&file)?].concat();
         // People keep it among their dotfiles, behind a link.
         record::replace(&file.canonicalize().unwrap_or(file), &text)
+            .map_err(|error| error.hint("if another tool manages that file, add the line there, at the top"))
     }
 }
 
@@ -69,6 +71,11 @@ impl Vm<'_> {
         let file = self.dir().join(FILE);
         if read_if_any(&file)? == text.as_bytes() { Ok(()) } else { record::replace(&file, text.as_bytes()) }
     }
+}
+
+fn opens_a_block(line: &str) -> bool {
+    let keyword = line.trim_start().split([' ', '\t', '=']).next().unwrap_or_default();
+    keyword.eq_ignore_ascii_case("host") || keyword.eq_ignore_ascii_case("match")
 }
 
 fn quoted(path: &Path) -> String {

@@ -2,13 +2,12 @@
 
 use std::path::{Component, Path, PathBuf};
 
+use super::history;
 use crate::error::{Error, Result};
+use crate::host::git::Repository;
+use crate::host::home;
 use crate::machine::{Machines, Vm};
 use crate::project::{self, Checkout};
-use crate::workspace::Repository;
-
-/// The parts of a git folder through which another repository's history could be read.
-const HISTORY: [&str; 4] = ["objects", "objects/pack", "refs", "packed-refs"];
 
 pub struct Scope {
     /// Canonical, and at least one.
@@ -28,7 +27,7 @@ impl Scope {
     /// For a folder that nobody named. Some clients start their servers in `/` or in the home folder.
     pub fn implied(folder: &Path) -> Result<Self> {
         let scope = Self::of([folder.to_owned()])?;
-        let home = std::env::home_dir().and_then(|home| home.canonicalize().ok());
+        let home = home::canonical();
         if scope.covers(home.as_deref().unwrap_or(Path::new("/"))) {
             let message = format!("{} is too broad to serve unasked", scope.describe());
             return Err(Error::usage(message).hint("name the folders: bothy mcp DIR"));
@@ -42,6 +41,10 @@ impl Scope {
 
     fn covers(&self, canonical: &Path) -> bool {
         self.folders.iter().any(|folder| canonical.starts_with(folder))
+    }
+
+    fn covers_with(&self, further: &[PathBuf], canonical: &Path) -> bool {
+        self.covers(canonical) || further.iter().any(|folder| canonical.starts_with(folder))
     }
 
     /// The same words for a path that is absent and one that is outside, so that the host cannot be probed.
@@ -88,33 +91,35 @@ impl Scope {
 
     /// A VM is sent its checkout's history, so `.git` must not lead to a repository that is not served.
     fn check_repository(&self, root: &Path) -> Result<()> {
-        let Some(repository) = Repository::of(root)? else { return Ok(()) };
-        let common = fs_err::canonicalize(&repository.common_dir)?;
-        let is_worktree = is_registered_worktree(&repository, &common);
-        let is_own = |path: &Path| path.starts_with(&repository.top) || (is_worktree && path.starts_with(&common));
+        Repository::of(root)?.map_or(Ok(()), |repository| self.check_history(&repository, &[]).map(drop))
+    }
 
-        let objects = common.join("objects");
-        let list = Some(objects.join("info/alternates")).filter(|list| list.is_file());
-        let alternates = list.map(fs_err::read_to_string).transpose()?.unwrap_or_default();
-        // git unquotes such a line, so it could stand for any path.
-        let is_quoted = alternates.lines().any(|line| line.starts_with('"'));
-        let borrowed = alternates.lines().map(|line| objects.join(line));
-        let places = HISTORY.iter().map(|part| common.join(part)).chain(borrowed);
-        let mut resolved = places.chain([repository.git_dir.clone(), common.clone()]).flat_map(std::fs::canonicalize);
-        if !is_quoted && resolved.all(|place| self.covers(&place) || is_own(&place)) {
-            return Ok(());
+    /// Before a checkout is sent, as the repositories in it go along. It lists every file, too slow for each call.
+    pub fn check_contents(&self, root: &Path) -> Result<()> {
+        let (top, own) = match Repository::of(root)? {
+            Some(repository) => (repository.top.clone(), self.check_history(&repository, &[])?),
+            None => (root.to_owned(), Vec::new()),
+        };
+        self.check_tree(&top, &own)
+    }
+
+    fn check_tree(&self, top: &Path, own: &[PathBuf]) -> Result<()> {
+        let leads_out = |path: &Path| history::leads_out(path, &|path| self.covers_with(own, path));
+        if let Some((key, _)) = history::named_by_settings(top)?.iter().find(|(_, path)| leads_out(path)) {
+            let message = format!("the git setting {key} of {} leads out of the served folders", top.display());
+            return Err(Error::in_the_way(message).hint("the user can move it to their global git settings"));
         }
-        Err(Error::in_the_way(format!("the .git of {} leads out of the served folders", root.display()))
+        let check = |nested: &Repository| self.check_tree(&nested.top, &self.check_history(nested, own)?);
+        history::nested_in(top)?.iter().try_for_each(check)
+    }
+
+    /// It may use the folders of the repositories around it, as a submodule does. Gives those with its own.
+    fn check_history(&self, repository: &Repository, outer: &[PathBuf]) -> Result<Vec<PathBuf>> {
+        let own = [outer, &history::own_folders(repository)?].concat();
+        if history::stays_within(repository, &|path| self.covers_with(&own, path))? {
+            return Ok(own);
+        }
+        Err(Error::in_the_way(format!("the .git of {} leads out of the served folders", repository.top.display()))
             .hint("the user can start `bothy mcp` for that repository's folder too"))
     }
-}
-
-/// Only the other repository's own note of it makes a folder one of its worktrees.
-fn is_registered_worktree(repository: &Repository, common: &Path) -> bool {
-    let noted = || {
-        let git_dir = repository.git_dir.canonicalize().ok()?;
-        let note = Some(git_dir.join("gitdir")).filter(|_| git_dir.parent() == Some(&common.join("worktrees")))?;
-        git_dir.join(std::fs::read_to_string(note).ok()?.trim_end_matches('\n')).parent()?.canonicalize().ok()
-    };
-    noted().is_some_and(|folder| folder == repository.top)
 }

@@ -8,5 +8,3 @@ pub mod policy;
 pub mod proxy;
 pub mod rule;
 pub mod scope;
-
-pub use crate::host::loopback::HOST_ALIAS;

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::error::{Error, Result};
+use crate::host::home;
 
 pub const FILE_NAMES: [&str; 2] = [".project.yaml", ".project.yml"];
 
@@ -17,7 +18,7 @@ pub struct Checkout {
 /// The nearest folder, from `start` upward, that has a project file or is the root of a repository, submodule or
 /// worktree. With `outer`, the next one out.
 pub fn find(start: &Path, outer: bool) -> Result<Option<Checkout>> {
-    let home = std::env::home_dir().and_then(|home| home.canonicalize().ok());
+    let home = home::canonical();
     find_below(home.as_deref(), start, outer)
 }
 

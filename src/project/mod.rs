@@ -21,7 +21,7 @@ pub use self::folder::{Folder, Presence};
 pub use self::load::{check_text, load};
 pub use self::name::{MAX_NAME_LENGTH, check_name, name_from_folder};
 pub use self::port::Port;
-pub use self::resources::{check_cpus, check_disk, check_memory, parse_cpus, parse_disk, parse_memory};
+pub use self::resources::{parse_cpus, parse_disk, parse_memory};
 pub use self::rules::{allow_rule, check_apt_name, check_base, check_pack, check_tool, check_var, check_var_name};
 pub use self::save::{SCHEMA_FILE, SaveOptions, save, schema_file_is_stale, with_schema_line};
 pub use self::schema::schema;

@@ -11,15 +11,15 @@ pub(super) const DOUBTFUL_BARE_MEMORY: Bytes = Bytes::gib(256);
 pub(super) const MIN_DISK: Bytes = Bytes::gib(4);
 pub(super) const MAX_DISK: Bytes = Bytes::gib(4 << 10);
 
-pub fn check_cpus(cpus: u32) -> Result<()> {
+fn check_cpus(cpus: u32) -> Result<()> {
     if (1..=MAX_CPUS).contains(&cpus) { Ok(()) } else { Err(bad_cpus(&cpus.to_string())) }
 }
 
-pub fn check_memory(memory: Bytes) -> Result<()> {
+fn check_memory(memory: Bytes) -> Result<()> {
     check_range("memory", memory, MIN_MEMORY, MAX_MEMORY)
 }
 
-pub fn check_disk(disk: Bytes) -> Result<()> {
+fn check_disk(disk: Bytes) -> Result<()> {
     check_range("disk", disk, MIN_DISK, MAX_DISK)
 }
 

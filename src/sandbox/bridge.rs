@@ -2,8 +2,9 @@
 
 use std::io;
 use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::thread;
 
 use super::SHARED_DIR;
@@ -15,18 +16,35 @@ pub fn door_socket(port: u16) -> String {
     port.to_string()
 }
 
-/// Serves until the process ends. Gives the port, which the kernel chooses for 0.
-pub fn open(port: u16, socket_name: &str) -> io::Result<u16> {
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))?;
-    let port = listener.local_addr()?.port();
-    let socket = Path::new(SHARED_DIR).join(socket_name);
-    thread::spawn(move || {
-        for client in listener.incoming().flatten() {
-            let socket = socket.clone();
-            thread::spawn(move || relay(&client, &UnixStream::connect(socket)?));
-        }
-    });
-    Ok(port)
+pub struct Bridge {
+    listener: TcpListener,
+    socket: PathBuf,
+}
+
+impl Bridge {
+    /// The kernel chooses the port for 0.
+    pub fn open(port: u16, socket_name: &str) -> io::Result<Self> {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))?;
+        listener.set_nonblocking(true)?;
+        Ok(Self { listener, socket: Path::new(SHARED_DIR).join(socket_name) })
+    }
+
+    pub fn url(&self) -> io::Result<String> {
+        Ok(format!("http://{}", self.listener.local_addr()?))
+    }
+
+    /// Serves the next connection, if one waits. One that cannot be served is closed.
+    pub fn accept(&self) {
+        let Ok((client, _)) = self.listener.accept() else { return };
+        let socket = self.socket.clone();
+        let _ = thread::Builder::new().spawn(move || relay(&client, &UnixStream::connect(socket)?));
+    }
+}
+
+impl AsFd for Bridge {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.listener.as_fd()
+    }
 }
 
 /// The proxy ends idle connections, so this needs no deadline.

@@ -6,9 +6,9 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use crate::error::{Error, Result};
+use crate::host::git::Repository;
 use crate::progress::Progress;
 use crate::store;
-use crate::workspace::Repository;
 
 /// Git takes its settings and hooks from the folder that this file names.
 const REDIRECTION: &str = "commondir";

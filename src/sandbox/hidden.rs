@@ -5,8 +5,8 @@ use std::env;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
-use super::Place;
 use super::mounts::PRIVATE_FOLDERS;
+use super::place::{Place, resolved};
 use crate::error::{Error, Result};
 use crate::store::Store;
 
@@ -76,10 +76,12 @@ impl Hidden {
     pub fn find(place: &Place, store: &Store, exposed: &[PathBuf]) -> Result<Self> {
         let exposed = exposed.iter().map(fs_err::canonicalize).collect::<Result<Vec<_>, _>>();
         let mut revealed = exposed.map_err(|error| Error::not_found(error.to_string()))?;
-        let own = [store.config_dir.clone(), store.state_dir.clone(), SSH_DROP_INS.into()];
+        let own = [store.config_dir.clone(), SSH_DROP_INS.into()];
         let candidates = credentials(&place.home).chain(own).chain(host_sockets(&place.home)?);
         // Most do not exist, and one call finds that out.
         let existing = candidates.filter(|path| path.exists()).filter_map(|path| path.canonicalize().ok());
+        // The first run makes the state folder.
+        let existing = existing.chain([resolved(&store.state_dir).components().collect()]);
         let wanted = existing.filter(|path| !revealed.contains(path) && !path.starts_with("/dev"));
 
         let mut masked: Vec<PathBuf> = Vec::new();

@@ -3,6 +3,7 @@
 mod bridge;
 mod bubblewrap;
 mod environment;
+mod events;
 mod git_dirs;
 mod hidden;
 mod home;
@@ -12,6 +13,7 @@ mod mounts;
 mod network;
 mod place;
 mod presets;
+mod proxy;
 mod recovery;
 mod run_dir;
 mod shell;
@@ -73,7 +75,7 @@ impl<'a> Sandbox<'a> {
         }
         let hidden = Hidden::find(&place, store, &options.exposed)?;
         let network = Network::decide(store, catalog, &place, project, &options.network)?;
-        Ok(Self { store, bubblewrap: Bubblewrap::find(&place)?, hidden, place, network, options })
+        Ok(Self { store, bubblewrap: Bubblewrap::find(&place, store)?, hidden, place, network, options })
     }
 
     pub fn hidden_paths(&self) -> Vec<&Path> {
@@ -94,6 +96,7 @@ impl<'a> Sandbox<'a> {
 
     /// Gives the command's exit code.
     pub fn run(&self, progress: &dyn Progress) -> Result<u8> {
+        self.bubblewrap.remember(self.store)?;
         self.network.remember(self.store, &self.place)?;
         let Some(git) = &self.place.git else { return launch::launch(self, progress) };
         if self.options.save_git {

@@ -19,6 +19,8 @@ pub enum Kind {
     Writable(PathBuf),
     Overlay,
     Empty,
+    /// In what is mounted there already.
+    Folder,
     Link(PathBuf),
     Devices,
     Processes,
@@ -48,6 +50,7 @@ impl Mount {
             Kind::Writable(source) => ("--bind", &[source.as_os_str()]),
             Kind::Overlay => ("--overlay-src", &[self.at.as_os_str(), OsStr::new("--tmp-overlay")]),
             Kind::Empty => ("--perms", &["0700", "--tmpfs"].map(OsStr::new)),
+            Kind::Folder => ("--perms", &["0700", "--dir"].map(OsStr::new)),
             Kind::Link(target) => ("--symlink", &[target.as_os_str()]),
             Kind::Devices => ("--dev", &[]),
             Kind::Processes => ("--proc", &[]),
@@ -64,7 +67,7 @@ pub fn of(sandbox: &Sandbox, masked: &[&Path], run_dir: &RunDir) -> Result<Vec<M
         let on_disk = folder == "/tmp" && sandbox.options.disk_tmp;
         mounts.push(Mount::new(if on_disk { Kind::Writable(run_dir.create_tmp()?) } else { Kind::Empty }, folder));
     }
-    mounts.push(Mount::new(Kind::Empty, environment::runtime_dir()));
+    mounts.push(Mount::new(Kind::Folder, environment::runtime_dir()));
     mounts.extend(needed_from_run());
     mounts.push(Mount::new(Kind::ReadOnly(run_dir.shared()), SHARED_DIR));
     mounts.push(Mount::new(Kind::ReadOnly(std::env::current_exe()?), inside::PROGRAM));

@@ -31,6 +31,8 @@ pub struct Network {
     widens: bool,
     /// A stranger's branch says nothing about the user's own repository.
     speaks_for_repository: bool,
+    /// The repository's approval says the same already.
+    is_on_record: bool,
 }
 
 /// Kept by path as well, since a sandbox can turn its folder, or one below, into another repository.
@@ -53,9 +55,10 @@ impl Network {
             project = catalog.package_presets(&project.packs).map(|presets| project.distrusted(presets))?;
         }
         let asked = project.limits().allow;
+        let on_record = approvals.limits()?.allow;
         let mut approved = match options.approve {
             true => asked.clone(),
-            false => common(common(asked.clone(), approvals.limits()?.allow), noted_for(store, &place.root)?),
+            false => common(common(asked.clone(), on_record.clone()), noted_for(store, &place.root)?),
         };
         approved.iter_mut().for_each(|approved| approved.rules.retain(|rule| !rule.needs_consent()));
 
@@ -73,6 +76,7 @@ impl Network {
         Ok(Self {
             limits: Limits { allow, locked: false },
             warnings,
+            is_on_record: approved == on_record,
             approved,
             widens: options.approve,
             speaks_for_repository: !(untrusted && approvals.is_linked_worktree()),
@@ -93,7 +97,7 @@ impl Network {
         if noted_for(store, &place.root)? != self.approved {
             record::write(&note_file(store, &place.root), &FolderNote { allow: self.approved.clone() })?;
         }
-        if !self.speaks_for_repository || self.approved.is_none() && !self.widens {
+        if self.is_on_record || !self.speaks_for_repository || self.approved.is_none() && !self.widens {
             return Ok(());
         }
         let approvals = Approvals::of(store, &place.project);

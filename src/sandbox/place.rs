@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::git_dirs::GitDirs;
 use crate::error::{Error, Result};
+use crate::host::home;
 use crate::project::Checkout;
 use crate::store::Store;
 
@@ -29,7 +30,7 @@ pub struct Place {
 
 impl Place {
     pub fn find(start: &Path, checkout: Option<&Checkout>, store: &Store) -> Result<Self> {
-        let home = std::env::home_dir().and_then(|home| home.canonicalize().ok());
+        let home = home::canonical();
         let home = home.filter(|home| home.parent().is_some());
         let home = home.ok_or_else(|| Error::failed("there is no home folder").hint("set HOME to one"))?;
         let start = fs_err::canonicalize(start)?;
@@ -69,7 +70,7 @@ impl Place {
 }
 
 /// Canonical as far as it exists.
-fn resolved(path: &Path) -> PathBuf {
+pub(super) fn resolved(path: &Path) -> PathBuf {
     let through = |part: &Path| Some(part.canonicalize().ok()?.join(path.strip_prefix(part).ok()?));
     path.ancestors().find_map(through).unwrap_or_else(|| path.to_owned())
 }

@@ -10,6 +10,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
+use crate::host::home;
 use crate::host::process::run;
 
 /// Half of what Linux lets one variable hold.
@@ -36,7 +37,7 @@ impl Reference {
             Some(("env", name)) => Self::Env(name.to_owned()),
             Some(("cmd", command)) => Self::Cmd(command.to_owned()),
             Some(("file", path)) => Self::File(match path.strip_prefix("~/") {
-                Some(path) => home()?.join(path),
+                Some(path) => home::folder()?.join(path),
                 None => std::path::absolute(folder.join(path))?,
             }),
             Some(("op", path)) if path.starts_with("//") => Self::OnePassword(text.to_owned()),
@@ -92,7 +93,10 @@ impl fmt::Display for Reference {
 /// Runs in the home folder: in a checkout, a program could pick up a stranger's settings.
 fn output_of(program: &str, arguments: &[&str]) -> Result<Vec<u8>> {
     let mut command = Command::new(program);
-    run(command.args(arguments).current_dir(home()?)).limit(COMMAND_LIMIT).drain(|output| limited(output))?.success()
+    run(command.args(arguments).current_dir(home::folder()?))
+        .limit(COMMAND_LIMIT)
+        .drain(|output| limited(output))?
+        .success()
 }
 
 fn limited(source: impl Read) -> Result<Vec<u8>> {
@@ -103,8 +107,4 @@ fn limited(source: impl Read) -> Result<Vec<u8>> {
 
 fn too_long() -> Error {
     Error::failed(format!("it is longer than {} KiB", MAX_VALUE_BYTES >> 10))
-}
-
-fn home() -> Result<PathBuf> {
-    std::env::home_dir().ok_or_else(|| Error::failed("there is no home folder"))
 }

@@ -1,17 +1,20 @@
 //! Where bothy keeps things: paths, versioned records and locks.
 
+pub mod daemon;
 pub mod lock;
 pub mod record;
 
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use etcetera::BaseStrategy;
 use sha2::{Digest, Sha256};
 
 use self::lock::Lock;
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, Result};
+pub use crate::host::files::{create_private_dir, disk_use, names_in, remove};
+use crate::host::process;
 use crate::progress::Progress;
 
 /// Leaves room for `/run/ID/NAME.sock` and ssh's suffix within the 104 bytes of a socket's path on macOS.
@@ -105,7 +108,7 @@ impl Store {
     /// The words, after `env`, with which another program starts a bothy that uses these folders.
     pub fn own_command(&self) -> Result<Vec<String>> {
         let home = std::env::var_os("BOTHY_HOME").map(|_| format!("BOTHY_HOME={}", self.config_dir.display()));
-        Ok(home.into_iter().chain([std::env::current_exe()?.display().to_string()]).collect())
+        Ok(home.into_iter().chain([process::own_program()?.display().to_string()]).collect())
     }
 
     /// Tells this state folder from the user's others.
@@ -117,41 +120,6 @@ impl Store {
 pub fn is_short_and_plain(path: &Path, max_bytes: usize) -> bool {
     let bytes = path.as_os_str().as_encoded_bytes();
     bytes.len() <= max_bytes && bytes.iter().all(|byte| byte.is_ascii_alphanumeric() || b"/._-".contains(byte))
-}
-
-/// Creates a folder and its parents, readable by this user alone.
-pub fn create_private_dir(path: &Path) -> Result<()> {
-    let created = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(path);
-    created.context(format_args!("cannot create {}", path.display()))
-}
-
-/// Removes a file or a folder with all that it holds, if it exists.
-pub fn remove(path: &Path) -> Result<()> {
-    let is_dir = std::fs::symlink_metadata(path).is_ok_and(|found| found.is_dir());
-    match if is_dir { fs_err::remove_dir_all(path) } else { fs_err::remove_file(path) } {
-        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error.into()),
-        _ => Ok(()),
-    }
-}
-
-/// The names in a folder, sorted, without hidden ones. A missing folder is empty.
-pub fn names_in(folder: &Path) -> Result<Vec<String>> {
-    let entries = match fs_err::read_dir(folder) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
-        entries => entries?,
-    };
-    let mut names = Vec::new();
-    for entry in entries {
-        names.extend(entry?.file_name().into_string().ok().filter(|name| !name.starts_with('.')));
-    }
-    names.sort();
-    Ok(names)
-}
-
-/// The bytes that a file or folder really takes; disk images are sparse.
-pub fn disk_use(path: &Path) -> u64 {
-    let entries = walkdir::WalkDir::new(path).into_iter().flatten();
-    entries.filter_map(|entry| std::fs::symlink_metadata(entry.path()).ok()).map(|found| found.blocks() * 512).sum()
 }
 
 /// SHA-256 of the parts, in hex. Each is hashed with its length, so that no two lists collide.

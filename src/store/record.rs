@@ -1,13 +1,13 @@
 //! JSON records that carry a format version and are replaced atomically.
 
-use std::io::{self, Write};
+use std::io;
 use std::path::Path;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::create_private_dir;
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, Result};
+pub use crate::host::files::replace;
 
 /// The newest format that this version reads, and the one that it writes.
 pub const FORMAT: u32 = 1;
@@ -43,20 +43,6 @@ pub fn write<T: Serialize>(path: &Path, record: &T) -> Result<()> {
     let mut bytes = serde_json::to_vec_pretty(&Versioned { format: FORMAT, record })?;
     bytes.push(b'\n');
     replace(path, &bytes)
-}
-
-/// After a crash or a power cut the file holds its old bytes or the new. Only this user can read it.
-pub fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
-    let folder = path.parent().unwrap_or(Path::new("."));
-    create_private_dir(folder)?;
-    let write = || -> io::Result<()> {
-        let mut staged = tempfile::NamedTempFile::new_in(folder)?;
-        staged.write_all(bytes)?;
-        staged.as_file().sync_all()?;
-        staged.persist(path)?;
-        std::fs::File::open(folder)?.sync_all()
-    };
-    write().context(format_args!("cannot write {}", path.display()))
 }
 
 #[cfg(test)]

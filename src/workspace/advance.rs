@@ -9,9 +9,9 @@ use super::guest_copy::GuestCopy;
 use super::guest_git::Status;
 use super::history::History;
 use super::layout::{shown, some_of};
-use super::repository::{Repository, fields, output};
 use super::sent::Sent;
 use crate::error::{Error, Result};
+use crate::host::git::{Repository, fields, output};
 
 /// A path that differs between the two commits.
 pub struct Difference {

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use url::Url;
 
-use super::repository::{fields, git_in, output};
 use crate::error::Result;
+use crate::host::git::{fields, git_in, output};
 
 const PERSONAL: [&str; 7] =
     ["user.name", "user.email", "init.defaultbranch", "pull.rebase", "pull.ff", "push.default", "push.autosetupremote"];

@@ -28,7 +28,7 @@ impl FileKind {
         }
     }
 
-    pub fn of_mode(mode: u32) -> Self {
+    fn of_mode(mode: u32) -> Self {
         if mode & 0o100 == 0 { Self::Plain } else { Self::Executable }
     }
 }

@@ -9,13 +9,13 @@ use super::archive::Archive;
 use super::config::Config;
 use super::history::History;
 use super::layout::{STAGING, shown};
-use super::repository::Repository;
 use super::scan::Scan;
 use super::sent::{Sent, SentFile};
 use super::session::converse;
-use super::{BULK_LIMIT, Head, Workspace};
+use super::{Head, Workspace};
 use crate::catalog::script::render;
 use crate::error::{Context, Error, Result};
+use crate::host::git::{BULK_LIMIT, Repository};
 use crate::host::process::run;
 use crate::progress::Progress;
 

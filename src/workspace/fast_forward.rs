@@ -7,12 +7,12 @@ use super::content::Content;
 use super::guest_copy::GuestCopy;
 use super::guest_git::Status;
 use super::layout::{shown, some_of};
-use super::repository::Repository;
 use super::scan::Stamp;
 use super::sent::Sent;
 use super::triage::{Change, Triage};
 use super::{Head, Workspace};
 use crate::error::{Context, Result};
+use crate::host::git::Repository;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum FastForward {

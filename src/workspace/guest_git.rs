@@ -6,9 +6,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use super::guest_copy::{GuestCopy, NO_ARGUMENTS, nonsense};
-use super::repository::is_object_id;
 use super::{Head, parse_head};
 use crate::error::Result;
+use crate::host::git::is_object_id;
 
 pub struct Status {
     /// `None` for a folder that is no repository. All of its files then count as dirty.

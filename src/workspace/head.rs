@@ -6,9 +6,9 @@ use minijinja::context;
 use serde::{Deserialize, Serialize};
 
 use super::layout::WHOLE_REPOSITORY;
-use super::repository::{Repository, is_object_id};
 use crate::catalog::script::render;
 use crate::error::Result;
+use crate::host::git::{Repository, is_object_id};
 use crate::host::process::run;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

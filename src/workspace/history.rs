@@ -6,11 +6,12 @@ use std::io::Write;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
+use super::Head;
 use super::archive::Archive;
 use super::config::Config;
-use super::repository::{Repository, is_object_id};
-use super::{BULK_LIMIT, Head};
+use super::scan::obstacle;
 use crate::error::Result;
+use crate::host::git::{BULK_LIMIT, Repository, is_object_id};
 use crate::host::process::run;
 
 /// Where the branches fetched from VMs are. They do not go on into other VMs.
@@ -38,7 +39,7 @@ impl History {
         let own_files = shared_indexes.chain(["index".into(), "info/sparse-checkout".into()]).map(|name| (own, name));
         let common_files = ["shallow", "info/exclude", "info/attributes"].map(|name| (common, name.to_owned()));
         for (folder, name) in own_files.chain(common_files) {
-            if folder.join(&name).is_file() {
+            if is_own_file(folder, &name) {
                 history.files.push((name.as_str().into(), folder.join(name)));
             }
         }
@@ -132,9 +133,11 @@ impl History {
     fn add_lfs_objects(&mut self, repository: &Repository, config: &Config, except: &BTreeSet<String>) {
         let store = lfs_store(repository, config);
         let subfolders = |folder: PathBuf| names_in(&folder).map(move |name| folder.join(name));
-        for folder in subfolders(store).flat_map(subfolders) {
-            for id in names_in(&folder).filter(|id| is_object_id(id) && !except.contains(id)) {
-                self.files.push((Path::new("lfs/objects").join(lfs_path(&id)), folder.join(&id)));
+        for folder in subfolders(store.clone()).flat_map(subfolders) {
+            let is_wanted =
+                |id: &String| is_object_id(id) && !except.contains(id) && is_own_file(&store, &lfs_path(id));
+            for id in names_in(&folder).filter(is_wanted) {
+                self.files.push((Path::new("lfs/objects").join(lfs_path(&id)), store.join(lfs_path(&id))));
                 self.lfs_objects.push(id);
             }
         }
@@ -148,6 +151,11 @@ pub fn lfs_store(repository: &Repository, config: &Config) -> PathBuf {
 /// Where git-lfs keeps an object within its store.
 pub fn lfs_path(id: &str) -> String {
     format!("{}/{}/{id}", &id[..2], &id[2..4])
+}
+
+/// A sandbox or a mounted guest may have left a link to any of the host's files.
+fn is_own_file(folder: &Path, name: &str) -> bool {
+    obstacle(folder, name.as_ref()).is_none() && folder.join(name).symlink_metadata().is_ok_and(|file| file.is_file())
 }
 
 fn names_in(folder: &Path) -> impl Iterator<Item = String> + use<> {

@@ -13,7 +13,6 @@ mod head;
 mod history;
 mod layout;
 mod remote;
-mod repository;
 mod rescue;
 mod safe_path;
 mod saved;
@@ -28,21 +27,14 @@ mod triage;
 mod unsaved;
 
 use std::path::Path;
-use std::time::Duration;
 
-pub use self::back::BackPlan;
 pub use self::config::Config;
-pub use self::create::Copied;
 pub use self::fast_forward::FastForward;
 pub use self::head::{Head, commits_ahead, head_script, host_head, is_missing, parse_head};
 pub use self::remote::{add_remote, remove_remote};
-pub use self::repository::Repository;
 pub use self::sync::Synced;
 pub use self::unsaved::Unsaved;
 use crate::guest::Shell;
-
-/// For whatever grows with the size of a repository.
-const BULK_LIMIT: Duration = Duration::from_secs(4 * 3600);
 
 /// A project's folder in one guest.
 pub struct Workspace<'a> {

@@ -8,14 +8,14 @@ use std::process::Command;
 
 use minijinja::context;
 
+use super::Workspace;
 use super::config::Config;
 use super::guest_copy::{GuestCopy, NO_ARGUMENTS, quoted};
 use super::history::{FETCHED_REFS, lfs_path, lfs_store};
-use super::repository::Repository;
 use super::saved::keep_fetched;
-use super::{BULK_LIMIT, Workspace};
 use crate::catalog::script::render;
 use crate::error::{Context, Error, Result};
+use crate::host::git::{BULK_LIMIT, Repository};
 use crate::host::process::run;
 use crate::progress::Progress;
 
@@ -122,15 +122,6 @@ pub fn remove_remote(checkout: &Path, vm: &str) -> Result<()> {
 }
 
 impl Workspace<'_> {
-    /// Fetches the guest's branches, with their git-lfs objects. It needs no remote.
-    pub fn fetch(&self, checkout: &Path, vm: &str, progress: &dyn Progress) -> Result<()> {
-        let repository = repository_of(checkout)?;
-        let top = self.guest_top(&self.record_of(self.name())?.unwrap_or_default());
-        self.fetch_into(&repository, self.dir, [branches_of(vm).as_str()], progress)
-            .and_then(|()| self.visit(&top, |guest| guest.fetch_lfs_objects(&repository)))
-            .context("cannot fetch from the VM")
-    }
-
     pub(super) fn fetch_into<'a>(
         &self,
         repository: &Repository,

@@ -6,10 +6,10 @@ use super::Workspace;
 use super::guest_copy::GuestCopy;
 use super::layout::{STAND_IN, shown};
 use super::remote::no_repository;
-use super::repository::Repository;
 use super::saved::{keep, with_id};
 use super::unsaved::{Holding, short_name};
 use crate::error::{Context, Result};
+use crate::host::git::Repository;
 use crate::progress::Progress;
 
 impl Workspace<'_> {

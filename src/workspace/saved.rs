@@ -1,8 +1,8 @@
 //! Refs for work that has outlived its VM. No remote's fetch writes to them or prunes them.
 
 use super::history::FETCHED_REFS;
-use super::repository::Repository;
 use crate::error::{Error, Result};
+use crate::host::git::Repository;
 
 /// Follows the VM's name, which cannot hold a dot.
 const SAVED: &str = ".saved";

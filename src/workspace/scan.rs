@@ -11,8 +11,8 @@ use std::process::Command;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use super::content::FileKind;
-use super::repository::{Repository, fields, git_in, output};
 use crate::error::Result;
+use crate::host::git::{Repository, fields, git_in, output};
 
 /// The coarsest clock that a file system keeps.
 const CLOCK_STEP_SECONDS: i64 = 2;

@@ -13,9 +13,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Head;
 use super::content::{Content, FileKind};
-use super::repository::Repository;
 use super::scan::Stamp;
 use crate::error::{Context, Error, Result};
+use crate::host::git::Repository;
 use crate::project::Folder;
 
 const FORMAT_VERSION: u32 = 1;
@@ -159,4 +159,17 @@ fn take_until<'a>(bytes: &mut &'a [u8], end: u8) -> Option<&'a [u8]> {
     let (taken, rest) = bytes.split_at(bytes.iter().position(|&byte| byte == end)?);
     *bytes = &rest[1..];
     Some(taken)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_record_of_format_1_opens() {
+        let sent = Sent::load("tests/fixtures/state-1/vms/shop/workspace/shop.sent".as_ref()).unwrap().unwrap();
+        assert_eq!(sent.heads[""].branch.as_deref(), Some("main"));
+        let digest = Content::link("first\n").digest;
+        assert_eq!(sent.content("README".as_ref()), Some(Content { kind: FileKind::Plain, digest }));
+    }
 }

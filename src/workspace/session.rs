@@ -3,11 +3,11 @@
 use std::io::{self, BufRead, BufReader, PipeReader, PipeWriter, Read, Write};
 use std::thread;
 
-use super::BULK_LIMIT;
 use crate::error::{Error, Result};
 use crate::guest::Shell;
-use crate::host::cancel;
+use crate::host::git::BULK_LIMIT;
 use crate::host::process::run;
+use crate::host::{cancel, joined};
 
 /// Room for a million paths. A guest must not be able to fill the host's memory.
 const MAX_ANSWER_BYTES: u64 = 128 << 20;
@@ -33,7 +33,7 @@ pub fn converse<T>(shell: &dyn Shell, script: &str, talk: impl FnOnce(&mut Sessi
             })
         }));
         let talked = talk(&mut Session { to_guest, from_guest: BufReader::new(from_guest) });
-        let finished = running.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+        let finished = joined(running)?;
         match talked {
             Ok(value) => finished.success().map(|()| value),
             Err(error) => Err(error.detail(finished.complaint)),

@@ -7,12 +7,12 @@ use super::content::Content;
 use super::guest_copy::{Found, GuestCopy, NO_ARGUMENTS, nonsense};
 use super::guest_git::Status;
 use super::layout::{STAGING, shown};
-use super::repository::Repository;
 use super::safe_path::{is_plain, names_git};
 use super::scan::obstacle;
 use super::sent::Sent;
 use super::unsaved::{Holding, Uncommitted};
 use crate::error::Result;
+use crate::host::git::Repository;
 
 impl Workspace<'_> {
     /// `guest` is the home folder.

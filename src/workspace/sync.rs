@@ -12,12 +12,12 @@ use super::content::Content;
 use super::guest_copy::{Found, GuestCopy};
 use super::history::History;
 use super::layout::shown;
-use super::repository::Repository;
 use super::scan::{Scan, Stamp};
 use super::sent::Sent;
 use super::triage::{Change, Triage};
 use super::{Head, Workspace};
 use crate::error::{Context, Result};
+use crate::host::git::Repository;
 
 /// Where the host's commit waits when the guest cannot move to it.
 const WAITING_REF: &str = "host/latest";

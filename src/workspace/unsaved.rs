@@ -7,8 +7,8 @@ use super::Workspace;
 use super::guest_copy::{Found, GuestCopy};
 use super::guest_git::{Status, Tip};
 use super::layout::{shown, some_of};
-use super::repository::Repository;
 use crate::error::{Context, Result};
+use crate::host::git::Repository;
 
 /// Beyond this many, the exact number helps nobody.
 const MOST_COMMITS: usize = 10_000;

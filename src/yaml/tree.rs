@@ -87,6 +87,10 @@ fn check_characters(text: &str) -> Result<(), (Error, usize)> {
     }
 }
 
+pub fn to_text(value: &impl serde::Serialize) -> Result<String, Error> {
+    serde_yaml::to_string(value).map_err(|error| Error::failed(error.to_string()))
+}
+
 /// Once an anchor is defined twice, serde_yaml can silently give its aliases another anchor's value.
 fn check_anchors(text: &str) -> Result<(), (Error, usize)> {
     let names_after = |sigil: char| {

@@ -13,7 +13,10 @@ for file in ~/.claude/CLAUDE.md ~/.codex/AGENTS.md; do
   own=
   [ ! -e "$file" ] || IFS= read -r -d '' own <"$file" || true
   if [[ $own == *"$begin"*"$end"* ]]; then
-    new=${own%%"$begin"*}$block${own#*"$begin"*"$end"}
+    # From the last beginning: one whose end the user has deleted is followed by their own text.
+    before=${own%"$begin"*"$end"*}
+    rest=${own:${#before}}
+    new=$before$block${rest#*"$end"}
   else
     new=$own${own:+$'\n'}$block$'\n'
   fi

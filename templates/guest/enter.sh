@@ -4,10 +4,12 @@ cd './{{ dir }}' 2>/dev/null || {
   echo 'bothy: the VM has no folder ~/{{ dir }}; "bothy up" brings it back, and --cwd /PATH runs elsewhere' >&2
   exit 1
 }
+#% if subfolder
 cd './{{ subfolder }}' 2>/dev/null || {
   echo 'bothy: the VM has no folder ~/{{ dir }}/{{ subfolder }}; run this from another folder, or give --cwd /PATH' >&2
   exit 1
 }
+#% endif
 #% elif not cwd
 { cd './{{ dir }}' && cd './{{ subfolder }}'; } 2>/dev/null ||
   echo "bothy: the VM has no copy of this folder; starting in $PWD" >&2
@@ -18,7 +20,12 @@ cd -- '{{ cwd }}' || exit 1
 #% if argv
 # What a login shell reads, without the cost of starting a second shell.
 {
+  # Only the program needs the locale. bash loads none while LC_ALL is set, and misses its emptying by another name.
+  LC_ALL=${LC_ALL:-C}
   . /etc/profile
+  declare -n bothy_locale=LC_ALL
+  # shellcheck disable=SC2034 # a reference
+  [ "${LC_ALL@a}" = x ] || declare bothy_locale=
   for profile in ~/.bash_profile ~/.bash_login ~/.profile; do
     if [ -r "$profile" ]; then
       . "$profile"

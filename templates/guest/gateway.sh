@@ -30,7 +30,8 @@ filter+='table inet bothy_firewall {
     oifname "eth0" meta l4proto tcp reject with tcp reset
     oifname "eth0" reject
   }
-  chain output { type filter hook output priority filter; jump leaving; }
+  # A login from before these rules is not known to be a reply.
+  chain output { type filter hook output priority filter; tcp sport 22 accept; jump leaving; }
   chain forward { type filter hook forward priority filter; jump leaving; }
 }
 '

@@ -9,4 +9,5 @@ give_up=$((SECONDS + 10))
 signal=TERM
 while pkill "-$signal" --uid dev && [ "$SECONDS" -lt "$give_up" ]; do signal=0; done
 sync
+: >/run/bothy/parked
 fsfreeze --freeze /home

@@ -4,6 +4,7 @@
 # Clones of saved memory wake as twins, so the user's key is put in place last. Programs are slow to start in an
 # emulated guest: few are used, and side by side.
 set -eu
+eval '{{ unpark }}'
 
 printf %s '{{ entropy }}' >/dev/urandom
 # Written bytes count only from the next reseed; this request, RNDRESEEDCRNG, forces one.
@@ -15,6 +16,7 @@ replace_host_key() {
   IFS= read -r -d '' current </etc/ssh/ssh_host_ed25519_key || true
   [ "$current" != '{{ host_private_key }}' ] || return 0
   printf %s '{{ host_private_key }}' >/etc/ssh/ssh_host_ed25519_key
+  echo '{{ host_public_key }}' >/etc/ssh/ssh_host_ed25519_key.pub
   read -r sshd </run/sshd.pid
   # sshd writes this file again once it listens with the new key.
   : >/run/sshd.pid
@@ -26,7 +28,6 @@ replace_host_key() {
     ((tries--)) || { echo 'sshd did not come back with its new host key'; return 1; }
     read -r -t 0.02 -u 4 || true
   done
-  echo '{{ host_public_key }}' >/etc/ssh/ssh_host_ed25519_key.pub
   #% if over_ssh
   # With ssh the only way in, a key that a power cut took back would lock bothy out.
   sync /etc/ssh/ssh_host_ed25519_key

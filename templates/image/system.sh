@@ -58,6 +58,8 @@ if sshd -t -o PerSourcePenalties=no 2>/dev/null; then
 fi
 put 644 /etc/bothy/keys/bothy "$(cat ~bothy/.ssh/authorized_keys)"
 put 644 /etc/motd ''
+# Every program that starts then opens one file for its locale, and not a dozen.
+localedef --add-to-archive --replace /usr/lib/locale/C.utf8
 
 # The ways in do not wait for the rest of the boot, most of which is udev looking at devices.
 early='DefaultDependencies=no

@@ -4,6 +4,13 @@ set -eu
 mkdir -p /run/bothy/keys /run/bothy/user
 chown dev:dev /run/bothy/user &
 modprobe --all virtio_net virtio_console || true
+if [ ! -e /sys/class/net/eth0 ]; then
+  # A cloud image's initrd has renamed the card.
+  cards=(/sys/class/net/*/device)
+  IFS=/ read -r _ _ _ _ card _ <<<"${cards[0]}"
+  ip link set "$card" down
+  ip link set "$card" name eth0
+fi
 # With IPv6 on, the kernel would look for routers and neighbours.
 echo 1 >/proc/sys/net/ipv6/conf/eth0/disable_ipv6 || true
 if [ -e /etc/bothy/firewall.nft ]; then nft -f /etc/bothy/firewall.nft || true; fi

@@ -1,5 +1,7 @@
 //! `doctor`, `secrets` and `autostop`, as far as they go without a VM.
 
+use std::process::Command;
+
 use serde_json::Value;
 
 use super::World;
@@ -23,6 +25,7 @@ fn doctor_names_each_trouble_with_its_fix() {
     // This world has no PATH.
     assert!(findings(&report, "backend")[0].starts_with("failed"));
     assert!(findings(&report, "ssh config")[0].starts_with("warning"));
+    assert!(findings(&report, "disk space")[0].contains(" free for "));
     assert!(findings(&report, "schema")[0].starts_with("warning"));
     assert_eq!(findings(&report, "changes"), ["warning: the project has no VM yet"]);
     assert_eq!(findings(&report, "withheld").len(), 2);
@@ -33,6 +36,50 @@ fn doctor_names_each_trouble_with_its_fix() {
     world.bothy("init --yes").exits(0);
     let report = world.bothy("doctor --json").json();
     assert!(findings(&report, "secret")[0].starts_with("ok") && findings(&report, "ssh config")[0].starts_with("ok"));
+}
+
+#[test]
+fn an_empty_or_dead_ssh_agent_is_named() {
+    let world = World::without_file();
+    for (script, expected) in [
+        (None, "warning: cannot run ssh-add"),
+        (Some("exit 0"), "ok: it holds keys"),
+        (Some("exit 1"), "warning: the agent holds no key"),
+        (Some("exit 2"), "warning: no agent answers"),
+    ] {
+        script.inspect(|script| world.write_program("bin/ssh-add", script));
+        let mut doctor = Command::new(env!("CARGO_BIN_EXE_bothy"));
+        doctor.args(["doctor", "--json"]).current_dir(world.path("shop")).env_clear();
+        let places = [("HOME", ""), ("BOTHY_HOME", "bothy"), ("PATH", "bin"), ("SSH_AUTH_SOCK", "agent")];
+        doctor.envs(places.map(|(name, place)| (name, world.path(place))));
+        let found = findings(&serde_json::from_slice(&doctor.output().unwrap().stdout).unwrap(), "ssh agent");
+        assert!(found[0].starts_with(expected), "{found:?}");
+    }
+}
+
+#[test]
+fn an_include_that_has_slipped_below_a_host_is_named_and_added_again() {
+    let world = World::with_file("");
+    let status = || findings(&world.bothy("doctor --json").json(), "ssh config").concat();
+    world.bothy("init").exits(3).says("Include");
+    world.bothy("init --yes").exits(0);
+    let slipped = format!("host=work\r\n  User me\r\n{}", world.read(".ssh/config"));
+    world.write(".ssh/config", &slipped);
+    assert!(status().starts_with("warning"));
+    world.bothy("init --yes").exits(0);
+    assert!(status().starts_with("ok") && world.read(".ssh/config").ends_with(&slipped));
+}
+
+#[test]
+fn the_fix_for_a_stale_schema_works_from_any_folder_and_through_no_link() {
+    let world = World::with_file("");
+    world.write("precious", "mine");
+    std::os::unix::fs::symlink("../precious", world.path("shop/.project.schema.json")).unwrap();
+    let report = world.bothy("doctor --json").json();
+    let stale = report["checks"].as_array().unwrap().iter().find(|finding| finding["check"] == "schema").unwrap();
+    let script = format!("bothy() {{ echo \"$1\"; }}; {}", stale["fix"][0].as_str().unwrap());
+    assert!(Command::new("sh").args(["-c", &script]).current_dir(world.path("")).status().unwrap().success());
+    assert_eq!([world.read("precious"), world.read("shop/.project.schema.json")], ["mine", "schema\n"]);
 }
 
 #[test]

@@ -4,6 +4,7 @@ mod check;
 mod claude;
 mod doctor;
 mod editor;
+mod imports;
 mod init;
 mod links;
 mod manual;
@@ -13,6 +14,7 @@ mod mcp_guards;
 mod plans;
 mod recipes;
 mod records;
+mod stored;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -51,6 +53,7 @@ impl World {
         std::fs::set_permissions(self.path(path), std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
     }
 
+    #[cfg(target_os = "linux")]
     fn with_path(self, folder: &str) -> Self {
         Self { programs: Some(self.path(folder)), ..self }
     }

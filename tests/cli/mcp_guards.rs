@@ -66,12 +66,88 @@ fn a_git_folder_may_lead_out_only_to_the_repository_of_a_real_worktree() {
     world.write("shop/sharing/.git/commondir", "../../../private/.git\n");
     world.write("shop/linking/README", "");
     symlink("../../private/.git", world.path("shop/linking/.git")).unwrap();
+    git(&world, "shop", "clone -q --shared borrowing relaying");
+    git(&world, "private", "repack -q");
+    git(&world, "shop", "init -q packed");
+    for pack in std::fs::read_dir(world.path("private/.git/objects/pack")).unwrap().flatten() {
+        symlink(pack.path(), world.path("shop/packed/.git/objects/pack").join(pack.file_name())).unwrap();
+    }
 
     let mut client = Client::start(&world, "");
     assert_eq!(client.succeeds("project_plan", json!({"path": "real"}))["vm"], "real");
-    for path in ["borrowing", "pointing", "posing", "sharing", "linking"] {
+    for path in ["borrowing", "pointing", "posing", "sharing", "linking", "relaying", "packed"] {
         client.fails("project_plan", json!({"path": path}), "leads out of the served folders");
     }
+}
+
+#[test]
+fn a_repository_inside_a_checkout_may_not_lead_out_unless_it_stays_behind() {
+    for is_repository in [false, true] {
+        let world = World::with_file("");
+        repository(&world, "private");
+        if is_repository {
+            world.write("shop/.gitignore", "ignored");
+            repository(&world, "shop");
+            world.write("shop/ignored/.git", "gitdir: ../../private/.git\n");
+        }
+        repository(&world, "shop/vendor/library");
+        world.plant_vm("shop", "shop", json!({}));
+        let mut client = Client::start(&world, "--allow-destructive");
+        let digest = client.succeeds("project_plan", json!({}))["digest"].take();
+
+        world.write("shop/vendor/library/inner/.git", "gitdir: ../../../../private/.git\n");
+        client.fails("project_up", json!({"digest": digest}), "inner leads out");
+        for tool in ["project_plan", "vm_rebuild"] {
+            client.fails(tool, json!({"vm": "shop"}), "inner leads out");
+        }
+    }
+}
+
+#[test]
+fn a_worktree_of_an_unserved_repository_keeps_its_submodules() {
+    let world = World::with_file("");
+    repository(&world, "private");
+    repository(&world, "library");
+    git(&world, "private", "worktree add -q ../shop/real");
+    git(
+        &world,
+        "shop/real",
+        &format!("-c protocol.file.allow=always submodule add -q {}", world.path("library").display()),
+    );
+    assert_eq!(Client::start(&world, "").succeeds("project_plan", json!({"path": "real"}))["vm"], "real");
+}
+
+#[test]
+fn no_file_of_the_hosts_can_pass_for_a_repositorys_ignore_rules() {
+    let world = World::with_file("");
+    world.write("private", "the value");
+    world.write(".gitconfig", "[core]\nexcludesFile = ~/private\n");
+    repository(&world, "shop");
+    let mut client = Client::start(&world, "");
+    git(&world, "shop", "config core.excludesFile README");
+    client.succeeds("project_plan", json!({}));
+    for path in ["~/private", "../private"] {
+        git(&world, "shop", &format!("config core.excludesFile {path}"));
+        client.fails("project_plan", json!({}), "core.excludesfile");
+    }
+    git(&world, "shop", "config --unset core.excludesFile");
+
+    world.write("shop/.git/info/exclude", "");
+    std::fs::remove_file(world.path("shop/.git/info/exclude")).unwrap();
+    symlink(world.path("private"), world.path("shop/.git/info/exclude")).unwrap();
+    client.fails("project_plan", json!({}), "leads out of the served folders");
+}
+
+#[test]
+fn an_index_may_name_no_file_outside_its_checkout() {
+    let world = World::with_file("");
+    world.write("shop/up/private", "");
+    repository(&world, "shop");
+    let mut index = std::fs::read(world.path("shop/.git/index")).unwrap();
+    let at = index.windows(10).position(|name| name == b"up/private").unwrap();
+    index[at..at + 2].copy_from_slice(b"..");
+    world.write("shop/.git/index", index);
+    Client::start(&world, "").fails("project_plan", json!({}), "names a file outside it");
 }
 
 #[test]
@@ -125,11 +201,12 @@ fn the_user_is_asked_once_before_a_vm_with_grants_is_read() {
     let mut client = Client::start(&world, "");
     client.user = Box::new(|| json!({"action": "decline"}));
     client.fails("project_logs", json!({"log": "setup"}), "did not approve");
+    client.fails("vm_fork", json!({"vm": "shop", "name": "copy"}), "did not approve");
     client.user = Box::new(yes);
     for _ in 0..2 {
         assert_eq!(client.succeeds("project_logs", json!({"log": "setup"}))["output"], "what setup said\n");
     }
-    assert!(client.questions.len() == 2 && client.questions[0].contains("your ssh agent"));
+    assert!(client.questions.len() == 3 && client.questions[0].contains("your ssh agent"));
 }
 
 #[test]

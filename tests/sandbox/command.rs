@@ -5,7 +5,7 @@ use std::os::unix::net::UnixListener;
 use std::path::Path;
 
 use crate::host::{Host, binary};
-use crate::support::{Running, Signal, eventually, write};
+use crate::support::{Running, Signal, eventually, read, write};
 
 fn stand_in_for_bwrap(folder: &Path, script: &str) {
     write(folder.join("bwrap"), format!("#!/bin/sh\n{script}\n"));
@@ -125,6 +125,29 @@ fn a_missing_or_old_bubblewrap_is_named_and_one_in_the_repository_is_skipped() {
     host.sandbox("-- true").env("PATH", &outside).exits(1).says("0.12.0 or newer").says("0.11.2");
     let path = format!("{}:{}", within.display(), std::env::var("PATH").unwrap());
     assert_eq!(host.sandbox("-- echo real").env("PATH", path).ok().text(), "real");
+}
+
+#[test]
+#[ignore = "needs Bubblewrap"]
+fn bubblewrap_is_asked_its_version_again_only_once_it_has_changed() {
+    let host = Host::new();
+    let (folder, asked) = (host.dir.join("bin"), host.dir.join("asked"));
+    let path = format!("{}:{}", folder.display(), std::env::var("PATH").unwrap());
+    let sandbox = || host.sandbox("-- true").env("PATH", &path).env("REAL", which::which("bwrap").unwrap());
+    stand_in_for_bwrap(&folder, "[ $1 != --version ] || echo asked >>\"$ASKED\"; exec \"$REAL\" \"$@\"");
+    for _ in 0..2 {
+        sandbox().env("ASKED", &asked).ok();
+    }
+    assert_eq!(read(&asked), "asked\n");
+    stand_in_for_bwrap(&folder, "echo bubblewrap 0.11.2");
+    sandbox().exits(1).says("0.11.2");
+}
+
+#[test]
+#[ignore = "needs Bubblewrap"]
+fn orphans_are_reaped_while_the_command_runs() {
+    let script = "orphan=$(true & echo $!); while [ -e /proc/$orphan ]; do sleep 0.1; done; exit 4";
+    Host::new().inside("", script).exits(4);
 }
 
 #[test]

@@ -46,6 +46,14 @@ fn credentials_are_hidden_unless_asked_for() {
 
 #[test]
 #[ignore = "needs Bubblewrap"]
+fn the_state_folder_is_hidden_from_the_run_that_makes_it() {
+    let host = Host::new();
+    assert_eq!(host.sandbox("-- ls -A").arg(&host.state).ok().text(), "");
+    assert_eq!(host.entries("sandbox/git").len(), 1);
+}
+
+#[test]
+#[ignore = "needs Bubblewrap"]
 fn credentials_in_variables_are_gone_from_every_process() {
     let host = Host::new();
     let seen = |flags| {

@@ -64,8 +64,9 @@ pub fn vz_edits(extras: &Extras, arch: Arch) -> String {
 pub fn qemu_override(program: &Path, arch: Arch, accel: Accel, boots_kernel: bool) -> Result<(String, String)> {
     let mut words = vec![program.to_string_lossy().into_owned()];
     if accel == Accel::Tcg {
-        let board = if arch == Arch::Aarch64 { "virt,accel=tcg" } else { "q35,vmport=off,accel=tcg" };
-        words.extend(["-machine", board, "-cpu", accel.cpu_model(arch)].map(str::to_owned));
+        // Lima names its accelerator in `-machine` with `/dev/kvm`, and in `-accel` without. Both must be displaced.
+        let board = if arch == Arch::Aarch64 { "virt" } else { "q35,vmport=off" };
+        words.extend(["-machine", board, "-accel", "tcg", "-cpu", accel.cpu_model(arch)].map(str::to_owned));
         if boots_kernel {
             words.extend(["-append".to_owned(), accel.kernel_command_line(arch)]);
         }
@@ -75,7 +76,7 @@ pub fn qemu_override(program: &Path, arch: Arch, accel: Accel, boots_kernel: boo
 }
 
 fn mebibytes(size: Bytes) -> String {
-    format!("{}MiB", size.0 >> 20)
+    format!("{}MiB", size.0.div_ceil(1 << 20))
 }
 
 #[cfg(test)]
@@ -126,6 +127,6 @@ mod tests {
         let (variable, value) = qemu_override(Path::new("/a b/qemu"), Arch::Aarch64, Accel::Kvm, true).unwrap();
         assert_eq!((variable.as_str(), value.as_str()), ("QEMU_SYSTEM_AARCH64", "'/a b/qemu'"));
         let (_, value) = qemu_override(Path::new("/qemu"), Arch::X86_64, Accel::Tcg, false).unwrap();
-        assert_eq!(shlex::split(&value).unwrap()[1..3], ["-machine", "q35,vmport=off,accel=tcg"]);
+        assert_eq!(shlex::split(&value).unwrap()[1..5], ["-machine", "q35,vmport=off", "-accel", "tcg"]);
     }
 }

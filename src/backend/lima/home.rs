@@ -4,6 +4,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
+use super::listing;
 use crate::error::{Error, Result};
 use crate::store::{self, Store, record};
 
@@ -94,6 +95,11 @@ impl Home {
 
     pub fn qmp_socket(&self, name: &str) -> PathBuf {
         self.instance_dir(name).join("qmp.sock")
+    }
+
+    /// What QEMU wrote to stderr, which only the host agent's log has.
+    pub fn qemu_errors(&self, name: &str) -> Vec<String> {
+        listing::qemu_errors(&fs_err::read_to_string(self.instance_dir(name).join("ha.stderr.log")).unwrap_or_default())
     }
 
     /// Lima believes pid files, which outlive a reboot of the host. A socket that answers does not.

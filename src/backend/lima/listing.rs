@@ -1,4 +1,4 @@
-//! What `limactl list` and `limactl disk list` print: one JSON object a line, with zero values left out.
+//! What Lima lists and logs: one JSON object a line, with zero values left out.
 
 use serde::Deserialize;
 
@@ -52,6 +52,15 @@ pub fn parse_disk_size(output: &str) -> Result<Bytes> {
     Ok(Bytes(disk.size))
 }
 
+pub fn qemu_errors(host_agent_log: &str) -> Vec<String> {
+    #[derive(Deserialize)]
+    struct Entry {
+        msg: String,
+    }
+    let entries = host_agent_log.lines().filter_map(|line| serde_json::from_str::<Entry>(line).ok());
+    entries.filter_map(|entry| Some(entry.msg.strip_prefix("qemu[stderr]: ")?.to_owned())).collect()
+}
+
 /// The fixtures are what limactl 2.2.0 printed, with the home folder's path changed.
 #[cfg(test)]
 mod tests {
@@ -66,6 +75,14 @@ mod tests {
         assert_eq!((vm.data_disk(), layer.data_disk()), (Some("bdd45364b9"), None));
         assert_eq!((vm.ssh_local_port, base.ssh_local_port), (43109, 0));
         assert_eq!((vm.name.as_str(), vm.vm_type.as_str()), ("84f22b7a8e", "qemu"));
+    }
+
+    #[test]
+    fn qemus_errors_are_picked_from_the_host_agents_log() {
+        let log = r#"{"level":"debug","msg":"Using internal driver \"qemu\""}
+{"level":"debug","msg":"qemu[stderr]: qemu-system-x86_64: cannot set up guest memory"}
+{"level":"in"#;
+        assert_eq!(qemu_errors(log), ["qemu-system-x86_64: cannot set up guest memory"]);
     }
 
     #[test]

@@ -12,6 +12,7 @@ use std::time::Duration;
 use self::home::Home;
 use self::listing::Listed;
 use super::accel::Accel;
+use super::qcow2::Header;
 use super::share::Share;
 use super::{
     Accelerator, Arch, Backend, BaseDisk, Endpoint, Instance, Launch, Layers, Logs, Memory, Power, Status, Trouble,
@@ -23,7 +24,7 @@ use crate::host::process::{self, run};
 use crate::host::programs::Program;
 use crate::host::{detach, wait};
 use crate::progress::Silent;
-use crate::settings::BackendKind;
+use crate::settings::{AccelSetting, BackendKind};
 use crate::size::{Bytes, Size};
 use crate::store::lock::Lock;
 use crate::store::{self, Store};
@@ -42,7 +43,10 @@ pub struct Lima {
 }
 
 impl Lima {
-    pub fn new(store: Store, accelerator: Accelerator) -> Self {
+    pub fn new(store: Store, accel: AccelSetting) -> Self {
+        // An instance that was made for vz stays on vz, so there a failed boot cannot be tried again with emulation.
+        let takes_vz = cfg!(target_os = "macos") && accel == AccelSetting::Auto;
+        let accelerator = Accelerator::new(&store, if takes_vz { AccelSetting::Hvf } else { accel });
         Self { home: Home::new(store.clone()), store, accelerator }
     }
 
@@ -106,6 +110,44 @@ impl Lima {
         let own =
             config::qemu_override(&program, Arch::HOST, self.accelerator.current(), instance.kernel_dir.is_some())?;
         Ok([own, ("BOTHY_QEMU_OPTIONS".to_owned(), added.join(" "))])
+    }
+
+    fn start_once(&self, lock: &Lock, instance: &Instance, launch: Launch) -> Result<()> {
+        let name = &instance.system_disk;
+        self.home.forget_dead_processes(name)?;
+        // This also proves that the instance exists: `start` would make a default VM of an unknown name.
+        self.resize(lock, instance)?;
+        let logs = self.logs(instance);
+        store::remove(&logs.console)?;
+
+        // Lima's host agent would open the terminal, and keep it open for as long as the VM runs.
+        let mut start = detach::detached(&self.limactl()?)?;
+        store::create_private_dir(&self.store.runs_dir().join(&instance.id))?;
+        if self.uses_qemu() {
+            start.envs(self.qemu_override(instance, launch.confined)?);
+        } else {
+            self.change(lock, &["edit", name, "--set", &config::vz_edits(&instance.extras, Arch::HOST)])?;
+        }
+        let log = fs_err::File::create(&logs.hypervisor)?.into_file();
+        start.args(["start", name]).stdin(lock.share()?).stdout(Stdio::null()).stderr(log);
+        let mut starting = process::spawn(&mut start)?;
+        let started = wait::until_true("Lima to start the VM", START_LIMIT, || {
+            let exited = starting.try_wait()?.is_some();
+            // QEMU opens its socket first, and answers on it only once it has opened its disks and ports.
+            let is_ready = || !self.uses_qemu() || qmp::Qmp::connect(&self.home.qmp_socket(name)).is_ok();
+            if self.home.is_up(name) && is_ready() && self.listed(instance)?.is_running() {
+                return Ok(true);
+            }
+            if exited { Err(Error::failed(self.with_cause(name, "Lima could not start the VM"))) } else { Ok(false) }
+        });
+        // From here `limactl start` only polls the guest, every three seconds. Lima's host agent runs on without it.
+        let _ = starting.kill();
+        starting.wait()?;
+        started
+    }
+
+    fn with_cause(&self, name: &str, failure: &str) -> String {
+        self.home.qemu_errors(name).last().map_or_else(|| failure.to_owned(), |cause| format!("{failure}: {cause}"))
     }
 
     fn resize(&self, lock: &Lock, instance: &Instance) -> Result<()> {
@@ -175,7 +217,12 @@ impl Backend for Lima {
         let lock = self.lock(&instance.system_disk)?;
         self.home.install_key(base.manager_key)?;
         let template = tempfile::Builder::new().prefix("base").suffix(".yaml").tempfile()?;
-        let text = config::template(instance, base.image, Arch::HOST, self.uses_qemu()).to_string();
+        // Lima refuses a disk that is smaller than its image.
+        let image_size =
+            Header::read(base.image).map_or(Bytes(fs_err::metadata(base.image)?.len()), |qcow2| qcow2.size);
+        let mut instance = instance.clone();
+        instance.size.disk = instance.size.disk.max(image_size);
+        let text = config::template(&instance, base.image, Arch::HOST, self.uses_qemu()).to_string();
         fs_err::write(template.path(), text)?;
         self.change(&lock, &["create", "--name", &instance.system_disk, &template.path().to_string_lossy()])
     }
@@ -218,36 +265,16 @@ impl Backend for Lima {
     }
 
     fn start(&self, instance: &Instance, launch: Launch) -> Result<()> {
-        let name = &instance.system_disk;
-        let lock = self.lock(name)?;
-        self.home.forget_dead_processes(name)?;
-        // This also proves that the instance exists: `start` would make a default VM of an unknown name.
-        self.resize(&lock, instance)?;
-        let logs = self.logs(instance);
-        store::remove(&logs.console)?;
-
-        // Lima's host agent would open the terminal, and keep it open for as long as the VM runs.
-        let mut start = detach::detached(&self.limactl()?)?;
-        store::create_private_dir(&self.store.runs_dir().join(&instance.id))?;
-        if self.uses_qemu() {
-            start.envs(self.qemu_override(instance, launch.confined)?);
-        } else {
-            self.change(&lock, &["edit", name, "--set", &config::vz_edits(&instance.extras, Arch::HOST)])?;
-        }
-        let log = fs_err::File::create(&logs.hypervisor)?.into_file();
-        start.args(["start", name]).stdin(lock.share()?).stdout(Stdio::null()).stderr(log);
-        let mut starting = process::spawn(&mut start)?;
-        let started = wait::until_true("Lima to start the VM", START_LIMIT, || {
-            let exited = starting.try_wait()?.is_some();
-            if self.home.is_up(name) && self.listed(instance)?.is_running() {
-                return Ok(true);
+        let lock = self.lock(&instance.system_disk)?;
+        self.start_once(&lock, instance, launch).or_else(|error| {
+            // Now and then Lima's QEMU exits as it starts, before the guest has run at all.
+            let guest_ran = fs_err::metadata(self.logs(instance).console).is_ok_and(|console| console.len() > 0);
+            if error.is_cancelled() || guest_ran {
+                return Err(error);
             }
-            if exited { Err(Error::failed("Lima could not start the VM")) } else { Ok(false) }
-        });
-        // From here `limactl start` only polls the guest, every three seconds. Lima's host agent runs on without it.
-        let _ = starting.kill();
-        starting.wait()?;
-        started
+            self.force_stop(&lock, &instance.system_disk)?;
+            self.start_once(&lock, instance, launch)
+        })
     }
 
     fn endpoint(&self, instance: &Instance) -> Result<Endpoint> {
@@ -284,7 +311,7 @@ impl Backend for Lima {
         let name = &instance.system_disk;
         qmp::trouble(&self.home.qmp_socket(name))
             .or_else(|| boot::panic_on(&self.logs(instance).console))
-            .or_else(|| (!self.home.is_up(name)).then(|| Trouble::Dead("Lima's VM has exited".to_owned())))
+            .or_else(|| (!self.home.is_up(name)).then(|| Trouble::Dead(self.with_cause(name, "Lima's VM has exited"))))
     }
 
     fn unpause(&self, instance: &Instance) -> Result<()> {

@@ -10,6 +10,9 @@ use crate::error::{Error, Result};
 const OLDEST_VERSION: (u32, u32) = (7, 2);
 /// Before this version, emulation on several threads now and then panics the guest's kernel.
 const SOUND_THREADS_VERSION: (u32, u32) = (8, 1);
+/// From this version, a clone can open saved memory read-only. Without that, the pages which one clone gave back would
+/// be cut out of the file that they all share.
+const READ_ONLY_RAM_VERSION: (u32, u32) = (8, 2);
 
 pub struct Platform<'a> {
     pub arch: Arch,
@@ -51,9 +54,11 @@ pub fn arguments(platform: &Platform, instance: &Instance, launch: Launch) -> Ve
         let file = folder.join(memory::RAM);
         format!("memory-backend-file,mem-path={},share={share}", relative(&file, state_dir))
     };
+    let returns_memory = platform.version >= READ_ONLY_RAM_VERSION;
     let ram = match launch.origin {
         Origin::BootToSave(folder) => ram_file(folder, "on"),
         // A private mapping: clones share the pages that none of them writes.
+        Origin::Saved(folder) if returns_memory => ram_file(folder, "off,readonly=on,rom=off"),
         Origin::Saved(folder) => ram_file(folder, "off"),
         _ if instance.extras.share.is_some() => "memory-backend-memfd,share=on".to_owned(),
         _ => "memory-backend-ram".to_owned(),
@@ -91,6 +96,9 @@ pub fn arguments(platform: &Platform, instance: &Instance, launch: Launch) -> Ve
     add("-device", "virtio-serial-pci,max_ports=2");
     add("-chardev", &format!("socket,id=agent,server=on,wait=off,path={run}/{AGENT_SOCKET}"));
     add("-device", "virtserialport,chardev=agent,name=bothy");
+    if returns_memory {
+        add("-device", "virtio-balloon-pci,free-page-reporting=on");
+    }
     add("-serial", &format!("file:{run}/{CONSOLE_LOG}"));
     add("-qmp", &format!("unix:{run}/{QMP_SOCKET},server=on,wait=off"));
     arguments
@@ -164,6 +172,15 @@ mod tests {
             line(Arch::X86_64, Accel::Kvm, (10, 0), true, Launch { origin: Origin::Saved(&folder), confined: true });
         assert!(line.contains("mem-path=builds/b2/memory/m1/ram,share=off") && line.contains("-incoming defer"));
         assert!(line.contains("restrict=on") && !line.contains("a b"), "{line}");
+    }
+
+    #[test]
+    fn a_guest_gives_memory_back_only_where_that_cannot_harm_the_saved_file() {
+        let folder = Path::new(STATE).join("m1");
+        let clone = Launch { origin: Origin::Saved(&folder), confined: false };
+        let [old, new] = [(8, 1), (8, 2)].map(|version| line(Arch::X86_64, Accel::Kvm, version, true, clone));
+        assert!(!old.contains("balloon") && !old.contains("rom=off"), "{old}");
+        assert!(new.contains("free-page-reporting=on") && new.contains("share=off,readonly=on,rom=off"), "{new}");
     }
 
     #[test]

@@ -27,7 +27,7 @@ use crate::host::programs::Program;
 use crate::host::{cancel, process, wait};
 use crate::settings::BackendKind;
 use crate::size::Bytes;
-use crate::store::lock::Daemon;
+use crate::store::daemon::Daemon;
 use crate::store::{self, Store};
 
 const QMP_SOCKET: &str = "qmp.sock";

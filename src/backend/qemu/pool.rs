@@ -1,10 +1,10 @@
 //! The pool of qcow2 layers. Backing paths are relative, so the pool can be moved or copied whole.
 
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::error::{Context, Error, Result};
+use crate::backend::qcow2::Header;
+use crate::error::Result;
 use crate::host::process::run;
 use crate::host::programs::Program;
 use crate::size::Bytes;
@@ -19,11 +19,6 @@ pub fn file_name(layer: &str) -> String {
 
 pub struct Pool {
     folder: PathBuf,
-}
-
-struct Header {
-    size: Bytes,
-    backing_file: Option<String>,
 }
 
 impl Pool {
@@ -81,26 +76,8 @@ impl Pool {
         Ok(self.header(layer)?.backing_file.map(|file| file.trim_end_matches(EXTENSION).to_owned()))
     }
 
-    /// Read here because `qemu-img info` would be one more process for each layer, at every start and sweep.
     fn header(&self, layer: &str) -> Result<Header> {
-        const MAX_NAME_BYTES: u64 = 1023;
-        let path = self.path(layer);
-        let file = fs_err::File::open(&path)?.into_file();
-        let read = |offset: u64, length: u64| {
-            let mut bytes = vec![0; length as usize];
-            file.read_exact_at(&mut bytes, offset).context(path.display()).map(|()| bytes)
-        };
-        let start = read(0, 32)?;
-        if !start.starts_with(b"QFI\xfb") {
-            return Err(Error::failed(format!("{} is not a qcow2 file", path.display())));
-        }
-        let number =
-            |range: std::ops::Range<usize>| start[range].iter().fold(0, |sum, &byte| sum << 8 | u64::from(byte));
-        let backing_file = match number(8..16) {
-            0 => None,
-            offset => Some(String::from_utf8_lossy(&read(offset, number(16..20).min(MAX_NAME_BYTES))?).into_owned()),
-        };
-        Ok(Header { size: Bytes(number(24..32)), backing_file })
+        Header::read(&self.path(layer))
     }
 
     fn qemu_img(&self) -> Result<Command> {

@@ -6,8 +6,8 @@ mod spinner;
 
 use std::io::{self, IsTerminal, Write};
 use std::path::Path;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use console::{Style, Term};
@@ -16,6 +16,7 @@ use serde_json::{Value, json};
 use self::spinner::Spinner;
 use crate::error::{Error, Kind, Result};
 use crate::host::cancel;
+use crate::host::locked;
 use crate::progress::Progress;
 use crate::safe;
 
@@ -93,7 +94,7 @@ impl Ui {
         if !io::stdout().is_terminal() {
             return self.write_stdout(bytes);
         }
-        let mut pending = lock(&self.held_back);
+        let mut pending = locked(&self.held_back);
         pending.extend_from_slice(bytes);
         let whole = safe::whole_characters(&pending);
         let text = safe::log(&String::from_utf8_lossy(&pending[..whole]), console::colors_enabled());
@@ -154,7 +155,7 @@ impl Ui {
 
     /// Should the command fail from here on, its JSON has these fields beside `error`.
     pub fn report_with_failure(&self, fields: Value) {
-        *lock(&self.failure_fields) = fields;
+        *locked(&self.failure_fields) = fields;
     }
 
     pub fn fail(&self, error: &Error) {
@@ -174,12 +175,12 @@ impl Ui {
             let exit_code = kind.exit_code();
             let error =
                 json!({"kind": kind, "exit_code": exit_code, "message": message, "detail": detail, "hints": hints});
-            self.json(merged(lock(&self.failure_fields).take(), json!({"error": error})));
+            self.json(merged(locked(&self.failure_fields).take(), json!({"error": error})));
         }
     }
 
     fn end_step(&self, succeeded: bool) {
-        let spinner = lock(&self.spinner).take();
+        let spinner = locked(&self.spinner).take();
         if let Some(spinner) = spinner {
             self.write_stderr(&spinner.end(succeeded));
         }
@@ -200,7 +201,7 @@ impl Ui {
     }
 
     fn clear_of_spinner(&self, write: impl FnOnce()) {
-        match &*lock(&self.spinner) {
+        match &*locked(&self.spinner) {
             Some(spinner) => spinner.suspend(write),
             None => write(),
         }
@@ -211,7 +212,7 @@ impl Progress for Ui {
     fn step(&self, title: &str) {
         self.finish();
         if io::stderr().is_terminal() && std::env::var_os("TERM").is_some_and(|term| term != "dumb") {
-            *lock(&self.spinner) = Some(Spinner::begin(title));
+            *locked(&self.spinner) = Some(Spinner::begin(title));
         } else {
             self.write_stderr(&format!("==> {}", safe::line(title)));
         }
@@ -222,13 +223,13 @@ impl Progress for Ui {
     }
 
     fn bytes(&self, done: u64, total: Option<u64>) {
-        if let Some(spinner) = &mut *lock(&self.spinner) {
+        if let Some(spinner) = &mut *locked(&self.spinner) {
             spinner.set_bytes(done, total);
         }
     }
 
     fn activity(&self, line: &str) {
-        if let Some(spinner) = &mut *lock(&self.spinner) {
+        if let Some(spinner) = &mut *locked(&self.spinner) {
             spinner.set_activity(line);
         }
     }
@@ -263,11 +264,6 @@ pub fn local_time(time: jiff::Timestamp) -> String {
 pub fn home_as_tilde(path: &Path) -> String {
     let below_home = std::env::home_dir().and_then(|home| Some(Path::new("~").join(path.strip_prefix(home).ok()?)));
     below_home.as_deref().unwrap_or(path).display().to_string()
-}
-
-/// A panic elsewhere must not stop its own report from being printed.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn merged(first: Value, second: Value) -> Value {

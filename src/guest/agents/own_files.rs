@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use serde_json::{Map, Value};
+use walkdir::{DirEntry, WalkDir};
 
 use crate::error::{Context, Error, Result};
 use crate::guest::user::User;
@@ -22,7 +23,7 @@ const CLAUDE_KEYS: [&str; 7] =
     ["alwaysThinkingEnabled", "attribution", "effortLevel", "language", "model", "outputStyle", "theme"];
 const CODEX_KEYS: [&str; 5] =
     ["model", "model_reasoning_effort", "model_reasoning_summary", "model_verbosity", "personality"];
-const SECRET_WORDS: [&str; 7] = [".env", ".key", ".pem", "auth.json", "credential", "secret", "token"];
+const SECRET_WORDS: &str = ".env .key .netrc .npmrc .pem auth.json credential id_ecdsa id_ed25519 id_rsa secret token";
 const MAX_BYTES: usize = 32 << 20;
 
 impl User {
@@ -35,15 +36,10 @@ impl User {
 fn archive(home: &Path) -> Result<Vec<u8>> {
     let mut archive = tar::Builder::new(Vec::new());
     for place in COPIED.into_iter().filter(|place| home.join(place).exists()) {
-        let is_harmless = |entry: &walkdir::DirEntry| {
-            let name = entry.file_name().to_string_lossy().to_lowercase();
-            let looks_secret = SECRET_WORDS.iter().any(|word| name.contains(word)) && !name.ends_with(".md");
-            !matches!(&*name, ".git" | "node_modules") && (entry.file_type().is_dir() || !looks_secret)
-        };
+        let top = fs_err::canonicalize(home.join(place))?;
         // People link skills in from their dotfiles.
-        for entry in
-            walkdir::WalkDir::new(home.join(place)).follow_links(true).into_iter().filter_entry(is_harmless).flatten()
-        {
+        let entries = WalkDir::new(home.join(place)).follow_links(true).into_iter();
+        for entry in entries.filter_entry(|entry| is_harmless(entry, &top)).flatten() {
             let size = entry.metadata().map_or(0, |file| file.len());
             if size > MAX_BYTES.saturating_sub(archive.get_ref().len()) as u64 {
                 return Err(Error::failed(format!("they take more than {} MiB", MAX_BYTES >> 20)));
@@ -73,4 +69,57 @@ fn archive(home: &Path) -> Result<Vec<u8>> {
         Ok(CODEX_KEYS.into_iter().filter_map(line).collect())
     })?;
     Ok(archive.into_inner()?)
+}
+
+/// A skill may be a stranger's, with a link to the user's keys. So of what lies elsewhere, only skills and Markdown go.
+fn is_harmless(entry: &DirEntry, top: &Path) -> bool {
+    let Ok(target) = entry.path().canonicalize() else { return false };
+    let names =
+        [entry.path(), &target].map(|path| path.file_name().unwrap_or_default().to_string_lossy().to_lowercase());
+    let belongs = target.starts_with(top) || target.ancestors().any(|folder| folder.join("SKILL.md").is_file());
+    if matches!(&*names[0], ".git" | "node_modules") {
+        return false;
+    }
+    if entry.file_type().is_dir() {
+        return belongs || entry.depth() == 1 || !entry.path_is_symlink();
+    }
+    let looks_secret =
+        |name: &String| SECRET_WORDS.split(' ').any(|word| name.contains(word)) && !name.ends_with(".md");
+    !names.iter().any(looks_secret) && (belongs || names[1].ends_with(".md"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn links_bring_skills_and_markdown_but_no_credentials() {
+        let dir = tempfile::tempdir().unwrap();
+        let in_home = |path: &str| {
+            let path = dir.path().join(path);
+            fs_err::create_dir_all(path.parent().unwrap()).map(|()| path).unwrap()
+        };
+        let files = ".ssh/work .claude/.credentials.json dotfiles/team/plan.md dotfiles/lint/SKILL.md \
+                     dotfiles/lint/run.sh dotfiles/lint/id_rsa dotfiles/lint/.env";
+        files.split(' ').for_each(|file| fs_err::write(in_home(file), "").unwrap());
+        for (link, target) in [
+            (".claude/skills/lint", "dotfiles/lint"),
+            (".claude/commands/team", "dotfiles/team"),
+            (".claude/skills/keys", ".ssh"),
+            ("dotfiles/lint/all", "dotfiles/team"),
+            ("dotfiles/lint/key.md", ".ssh/work"),
+            ("dotfiles/lint/login.md", ".claude/.credentials.json"),
+            ("dotfiles/lint/settings", "dotfiles/lint/.env"),
+        ] {
+            std::os::unix::fs::symlink(in_home(target), in_home(link)).unwrap();
+        }
+        let mut archive = tar::Archive::new(std::io::Cursor::new(archive(dir.path()).unwrap()));
+        let entries = archive.entries().unwrap();
+        let mut copied = Vec::from_iter(entries.map(|entry| entry.unwrap().path().unwrap().display().to_string()));
+        copied.sort();
+        assert_eq!(
+            copied,
+            [".claude/commands/team/plan.md", ".claude/skills/lint/SKILL.md", ".claude/skills/lint/run.sh"]
+        );
+    }
 }

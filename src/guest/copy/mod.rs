@@ -13,8 +13,8 @@ use self::unpack::Stage;
 use super::user::User;
 use crate::catalog::script::render;
 use crate::error::{Error, Result};
-use crate::host::cancel;
 use crate::host::process::{Finished, run};
+use crate::host::{cancel, joined};
 use crate::progress::Progress;
 use crate::store;
 
@@ -49,7 +49,7 @@ pub fn copy(from: &Location, to: &Location, progress: &dyn Progress) -> Result<u
                 let sending = scope.spawn(move || send(from, source, |archive| Ok(io::copy(archive, &mut writer)?)));
                 let passed = io::copy(&mut reader, &mut Metered(guest, &mut meter));
                 drop(reader);
-                let sent = sending.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+                let sent = joined(sending);
                 passed.map_err(Error::from).and(sent).map(drop)
             })
         })?,

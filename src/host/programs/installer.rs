@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::{Architecture, Program, find_executable};
+use super::{Program, find_executable};
+use crate::host::Arch;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Installer {
     pub(super) manager: Manager,
-    pub(super) architecture: Architecture,
+    pub(super) architecture: Arch,
     pub(super) is_root: bool,
 }
 
@@ -37,7 +38,7 @@ impl Installer {
     pub fn detect() -> Option<Self> {
         let managers = [Manager::Apt, Manager::Dnf, Manager::Pacman, Manager::Brew];
         let manager = managers.into_iter().find(|manager| manager.manages_host())?;
-        Some(Self { manager, architecture: Architecture::HOST, is_root: rustix::process::geteuid().is_root() })
+        Some(Self { manager, architecture: Arch::HOST, is_root: rustix::process::geteuid().is_root() })
     }
 
     /// The commands that install `programs`, in order. Programs that have no package are left out.
@@ -65,7 +66,7 @@ impl Installer {
 
     /// Empty where the manager has no package.
     pub(super) fn packages(&self, program: Program) -> &'static [&'static str] {
-        use Architecture::{Aarch64, X86_64};
+        use Arch::{Aarch64, X86_64};
         use Manager::{Apt, Brew, Dnf, Pacman};
 
         match (program, self.manager, self.architecture) {
@@ -104,7 +105,7 @@ impl Installer {
 
 #[cfg(test)]
 mod tests {
-    use super::Architecture::{Aarch64, X86_64};
+    use super::Arch::{Aarch64, X86_64};
     use super::Manager::{Apt, Brew, Dnf, Pacman};
     use super::Program::*;
     use super::*;

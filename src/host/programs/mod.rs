@@ -8,7 +8,7 @@ use std::process::Command;
 use std::{env, fmt, io};
 
 pub use self::installer::Installer;
-use super::{cancel, process};
+use super::{Arch, cancel, process};
 use crate::error::{Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -28,16 +28,6 @@ pub enum Program {
     Virtiofsd,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Architecture {
-    X86_64,
-    Aarch64,
-}
-
-impl Architecture {
-    const HOST: Self = if cfg!(target_arch = "aarch64") { Self::Aarch64 } else { Self::X86_64 };
-}
-
 impl Program {
     /// Where it is. The error says how to install it.
     pub fn path(self) -> Result<PathBuf> {
@@ -52,7 +42,7 @@ impl Program {
         match self {
             Self::UefiFirmware => {
                 let qemu = Self::Qemu.find().and_then(|path| path.canonicalize().ok());
-                firmware_candidates(Architecture::HOST, qemu.as_deref()).into_iter().find(|file| file.is_file())
+                firmware_candidates(Arch::HOST, qemu.as_deref()).into_iter().find(|file| file.is_file())
             }
             // Distributions keep it off the PATH.
             Self::Virtiofsd => {
@@ -64,9 +54,9 @@ impl Program {
 
     fn name(self) -> &'static str {
         match self {
-            Self::Qemu => match Architecture::HOST {
-                Architecture::X86_64 => "qemu-system-x86_64",
-                Architecture::Aarch64 => "qemu-system-aarch64",
+            Self::Qemu => match Arch::HOST {
+                Arch::X86_64 => "qemu-system-x86_64",
+                Arch::Aarch64 => "qemu-system-aarch64",
             },
             Self::QemuImg => "qemu-img",
             Self::UefiFirmware => "UEFI firmware",
@@ -167,14 +157,14 @@ fn search_folders(path_variable: &OsStr) -> Vec<PathBuf> {
 }
 
 /// The distributions' images that load with `-bios`, then the one that QEMU itself ships, as under Homebrew.
-fn firmware_candidates(architecture: Architecture, qemu: Option<&Path>) -> Vec<PathBuf> {
+fn firmware_candidates(architecture: Arch, qemu: Option<&Path>) -> Vec<PathBuf> {
     let (packaged, bundled): (&[&str], _) = match architecture {
-        Architecture::X86_64 => (
+        Arch::X86_64 => (
             &["ovmf/OVMF.fd", "edk2/x64/OVMF.4m.fd", "edk2/x64/OVMF.fd", "edk2/ovmf/OVMF_CODE.fd"],
             // This one loads only as flash, which is how Lima loads it.
             "edk2-x86_64-code.fd",
         ),
-        Architecture::Aarch64 => (
+        Arch::Aarch64 => (
             &["qemu-efi-aarch64/QEMU_EFI.fd", "edk2/aarch64/QEMU_EFI.fd", "AAVMF/AAVMF_CODE.fd"],
             "edk2-aarch64-code.fd",
         ),
@@ -190,7 +180,7 @@ mod tests {
     use super::installer::Manager;
     use super::*;
 
-    const APT: Installer = Installer { manager: Manager::Apt, architecture: Architecture::X86_64, is_root: true };
+    const APT: Installer = Installer { manager: Manager::Apt, architecture: Arch::X86_64, is_root: true };
 
     #[test]
     fn relative_path_entries_are_not_searched() {
@@ -206,9 +196,9 @@ mod tests {
 
     #[test]
     fn firmware_is_also_sought_beside_qemu() {
-        let candidates = firmware_candidates(Architecture::Aarch64, Some(Path::new("/tools/bin/qemu-system-aarch64")));
+        let candidates = firmware_candidates(Arch::Aarch64, Some(Path::new("/tools/bin/qemu-system-aarch64")));
         assert!(candidates.contains(&"/tools/share/qemu/edk2-aarch64-code.fd".into()));
-        assert_eq!(firmware_candidates(Architecture::X86_64, None)[0], Path::new("/usr/share/ovmf/OVMF.fd"));
+        assert_eq!(firmware_candidates(Arch::X86_64, None)[0], Path::new("/usr/share/ovmf/OVMF.fd"));
     }
 
     #[test]

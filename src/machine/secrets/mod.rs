@@ -117,12 +117,6 @@ impl Machines {
         // One VM that fails must not keep the others from losing it.
         Vec::from_iter(outcomes).into_iter().collect()
     }
-
-    pub fn readable_vms(&self) -> Result<Vec<Vm<'_>>> {
-        let vm =
-            |(name, record): (String, Result<_>)| Some(Vm { machines: self, name, record: record.ok()?, lock: None });
-        Ok(self.records()?.into_iter().filter_map(vm).collect())
-    }
 }
 
 impl<'a> Vm<'a> {

@@ -60,6 +60,7 @@ pub fn in_project(InProject { path, sync, command }: InProject, call: &Call) -> 
     let seconds = command.seconds()?;
     let vm = enter(call.vm_of(path.as_deref(), None)?, call)?;
     if sync && vm.record.mount.is_none() {
+        call.scope.check_contents(vm.copied_checkout()?)?;
         send_edits(&vm, call.progress)?;
     }
     command.run(&vm, seconds, call.progress)

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::plan;
 use super::vm::Named;
 use crate::error::{Error, Result};
-use crate::machine::{Access, Flags, Inspection, Overrides, Request, Target, Vm};
+use crate::machine::{Access, Flags, Inspection, Request, Vm};
 use crate::mcp::call::{Call, Outcome};
 use crate::mcp::question::Question;
 use crate::progress::Progress;
@@ -45,7 +45,7 @@ pub fn restore(Restore { vm: name, tag }: Restore, call: &Call) -> Outcome {
 
 pub fn rebuild(Named { vm: name }: Named, call: &Call) -> Outcome {
     let approved = || -> Outcome<_> {
-        let target = Target::Named(call.vm(&name)?.name, Overrides::default());
+        let target = plan::target_of(call.vm(&name)?, call)?;
         let request = Request { target, flags: Flags { force_rebuild: true, ..Flags::default() } };
         let proposal = call.machines.propose(request, Access::Change, call.progress)?;
         plan::confirm(&proposal, call).map(|()| proposal)

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::forwards;
 use crate::error::{Error, Result};
 use crate::host::programs;
-use crate::machine::{Access, Flags, Overrides, Proposal, Request, Target};
+use crate::machine::{Access, Flags, Overrides, Proposal, Request, Target, Vm};
 use crate::mcp::call::{Call, Outcome};
 use crate::mcp::question::Question;
 use crate::plan::{Change, Desired};
@@ -68,14 +68,23 @@ pub fn apply(Apply { digest: shown, path, vm, untrusted, setup }: Apply, call: &
 
 fn request(Show { path, vm, untrusted, setup }: Show, call: &Call) -> Result<Request> {
     let target = match vm {
-        Some(_) => Target::Named(call.vm_of(path.as_deref(), vm.as_deref())?.name, Overrides::default()),
-        None => Target::Checkout(call.scope.checkout(path.as_deref())?),
+        Some(_) => target_of(call.vm_of(path.as_deref(), vm.as_deref())?, call)?,
+        None => {
+            let checkout = call.scope.checkout(path.as_deref())?;
+            call.scope.check_contents(&checkout.root)?;
+            Target::Checkout(checkout)
+        }
     };
     // `Some(false)` would lift the mark, which is the user's to do.
     Ok(Request {
         target,
         flags: Flags { untrusted: untrusted.then_some(true), force_setup: setup, ..Flags::default() },
     })
+}
+
+pub fn target_of(vm: Vm, call: &Call) -> Result<Target> {
+    call.scope.check_contents(vm.own_checkout()?)?;
+    Ok(Target::Named(vm.name, Overrides::default()))
 }
 
 /// Of the `Debug` text, which unlike the JSON leaves out no field, present or future.

@@ -95,6 +95,8 @@ pub fn save_snapshot(Save { vm, tag }: Save, call: &Call) -> Outcome {
 pub fn fork(Fork { vm, name, tag }: Fork, call: &Call) -> Outcome {
     let source = call.vm(&vm)?.locked(call.progress)?;
     let names = source.plan_forks(std::slice::from_ref(&name), tag.as_deref())?;
+    // A fork has no grants to ask about, but its disks hold whatever the source wrote down.
+    call.confirm_access(&source)?;
     if tag.is_none() {
         confirm_stop(&source, &format!("the fork {name}"), call)?;
     }

@@ -55,9 +55,4 @@ impl BackPlan {
         });
         edits.chain(self.refusals.iter().cloned()).collect()
     }
-
-    /// The files whose changes on the host the plan would replace.
-    pub fn conflicts(&self) -> Vec<String> {
-        self.edits.iter().filter(|edit| edit.is_conflict).map(|edit| edit.name.clone()).collect()
-    }
 }

@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 
 use super::{BackPlan, Edit};
 use crate::error::{Context, Result};
+use crate::host::git::Repository;
 use crate::workspace::Workspace;
 use crate::workspace::content::Content;
 use crate::workspace::guest_copy::{Found, GuestCopy, NO_ARGUMENTS, nonsense};
 use crate::workspace::layout::shown;
-use crate::workspace::repository::Repository;
 use crate::workspace::safe_path::{is_plain, link_stays_inside, names_git};
 use crate::workspace::scan::{metadata_if_present, obstacle};
 use crate::workspace::sent::Sent;

@@ -1,4 +1,5 @@
 use super::*;
+use crate::workspace::back::BackPlan;
 
 impl World {
     fn plan_back(&self) -> BackPlan {
@@ -36,7 +37,7 @@ fn exactly_what_was_shown_is_applied() {
     world.guest("echo shown >a; rm b");
     world.host("echo host >a");
     let (plan, stale) = (world.plan_back(), world.plan_back());
-    assert_eq!(plan.conflicts(), ["a"]);
+    assert_eq!(plan.lines(), ["change a (changed on the host too)", "delete b"]);
     world.guest("echo later | tee a c");
     world.workspace().apply_back(&world.checkout, plan).unwrap();
     assert_eq!(world.host("ls; cat a"), "a\nshown");

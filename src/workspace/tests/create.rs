@@ -43,6 +43,16 @@ fn credentials_hooks_and_stashes_stay_behind_and_personal_settings_come() {
 }
 
 #[test]
+fn a_link_inside_the_git_folder_brings_no_file_of_the_hosts() {
+    let world = World::repository(
+        r#"echo hush >../private; ln -sf ~/private .git/info/exclude
+        mkdir -p .git/lfs/objects/00/00; ln -s ~/private ".git/lfs/objects/00/00/$(printf %064d 0)""#,
+    )
+    .copied();
+    assert_eq!(world.guest("grep -rl hush ~ | cat; git log --format=%s"), "first");
+}
+
+#[test]
 fn a_folder_that_is_no_repository_keeps_its_ignore_rules() {
     let world = World::new("echo .env >.gitignore; touch .env a; mkfifo pipe");
     let copied = world.copy();

@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use super::create::Copied;
 use super::*;
 use crate::host::process::run;
 use crate::progress::Silent;

@@ -42,22 +42,21 @@ fn malformed_objects_are_refused() {
         r"tree=$(printf '100644 blob %s\t.GIT\n' $(git rev-parse :README) | git mktree)
         git branch bad $(git commit-tree -m bad $tree)",
     );
-    let error = world.workspace().fetch(&world.checkout, "shop", &Silent).unwrap_err();
+    let error = world.workspace().rescue(&world.checkout, "shop", &Silent).unwrap_err();
     assert!(error.detail.unwrap().contains("hasDotgit"));
     world.add_remote();
     assert_eq!(world.host("git fetch -q bothy-shop 2>/dev/null || echo refused; git branch -r"), "refused");
 }
 
 #[test]
-fn lfs_objects_come_with_a_fetch_and_with_plain_git_lfs() {
+fn lfs_objects_come_with_plain_git_lfs() {
     if !has_lfs() {
         return;
     }
     let world = World::repository("git lfs install >/dev/null").copied();
     world.guest(LFS_COMMIT);
-    world.workspace().fetch(&world.checkout, "shop", &Silent).unwrap();
-    assert_eq!(world.host("cat .git/lfs/objects/*/*/*; rm -r .git/lfs"), "large");
     world.add_remote();
+    world.host("git fetch -q bothy-shop");
     assert_eq!(world.host("git lfs fetch bothy-shop bothy/shop/main >/dev/null; cat .git/lfs/objects/*/*/*"), "large");
 }
 

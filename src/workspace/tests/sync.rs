@@ -87,7 +87,8 @@ fn the_guests_commits_are_never_left_behind() {
 fn a_commit_fetched_from_the_guest_is_no_conflict() {
     let world = World::repository("").copied();
     world.guest("echo guest | tee README src/lib.txt; git commit -qam guest");
-    world.workspace().fetch(&world.checkout, "shop", &Silent).unwrap();
+    world.add_remote();
+    world.host("git fetch -q bothy-shop");
     world.host("git merge -q bothy/shop/main; echo host >README; echo library >src/lib.txt; git commit -qam host");
     assert_eq!(world.sync(&[]).conflicts, [""; 0]);
     world.assert_alike(EVERYTHING);

@@ -99,6 +99,7 @@ fn exec_starts_in_the_same_subfolder(project: &Project) {
 }
 
 fn ssh_is_a_login_with_the_path_of_exec(project: &Project) {
+    assert_eq!(project.guest("locale charmap; echo ${LC_ALL-unset}"), "UTF-8\nunset");
     let path = project.bothy("exec -- printenv PATH").ok().text();
     let mut terminal = project.bothy("ssh").on_terminal();
     terminal.await_text("$ ");

@@ -28,23 +28,31 @@ fn a_guest_waits_for_room_and_loses_nothing() {
         let shell = enter.words("sh -ec").arg(format!("cd \"$PROJECT\"; bothy() {{ \"$BOTHY\" \"$@\"; }}; {script}"));
         shell.env("PROJECT", &project.dir).env("BOTHY", Scenario::binary()).env("BOTHY_HOME", disk.join("h"))
     };
-    inside(r#"cp -a "$CACHE" "$BOTHY_HOME""#).env("CACHE", &scenario.home).ok();
+    // `mount` would repeat the disk's owner, whose id means nothing in the namespace.
+    let resize = |size: &str| {
+        inside(&format!("mount --options-mode ignore --options-source disable -o remount,size={size} ../d")).ok()
+    };
+    // Saved memory stays on a real disk: a tmpfs needs room even to read a hole in a mapped file.
+    let copy = r#"cp -a "$CACHE" "$BOTHY_HOME"; mount --bind "$CACHE/state/builds" "$BOTHY_HOME/state/builds""#;
+    inside(copy).env("CACHE", &scenario.home).ok();
     let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
         inside("bothy up --yes; bothy snapshot save before").ok();
         let writer =
             inside("bothy exec -- sh -ec 'echo waiting; sleep 8; yes work | head -c 50M >~/work; sync'").start();
         eventually("the writer", || writer.stdout().contains("waiting"));
-        inside("mount -o remount,size=$(df --output=used -k ../d | tail -n 1 | tr -d ' ')k ../d").ok();
+        resize("$(df --output=used -k ../d | tail -n 1 | tr -d ' ')k");
 
         eventually("the guest to pause", || inside("bothy up").run().stderr.contains("no space left"));
         inside("bothy snapshot save").fails();
         inside("bothy fork t-full t-fork --from before").fails();
-        inside("mount -o remount,size=90% ../d; bothy up").ok();
+        resize("90%");
+        inside("bothy up").ok();
         writer.wait().exited(0);
         let check = "echo 3 | sudo tee /proc/sys/vm/drop_caches >/dev/null; yes work | head -c 50M | cmp - ~/work";
         inside(&format!("bothy exec -- sh -ec '{check}'")).ok();
         assert_eq!(inside("bothy snapshot ls | wc -l; bothy ls | wc -l").ok().text(), "2\n2");
     }));
-    inside("mount -o remount,size=90% ../d; for vm in t-fork t-full; do bothy rm $vm --yes --force || true; done").ok();
+    resize("90%");
+    inside("for vm in t-fork t-full; do bothy rm $vm --yes --force || true; done").ok();
     outcome.unwrap();
 }

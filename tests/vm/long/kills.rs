@@ -163,6 +163,10 @@ fn during_a_snapshot_a_restore_and_a_fork() {
     for delay in if on_lima() { vec![12_000] } else { Vec::from_iter((0..600).step_by(40)) } {
         let blow = Blow { step: 1, delay: Duration::from_millis(delay), signal: Signal::KILL };
         strike(project.bothy("snapshot save --yes"), &blow);
+        if delay == 200 {
+            // `exec` repairs nothing, so a guest that was left frozen has to thaw by its own timer.
+            project.guest("touch ~/thawed");
+        }
         assert_eq!(notes_after_up(), "saved\nsaved");
     }
     let tag = project.bothy("snapshot save --yes").ok().text();

@@ -24,10 +24,10 @@ fn package_managers_fetch(project: &Project) {
     project.guest("cd /tmp; python3 -m pip download --no-deps six; test -f six-*.whl");
     project.guest("cd /tmp; npm pack is-number; test -f is-number-*.tgz");
     project.guest(
-        "cd /tmp; cargo new -q crate; cd crate; cargo add -q itoa; cargo fetch; ls ~/.cargo/registry/cache/*/itoa*",
+        "cd /tmp; cargo new -q demo; cd demo; cargo add -q itoa; cargo fetch; ls ~/.cargo/registry/cache/*/itoa*",
     );
     project
-        .exec("python3 -m pip download --retries 0 -v https://blocked.test/a.whl")
+        .exec("python3 -m pip download --retries 0 -v https://blocked.test/a-1-py3-none-any.whl")
         .fails_in_guest()
         .says("bothy network allow");
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::io::Read;
 use std::net::{TcpListener, UdpSocket};
+use std::os::unix::net::UnixStream;
 
 use crate::support::{Project, Scenario, Signal, changes, eventually, on_lima, read_json, string};
 
@@ -96,10 +97,12 @@ fn a_start_by_limactl_is_noticed(project: &Project) {
     let scenario = project.scenario;
     let instance = string(&read_json(scenario.record("t-control"))["system"]["disk"]);
     project.bothy("down").ok();
-    let emulator = format!("qemu-system-{} -machine q35,accel=tcg -cpu max", std::env::consts::ARCH);
+    let emulator = format!("qemu-system-{} -machine q35 -accel tcg -cpu max", std::env::consts::ARCH);
     let limactl = scenario.command("limactl").env("LIMA_HOME", scenario.state().join("lima"));
-    let mut starting = limactl.env("QEMU_SYSTEM_X86_64", emulator).words("--tty=false start").arg(instance).start();
+    let mut starting = limactl.env("QEMU_SYSTEM_X86_64", emulator).words("--tty=false start").arg(&instance).start();
     eventually("Lima to run it", || starting.stderr().contains("Waiting for the essential requirement"));
+    let monitor = scenario.state().join("lima").join(instance).join("qmp.sock");
+    eventually("QEMU to answer", || UnixStream::connect(&monitor).is_ok());
     starting.signal(Signal::KILL);
 
     project.exec("true").exits(5).says("open network");

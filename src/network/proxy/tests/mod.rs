@@ -14,8 +14,8 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
 use super::*;
+use crate::host::loopback::HOST_ALIAS;
 use crate::host::wait;
-use crate::network::HOST_ALIAS;
 
 const DEADLINE: Duration = Duration::from_secs(60);
 

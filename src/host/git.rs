@@ -6,11 +6,15 @@ use std::io::{BufRead, BufReader};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
-use super::BULK_LIMIT;
 use crate::error::{Error, Result};
+use crate::host::home;
 use crate::host::process::run;
 use crate::host::programs::Program;
+
+/// For whatever grows with the size of a repository.
+pub const BULK_LIMIT: Duration = Duration::from_secs(4 * 3600);
 
 /// No program of the repository's choosing runs, and nothing is fetched or repacked on the side. Filters need no
 /// setting, since no command used here reads a working file.
@@ -62,7 +66,7 @@ impl Repository {
         }
         let checkout = fs_err::canonicalize(checkout)?;
         // A repository of dotfiles must not follow every project into its VM.
-        let home = std::env::home_dir().and_then(|home| home.canonicalize().ok());
+        let home = home::canonical();
         let outer = checkout.ancestors().take_while(|&folder| Some(folder) != home.as_deref()).find_map(Self::at);
         let Some(outer) = outer else { return Ok(None) };
         let tracked = output(git_in(&checkout)?.args(["ls-files", "-z"]))?;

@@ -15,6 +15,7 @@ use serde::de::DeserializeOwned;
 
 #[cfg(test)]
 pub use self::tree::as_an_editor_reads;
+pub use self::tree::to_text;
 use self::tree::{Content, Node};
 pub use self::typed::unknown_name;
 use crate::error::{Error, Result};
@@ -25,10 +26,6 @@ pub const MAX_FILE_SIZE: Bytes = Bytes(256 << 10);
 /// Parses YAML. `origin` names the file in messages.
 pub fn parse<T: DeserializeOwned>(text: &str, origin: &Path) -> Result<T> {
     Document::parse(text, origin)?.typed()
-}
-
-pub fn to_text(value: &impl serde::Serialize) -> Result<String> {
-    serde_yaml::to_string(value).map_err(|error| Error::failed(error.to_string()))
 }
 
 /// A parsed file, kept so that later checks can point into it.
