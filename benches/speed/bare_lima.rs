@@ -71,7 +71,7 @@ impl BareLima {
     fn limactl(&self, arguments: &str) -> Cmd {
         let limactl = Cmd::new("limactl").arg("--tty=false").words(arguments).env("LIMA_HOME", self.home.path());
         match Scenario::accelerator().as_str() {
-            "tcg" => limactl.env("QEMU_SYSTEM_X86_64", "qemu-system-x86_64 -machine q35,accel=tcg -cpu max"),
+            "tcg" => limactl.env("QEMU_SYSTEM_X86_64", "qemu-system-x86_64 -machine q35 -accel tcg -cpu max"),
             _ => limactl,
         }
     }

@@ -2,11 +2,14 @@
 #![expect(clippy::print_stdout, reason = "the figures are its output")]
 
 mod bare_lima;
+mod bare_qemu;
+mod memory;
 mod network;
 mod parallel;
 mod parts;
 mod samples;
 mod sandbox;
+mod scale;
 #[path = "../../tests/vm/support/mod.rs"]
 #[expect(dead_code, unused_imports, unused_macros, reason = "the scenarios use the rest")]
 mod support;
@@ -26,12 +29,16 @@ const PARTS: &[Part] = &[
     ("ls", parts::ls),
     ("rebuild", parts::rebuild),
     ("suspend", parts::suspend),
+    ("boot", parts::boot),
     ("new-vm", parts::new_vm),
     ("proxy", network::proxy),
     ("snapshot", parallel::snapshot),
     ("run", parallel::run),
     ("fork", parallel::fork),
     ("cp", parallel::cp),
+    ("memory", memory::memory),
+    ("many-files", scale::files),
+    ("many-bytes", scale::bytes),
 ];
 
 fn main() -> ExitCode {

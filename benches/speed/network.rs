@@ -3,9 +3,10 @@
 use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
 
+use crate::memory::megabytes;
 use crate::parts::{QUICK_RUNS, SLOW_RUNS, VM, shared_ssh};
 use crate::samples::{Goal, Samples, judge};
-use crate::support::{FileServer, SHORT_DEADLINE, Scenario, eventually, read, write};
+use crate::support::{FileServer, SHORT_DEADLINE, Scenario, eventually, write};
 
 const TUNNEL_PORT: u16 = 8099;
 
@@ -29,10 +30,8 @@ pub fn proxy(scenario: &Scenario) {
     let at_once = "--parallel --parallel-immediate --parallel-max 200";
     let sizes = project.guest(&format!("curl -fsS {at_once} '{}' | wc -c", server.url_for_guest("small?[1-200]")));
     assert_eq!(sizes, "200000000");
-    let status = read(format!("/proc/{}/status", machinery.helper()));
-    let peak =
-        status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse::<f64>().ok());
-    judge("the helper's peak, after 200 downloads at once", peak.unwrap() * 1024.0 / 1e6, " MB", Goal::AtMost(64.0));
+    let peak = megabytes(machinery.helper(), "status", "VmHWM").unwrap();
+    judge("the helper's peak, after 200 downloads at once", peak, " MB", Goal::AtMost(64.0));
 
     // By a link, since the path may be too long for a socket.
     let run_dir = scenario.dir.join("run");

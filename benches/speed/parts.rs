@@ -3,7 +3,9 @@
 use std::os::unix::fs::MetadataExt;
 
 use crate::bare_lima::BareLima;
-use crate::samples::{Goal, Samples, judge};
+use crate::bare_qemu::BareQemu;
+use crate::samples::{Goal, Samples, judge, note};
+use crate::scale::add_small_files;
 use crate::support::{
     Cmd, Machinery, Project, SHORT_DEADLINE, Scenario, items, on_lima, read, read_json, string, write,
 };
@@ -34,8 +36,8 @@ pub fn exec(scenario: &Scenario) {
     }
     builtin.report("the shell's own true, over a shared ssh connection");
     let ssh = ssh.report("the program true, likewise");
-    judge("exec / ssh", exec.report("bothy exec -- true") / ssh, "×", Goal::AtMost(1.5));
-    judge("up / ssh", up.report("bothy up, with nothing to do") / ssh, "×", Goal::AtMost(4.0));
+    judge("exec / ssh", exec.report("bothy exec -- true") / ssh, "×", Goal::AtMost(1.2));
+    judge("up / ssh", up.report("bothy up, with nothing to do") / ssh, "×", Goal::AtMost(2.0));
 }
 
 pub fn disk(scenario: &Scenario) {
@@ -54,10 +56,7 @@ pub fn disk(scenario: &Scenario) {
 
 pub fn sync(scenario: &Scenario) {
     let project = scenario.checkout(VM, "");
-    for number in 0..20_000 {
-        project.write(&format!("src/{}/{number}.txt", number / 100), &format!("file {number}\n"));
-    }
-    project.host("git add -A && git -c gc.auto=0 commit -qm many && git gc -q");
+    add_small_files(&project, 20_000);
     project.up();
     let [mut status, mut exec, mut sync] = <[Samples; 3]>::default();
     for run in 0..QUICK_RUNS {
@@ -70,7 +69,7 @@ pub fn sync(scenario: &Scenario) {
     let (status, exec) = (status.report("git status, 20,000 files"), exec.report("bothy exec -- true"));
     let sync = sync.report("bothy sync, one edited file");
     judge("sync / (git status + exec)", sync / (status + exec), "×", Goal::AtMost(5.0));
-    println!("  {:<52} {:>8.2}×", "(sync - exec) / git status", (sync - exec) / status);
+    note("(sync - exec) / git status", (sync - exec) / status, "×");
 }
 
 /// One VM is real, and asleep so that entering it would hang. The other 99 are copies of its record.
@@ -78,24 +77,26 @@ pub fn ls(scenario: &Scenario) {
     let machinery = running(scenario).machinery();
     let (record, id) = (read(scenario.record(VM)), string(&read_json(scenario.record(VM))["id"]));
     let names: Vec<String> = (1..100).map(|number| format!("{VM}-{number}")).collect();
-    for name in &names {
-        let mut copy = record.replace(&id, &uuid::Uuid::new_v4().to_string()).replace(VM, name);
-        if let Some(instance) = &machinery.lima_instance {
-            copy = copy.replace(instance, name);
+    let time_with = |names: &[String]| {
+        for name in names {
+            let mut copy = record.replace(&id, &uuid::Uuid::new_v4().to_string()).replace(VM, name);
+            if let Some(instance) = &machinery.lima_instance {
+                copy = copy.replace(instance, name);
+            }
+            write(scenario.record(name), copy);
         }
-        write(scenario.record(name), copy);
-    }
-    let mut ls = Samples::default();
-    machinery.asleep(|| {
+        let mut ls = Samples::default();
         for _ in 0..QUICK_RUNS {
             let listing = ls.time(|| scenario.bothy("ls --json").limit(SHORT_DEADLINE).ok()).json();
-            assert!(items(&listing["vms"]).iter().filter(|vm| vm["state"] != "damaged").count() >= 100);
+            assert!(items(&listing["vms"]).iter().filter(|vm| vm["state"] != "damaged").count() > names.len());
         }
-    });
+        ls.report(&format!("bothy ls, {} VMs, no guest able to answer", names.len() + 1))
+    };
+    let [usual, tenfold] = machinery.asleep(|| [&names[..9], &names].map(time_with));
     for name in &names {
         fs_err::remove_dir_all(scenario.record(name).parent().unwrap()).unwrap();
     }
-    ls.report("bothy ls, 100 VMs, no guest able to answer");
+    judge("100 / 10", tenfold / usual, "×", Goal::AtMost(12.0));
 }
 
 pub fn rebuild(scenario: &Scenario) {
@@ -130,6 +131,22 @@ pub fn suspend(scenario: &Scenario) {
     judge("boot / resume", boot / resume.report("up after down --suspend, likewise"), "×", Goal::AtLeast(5.0));
 }
 
+pub fn boot(scenario: &Scenario) {
+    if on_lima() {
+        return println!("  only for qemu: `new-vm` has Lima's boot");
+    }
+    let project = running(scenario);
+    let qemu = BareQemu::provision(scenario);
+    let [mut bare, mut ours] = <[Samples; 2]>::default();
+    for _ in 0..SLOW_RUNS {
+        project.bothy("down").ok();
+        qemu.time_a_boot(&mut bare);
+        ours.time(|| up_and_exec(&project));
+    }
+    let ours = ours.report("up after down, to the first exec");
+    judge("QEMU / bothy", bare.report("bare QEMU, to the first ssh command") / ours, "×", Goal::AtLeast(1.5));
+}
+
 pub fn new_vm(scenario: &Scenario) {
     scenario.build_image("");
     let project = scenario.checkout(VM, "");
@@ -147,11 +164,7 @@ pub fn new_vm(scenario: &Scenario) {
         return println!("  no baseline: limactl is not on PATH");
     }
     let bare = bare.report("limactl clone, start and shell");
-    if on_lima() {
-        judge("bothy / limactl", ours / bare, "×", Goal::AtMost(1.15));
-    } else {
-        judge("limactl / bothy", bare / ours, "×", Goal::AtLeast(12.0));
-    }
+    judge("limactl / bothy", bare / ours, "×", Goal::AtLeast(if on_lima() { 1.3 } else { 25.0 }));
 }
 
 pub fn running(scenario: &Scenario) -> Project<'_> {

@@ -40,6 +40,11 @@ pub fn judge(what: &str, value: f64, unit: &str, goal: Goal) {
     println!("  {what:<52} {:>9}   goal: {bound} {limit}{unit}, {verdict}", format!("{value:.2}{unit}"));
 }
 
+/// A figure that has no goal.
+pub fn note(what: &str, value: f64, unit: &str) {
+    println!("  {what:<52} {:>9}", format!("{value:.2}{unit}"));
+}
+
 fn readable(seconds: f64) -> String {
     if seconds < 1.0 { format!("{:.1} ms", seconds * 1000.0) } else { format!("{seconds:.2} s") }
 }
