@@ -26,16 +26,20 @@ pub fn check(scenario: &Scenario) {
 pub fn exec(scenario: &Scenario) {
     let project = running(scenario);
     let machinery = project.machinery();
-    let [mut builtin, mut ssh, mut exec, mut up] = <[Samples; 4]>::default();
+    let [mut builtin, mut ssh, mut profile, mut host, mut exec, mut up] = <[Samples; 6]>::default();
     for _ in 0..QUICK_RUNS {
         builtin.time(|| shared_ssh(&machinery, "vm true").ok());
         // `exec` runs the program, where a shell would take its own builtin.
         ssh.time(|| shared_ssh(&machinery, "vm /usr/bin/true").ok());
+        profile.time(|| shared_ssh(&machinery, "vm '. /etc/profile; . ~/.profile; exec true'").ok());
+        host.time(|| project.bothy("version").ok());
         exec.time(|| project.bothy("exec -- true").ok());
         up.time(|| project.bothy("up").ok());
     }
     builtin.report("the shell's own true, over a shared ssh connection");
     let ssh = ssh.report("the program true, likewise");
+    profile.report("the program true after a login's profile, likewise");
+    host.report("bothy version, which only starts");
     judge("exec / ssh", exec.report("bothy exec -- true") / ssh, "×", Goal::AtMost(1.2));
     judge("up / ssh", up.report("bothy up, with nothing to do") / ssh, "×", Goal::AtMost(2.0));
 }
