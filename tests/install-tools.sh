@@ -22,6 +22,7 @@ language_server=$language_server_folder/node_modules/.bin/yaml-language-server
 # Root's own cache is closed to the user who runs the VMs.
 if ((EUID == 0)); then python_cache=/var/cache; else python_cache=${XDG_CACHE_HOME:-$HOME/.cache}; fi
 mcp_venv=$python_cache/vmtest/mcp-client
+conda_folder=/var/tmp/bothy-test-tools
 case $(uname -m) in
   x86_64)
     qemu_packages=(qemu-system-x86 qemu-utils)
@@ -79,13 +80,17 @@ install_virtiofsd() {
   rm -r "$folder"
 }
 
+from_conda_forge() {
+  [[ ! -x $conda_folder/$1/bin/$1 ]] || return 0
+  command -v micromamba >/dev/null || fail "install micromamba, to fetch $1"
+  timeout 600 micromamba create --quiet --yes --prefix "$conda_folder/$1" --channel conda-forge "$1"
+}
+
 # For the long runs, unless BOTHY_MISE names one. conda-forge's build also runs on the guest's own libraries.
 install_mise() {
   [[ -z ${BOTHY_MISE-} ]] || return 0
-  command -v micromamba >/dev/null || fail "set BOTHY_MISE to a Linux build of mise, or install micromamba to fetch one"
-  local folder=/var/tmp/bothy-test-mise
-  [[ -x $folder/bin/mise ]] || timeout 600 micromamba create --quiet --yes --prefix "$folder" --channel conda-forge mise
-  export BOTHY_MISE=$folder/bin/mise
+  from_conda_forge mise
+  export BOTHY_MISE=$conda_folder/mise/bin/mise
 }
 
 install_language_server() {
