@@ -7,6 +7,11 @@ use super::secret;
 const EXAMPLES: [&str; 6] =
     [".env.local.example", ".env.example", ".env.sample", ".env.template", ".env.dist", "example.env"];
 const PLACEHOLDERS: [&str; 10] = ["<", "[", "{", "xxx", "your", "changeme", "change-me", "change_me", "replace", "..."];
+const ADDRESSES: [(&str, &str); 3] = [
+    ("postgres", "postgres://dev@localhost/dev"),
+    ("mysql", "mysql://dev@127.0.0.1/dev"),
+    ("redis", "redis://localhost:6379"),
+];
 
 pub fn detect(folder: &Folder, guesses: &mut Guesses) {
     for file in EXAMPLES {
@@ -15,6 +20,9 @@ pub fn detect(folder: &Folder, guesses: &mut Guesses) {
         for (name, value) in assignments(&text) {
             if let Some(pack) = local_database(name, value) {
                 guesses.packs.add(pack, &source);
+            }
+            if let Some((pack, address)) = address_without_password(value) {
+                guesses.note(&source, &format!("{name} has a password; for the {pack} pack, make it a var: {address}"));
             }
             if value.starts_with("mongodb://localhost") {
                 guesses.note(&source, "no pack has MongoDB; the docker pack can run it");
@@ -81,6 +89,18 @@ fn local_database(name: &str, value: &str) -> Option<&'static str> {
     let is_local_url = value.contains("://") && (value.contains("localhost") || value.contains("127.0.0.1"));
     let kind =
         if is_local_url { value.split([':', '+']).next()? } else { Some(value).filter(|_| name == "DB_CONNECTION")? };
+    pack_for(kind)
+}
+
+/// For the URL of a database beside the project, which its password makes a secret: the pack's own, which has none.
+fn address_without_password(value: &str) -> Option<(&'static str, &'static str)> {
+    let url = url::Url::parse(value).ok().filter(|url| url.password().is_some())?;
+    url.host_str().filter(|host| *host == "127.0.0.1" || !host.contains('.'))?;
+    let pack = pack_for(url.scheme().split('+').next()?)?;
+    ADDRESSES.into_iter().find(|(name, _)| *name == pack)
+}
+
+fn pack_for(kind: &str) -> Option<&'static str> {
     match kind {
         "postgres" | "postgresql" | "pgsql" => Some("postgres"),
         "mysql" | "mysql2" | "mariadb" => Some("mysql"),
