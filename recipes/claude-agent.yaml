@@ -1,4 +1,4 @@
-# Claude Code, with no root and a network of Claude, GitHub and packages
+# Claude Code, with no root and only Claude, GitHub and packages
 packs: [claude, node, python]
 secrets: [ANTHROPIC_API_KEY]
 network:

@@ -1,4 +1,4 @@
-# Read and scan code that you do not trust: no network, no root, nothing runs by itself
+# Read and scan a stranger's code: no network, no root, no setup
 packs: [security]
 apt: [ripgrep]
 network:

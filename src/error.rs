@@ -102,6 +102,27 @@ impl Error {
     }
 }
 
+/// The error for a name that is not among `known`, with the nearest of them as a hint, or else all.
+pub fn unknown_name(kind: &str, name: &str, known: impl IntoIterator<Item: AsRef<str>>) -> Error {
+    let known: Vec<String> = known.into_iter().map(|known| known.as_ref().to_owned()).collect();
+    let typed: String = name.trim().chars().take(64).collect::<String>().to_lowercase();
+    let distances = known.iter().map(|known| (strsim::damerau_levenshtein(&typed, known), known));
+    let near = distances.filter(|&(distance, known)| {
+        distance <= known.len().div_ceil(4)
+            || (typed.len() > 2 && known.starts_with(&typed))
+            || typed.starts_with(known)
+    });
+    Error::usage(format!("there is no {kind} named `{name}`")).hint(match near.min() {
+        Some((_, nearest)) => format!("did you mean `{nearest}`?"),
+        None => format!("choose from: {}", known.join(", ")),
+    })
+}
+
+/// Ends bothy with the exit code of the user's own command.
+pub fn exit_with(code: u8) -> Result<()> {
+    if code == 0 { Ok(()) } else { Err(Error::new(Kind::Status(code), "")) }
+}
+
 impl fmt::Display for Error {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(&self.message)

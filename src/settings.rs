@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::catalog::Catalog;
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Error, Result, unknown_name};
 use crate::project::{self, Defaults};
-use crate::yaml::{Document, unknown_name};
+use crate::yaml::Document;
 
 pub const FILE_NAME: &str = "config.yaml";
 const DEFAULT_REFRESH_DAYS: u32 = 7;

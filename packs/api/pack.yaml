@@ -1,3 +1,3 @@
-description: xh, hey, socat and protoc, for HTTP and gRPC services
+description: xh, hey, socat and protoc, for HTTP and gRPC
 # libprotobuf-dev has the standard .proto files.
 apt: [hey, libprotobuf-dev, protobuf-compiler, socat, xh]

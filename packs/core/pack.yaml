@@ -1,4 +1,4 @@
-description: git, curl and everyday shell tools; part of every image
+description: git, curl and shell tools; part of every image
 apt:
   - bash-completion
   - ca-certificates

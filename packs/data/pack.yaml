@@ -1,3 +1,3 @@
-description: DuckDB, Miller and yq, for CSV, JSON, Parquet and YAML
+description: DuckDB, Miller and yq, for CSV, JSON and Parquet
 needs: [python]
 apt: [miller, yq]

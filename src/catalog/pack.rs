@@ -6,7 +6,7 @@ use std::path::{Component, Path};
 use serde::{Deserialize, Serialize};
 
 use super::{Catalog, PACKS, read_embedded, read_own};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, unknown_name};
 use crate::yaml;
 
 /// The pack that every image has.
@@ -79,7 +79,7 @@ impl Catalog {
         }
         let names = self.pack_names();
         if let Some(need) = manifest.needs.iter().find(|need| !names.contains(*need)) {
-            return Err(yaml::unknown_name("pack", need, names.iter().map(String::as_str)).context(origin.display()));
+            return Err(unknown_name("pack", need, names.iter().map(String::as_str)).context(origin.display()));
         }
         Ok(Pack {
             name: name.to_owned(),

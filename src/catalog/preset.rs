@@ -9,8 +9,8 @@ use include_dir::{Dir, include_dir};
 use serde::Deserialize;
 
 use super::{Catalog, read_embedded, read_own};
-use crate::error::{Error, Result};
-use crate::yaml::{self, unknown_name};
+use crate::error::{Error, Result, unknown_name};
+use crate::yaml;
 
 static PRESETS: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/presets");
 const FOLDER: &str = "presets";

@@ -5,8 +5,7 @@ use std::collections::BTreeSet;
 use include_dir::{Dir, include_dir};
 
 use super::{Catalog, read_embedded, read_own};
-use crate::error::{Error, Kind, Result};
-use crate::yaml::unknown_name;
+use crate::error::{Error, Kind, Result, unknown_name};
 
 static RECIPES: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/recipes");
 

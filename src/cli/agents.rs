@@ -1,7 +1,7 @@
 use serde_json::json;
 
 use super::ui::local_time;
-use super::{Context, exec};
+use super::{Context, VmName, exec};
 use crate::error::{Error, Result};
 use crate::guest::agents::AGENTS;
 use crate::guest::user::Place;
@@ -36,8 +36,8 @@ pub struct PromptArgs {
 /// List what `attach` and `prompt` have started
 #[derive(clap::Args)]
 pub struct SessionsArgs {
-    /// The VM [default: the checkout's]
-    name: Option<String>,
+    #[command(flatten)]
+    name: VmName,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -69,7 +69,7 @@ pub fn prompt(args: PromptArgs, context: &Context) -> Result<()> {
 }
 
 pub fn sessions(args: SessionsArgs, context: &Context) -> Result<()> {
-    let (ui, vm) = (context.ui, context.vm(args.name.as_deref())?.connected(context.ui)?);
+    let (ui, vm) = (context.ui, context.vm(args.name.get())?.connected(context.ui)?);
     let (terminals, mut tasks) = (vm.user()?.terminal_sessions()?, vm.user()?.jobs(false)?);
     tasks.retain(|job| AGENTS.iter().any(|agent| agent.ran(&job.command)));
     if args.json {

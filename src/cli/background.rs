@@ -1,13 +1,11 @@
 //! The hidden commands with which bothy starts its own background processes.
 
 use std::ffi::OsString;
-use std::io::{self, Read, Write};
-use std::net::{Ipv4Addr, Shutdown, TcpStream};
 use std::path::PathBuf;
 
 use super::ui::Ui;
 use crate::error::Result;
-use crate::host::detach;
+use crate::host::{detach, relay};
 use crate::machine::{CONNECT_COMMAND, EXPIRE_COMMAND, Machines};
 use crate::settings::Settings;
 use crate::store::Store;
@@ -41,25 +39,11 @@ pub fn run(command: Command, ui: &Ui) -> Result<()> {
         }
         Command::Detach { program, arguments } => detach::become_program(program, arguments),
         Command::Expire { name } => machines()?.await_expiry(&name, ui),
-        Command::Connect { name } => relay(machines()?.named(&name)?.connected(ui)?.ssh_port()?),
+        Command::Connect { name } => relay::to_port(machines()?.named(&name)?.connected(ui)?.ssh_port()?),
     }
 }
 
 fn machines() -> Result<Machines> {
     let store = Store::locate()?;
     Settings::load(&store.config_dir).map(|settings| Machines::new(store, settings))
-}
-
-/// Joins stdin and stdout to a port on loopback.
-fn relay(port: u16) -> Result<()> {
-    let mut guest = TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
-    guest.set_nodelay(true)?;
-    let mut to_guest = guest.try_clone()?;
-    std::thread::spawn(move || io::copy(&mut io::stdin(), &mut to_guest).and(to_guest.shutdown(Shutdown::Write)));
-    let (mut stdout, mut buffer) = (io::stdout().lock(), [0; 1 << 16]);
-    // Either side's hanging up is the end. stdout would hold back what follows the last newline.
-    while let Ok(count @ 1..) = guest.read(&mut buffer)
-        && stdout.write_all(&buffer[..count]).and_then(|()| stdout.flush()).is_ok()
-    {}
-    Ok(())
 }

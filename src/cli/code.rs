@@ -2,14 +2,14 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
-use super::{Context, init};
+use super::{Context, VmName, init};
 use crate::error::{Context as _, Result};
 
 /// Open the VM's copy of the project in an editor, over ssh
 #[derive(clap::Args)]
 pub struct Args {
-    /// The VM [default: the checkout's]
-    name: Option<String>,
+    #[command(flatten)]
+    name: VmName,
     /// VS Code or one of its kin, or Zed [default: the `editor` setting, else code]
     #[arg(long, value_name = "PROGRAM")]
     editor: Option<String>,
@@ -19,7 +19,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
-    let vm = context.vm(args.name.as_deref())?.connected(context.ui)?;
+    let vm = context.vm(args.name.get())?.connected(context.ui)?;
     if vm.record.untrusted {
         let question = "An editor trusts the machine that it connects to, and this VM is untrusted. Open it anyway?";
         context.approve(args.yes, question)?;

@@ -40,7 +40,7 @@ impl<'a> Context<'a> {
         self.find_checkout()?.ok_or_else(|| {
             let place = if self.outer_project { "around this one" } else { "here" };
             Error::not_found(format!("there is no project {place}"))
-                .hint("a project is a git repository, or a folder with a .project.yaml (an empty one will do)")
+                .hint("a project is a git repository, or a folder with a .project.yaml")
                 .hint("for a VM without a project, name it: bothy up NAME")
         })
     }

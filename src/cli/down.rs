@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use super::{Context, duration};
+use super::{Context, VmName, duration};
 use crate::error::Result;
 use crate::machine::Vm;
 use crate::progress::Progress;
@@ -8,8 +8,8 @@ use crate::progress::Progress;
 /// Stop a VM; its disks stay
 #[derive(clap::Args)]
 pub struct Args {
-    /// The VM [default: the checkout's]
-    name: Option<String>,
+    #[command(flatten)]
+    name: VmName,
     /// Save its memory, so that the next `up` continues its programs (qemu only)
     #[arg(long)]
     suspend: bool,
@@ -21,9 +21,9 @@ pub struct Args {
 pub fn run(args: Args, context: &Context) -> Result<()> {
     let ui = context.ui;
     if let Some(limit) = args.idle {
-        return stop_idle(args.name.as_deref(), limit, context);
+        return stop_idle(args.name.get(), limit, context);
     }
-    let mut vm = context.vm(args.name.as_deref())?.locked(ui)?;
+    let mut vm = context.vm(args.name.get())?.locked(ui)?;
     if args.suspend { vm.suspend(ui) } else { vm.stop(ui) }?;
     ui.finish();
     ui.say(&format!("{} is {}.", vm.name, if vm.record.suspended { "suspended" } else { "stopped" }));

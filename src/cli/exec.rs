@@ -1,4 +1,3 @@
-use std::io::{self, IsTerminal};
 use std::os::unix::process::CommandExt;
 
 use super::Context;
@@ -38,7 +37,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
 pub fn enter(name: Option<&str>, cwd: Option<&str>, argv: &[String], context: &Context) -> Result<()> {
     let vm = context.vm(name)?.connected(context.ui)?;
     let subfolder = subfolder(&vm, context);
-    let tty = io::stdin().is_terminal() && io::stdout().is_terminal();
+    let tty = context.ui.is_interactive();
     let mut ssh = vm.user()?.enter(Place { subfolder: subfolder.as_deref(), cwd }, argv, tty)?;
     Err(ssh.exec()).context("cannot run ssh")
 }

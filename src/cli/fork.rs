@@ -2,6 +2,7 @@ use serde_json::json;
 
 use super::{Context, plan_view, snapshot};
 use crate::error::Result;
+use crate::helper::Forward;
 use crate::machine::Vm;
 use crate::progress::Progress;
 
@@ -46,7 +47,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
         fork.record.ports.iter().for_each(|port| ui.say(&format!("  {}", plan_view::describe_port(port))));
     }
     if args.json {
-        let row = |fork: &Vm| json!({"vm": fork.name, "ports": plan_view::ports_json(&fork.record.ports)});
+        let row = |fork: &Vm| json!({"vm": fork.name, "ports": Forward::listing(&fork.record.ports)});
         ui.json(json!({"source": args.source, "forks": Vec::from_iter(forks.iter().map(row))}));
     }
     Ok(())

@@ -1,14 +1,14 @@
 //! The binary's description of itself: help, completions, man pages and its version.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::builder::StyledStr;
+use clap::error::{ContextKind, ContextValue};
 use serde_json::{Value, json};
 
 use super::ui::Ui;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, unknown_name};
 use crate::store::record;
-use crate::yaml::unknown_name;
 
 /// The order of `--help`. clap itself has one list for all commands.
 const GROUPS: [(&str, &[&str]); 8] = [
@@ -20,6 +20,16 @@ const GROUPS: [(&str, &[&str]); 8] = [
     ("Jobs and files", &["jobs", "wait", "kill", "cp", "remote"]),
     ("Coding agents", &["attach", "prompt", "sessions", "mcp", "claude"]),
     ("About bothy", &["help", "version", "completions", "man"]),
+];
+
+/// Each with what other tools call it.
+const OTHER_VERBS: [(&str, &[&str]); 6] = [
+    ("up", &["create", "start"]),
+    ("down", &["halt", "stop", "suspend"]),
+    ("rm", &["delete", "destroy", "remove"]),
+    ("ssh", &["enter", "shell"]),
+    ("ps", &["status"]),
+    ("ls", &["list"]),
 ];
 
 #[derive(clap::Subcommand)]
@@ -64,7 +74,19 @@ pub fn with_groups(grammar: clap::Command) -> clap::Command {
     grammar.help_template(format!("{template}\n{heading}Options:{heading:#}\n{{options}}"))
 }
 
-pub fn run(command: Command, mut grammar: clap::Command, ui: &Ui) -> Result<()> {
+/// For a command that bothy knows by another word, that word is a better guess than a similar spelling.
+pub fn with_own_verb(mut error: clap::Error) -> clap::Error {
+    let typed = error.get(ContextKind::InvalidSubcommand).map(ContextValue::to_string);
+    let typed = typed.filter(|typed| std::env::args_os().nth(1).is_some_and(|first| first == **typed));
+    if let Some((own, _)) =
+        OTHER_VERBS.iter().find(|(_, others)| others.contains(&typed.as_deref().unwrap_or_default()))
+    {
+        error.insert(ContextKind::SuggestedSubcommand, ContextValue::String((*own).to_owned()));
+    }
+    error
+}
+
+pub fn run(command: Command, mut grammar: clap::Command, dir: &Path, ui: &Ui) -> Result<()> {
     let mut text = Vec::new();
     grammar.build();
     match command {
@@ -81,8 +103,10 @@ pub fn run(command: Command, mut grammar: clap::Command, ui: &Ui) -> Result<()> 
         Command::Completions { shell } => clap_complete::generate(shell, &mut grammar, "bothy", &mut text),
         Command::Man { folder: None } => clap_mangen::Man::new(grammar).render(&mut text)?,
         Command::Man { folder: Some(folder) } => {
+            let folder = dir.join(folder);
             fs_err::create_dir_all(&folder)?;
-            clap_mangen::generate_to(grammar, folder)?;
+            clap_mangen::generate_to(grammar, &folder)?;
+            ui.say(&format!("The man pages are in {}.", folder.display()));
         }
     }
     ui.raw(&text);
@@ -92,11 +116,7 @@ pub fn run(command: Command, mut grammar: clap::Command, ui: &Ui) -> Result<()> 
 fn below<'a>(parent: &'a clap::Command, name: &str) -> Result<&'a clap::Command, Error> {
     parent
         .find_subcommand(name)
-        .ok_or_else(|| unknown_name("command", name, shown(parent).map(clap::Command::get_name)))
-}
-
-fn shown(parent: &clap::Command) -> impl Iterator<Item = &clap::Command> {
-    parent.get_subcommands().filter(|command| !command.is_hide_set())
+        .ok_or_else(|| unknown_name("command", name, parent.get_subcommands().map(clap::Command::get_name)))
 }
 
 fn describe(command: &clap::Command) -> Value {
@@ -114,7 +134,7 @@ fn describe(command: &clap::Command) -> Value {
         "name": command.get_name(),
         "about": command.get_about().map(StyledStr::to_string),
         "arguments": Value::from_iter(command.get_arguments().filter(|it| !it.is_hide_set()).map(argument)),
-        "commands": Value::from_iter(shown(command).map(describe)),
+        "commands": Value::from_iter(command.get_subcommands().map(describe)),
     })
 }
 
@@ -128,8 +148,9 @@ mod tests {
     fn every_command_is_in_a_group_and_fits_80_columns() {
         let grammar = crate::cli::grammar();
         let grouped: BTreeSet<&str> = GROUPS.iter().flat_map(|(_, names)| names.iter().copied()).collect();
-        assert_eq!(grouped, shown(&grammar).map(clap::Command::get_name).collect());
-        let too_long = shown(&grammar).filter(|command| command.get_about().unwrap().to_string().chars().count() > 66);
+        assert_eq!(grouped, grammar.get_subcommands().map(clap::Command::get_name).collect());
+        let too_long =
+            grammar.get_subcommands().filter(|command| command.get_about().unwrap().to_string().chars().count() > 66);
         assert_eq!(Vec::from_iter(too_long.map(clap::Command::get_name)), [""; 0]);
     }
 }

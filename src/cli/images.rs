@@ -99,6 +99,6 @@ fn cells(image: &Image) -> Vec<String> {
         image.backend.to_string(),
         image.size.to_string(),
         image.created.strftime("%Y-%m-%d").to_string(),
-        image.used_by.join(", "),
+        Vec::from_iter(image.used_by.iter().map(String::as_str)).join(", "),
     ]
 }

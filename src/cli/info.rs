@@ -1,20 +1,20 @@
 use serde_json::json;
 
-use super::Context;
+use super::{Context, VmName};
 use crate::error::Result;
 
 /// Describe a VM, as `bothy-info` does inside it
 #[derive(clap::Args)]
 pub struct Args {
-    /// The VM [default: the checkout's]
-    name: Option<String>,
+    #[command(flatten)]
+    name: VmName,
     /// Print JSON
     #[arg(long)]
     json: bool,
 }
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
-    let (ui, info) = (context.ui, context.vm(args.name.as_deref())?.info()?);
+    let (ui, info) = (context.ui, context.vm(args.name.get())?.info()?);
     if args.json {
         ui.json(json!(info))
     } else {

@@ -2,10 +2,9 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::run::exit_with;
 use super::ui::{counted, local_time};
-use super::{Context, duration};
-use crate::error::Result;
+use super::{Context, VmName, duration};
+use crate::error::{Result, exit_with};
 use crate::guest::jobs::{Job, JobState};
 use crate::host::cancel;
 
@@ -15,11 +14,8 @@ const LOST: u8 = 125;
 /// List the jobs that `exec --bg` started
 #[derive(clap::Args)]
 pub struct Args {
-    /// The VM [default: the checkout's]
-    name: Option<String>,
-    /// The same, as a flag
-    #[arg(long, value_name = "NAME", conflicts_with = "name")]
-    vm: Option<String>,
+    #[command(flatten)]
+    name: VmName,
     /// Forget those that have ended, with their output
     #[arg(long)]
     prune: bool,
@@ -58,7 +54,7 @@ struct Chosen {
 }
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
-    let (ui, vm) = (context.ui, context.vm(args.name.or(args.vm).as_deref())?.connected(context.ui)?);
+    let (ui, vm) = (context.ui, context.vm(args.name.get())?.connected(context.ui)?);
     let mut jobs = vm.user()?.jobs(args.prune)?;
     if args.prune {
         let ended = jobs.extract_if(.., |job| job.state != JobState::RUNNING).count();

@@ -3,8 +3,8 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use super::Context;
 use super::ui::Ui;
+use super::{Context, VmName};
 use crate::error::Result;
 use crate::guest::jobs::Extent;
 use crate::host::{cancel, process};
@@ -16,8 +16,8 @@ const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// Without a flag: that of `start` if the project has one, else of `setup`, else of the boot.
 #[derive(clap::Args)]
 pub struct Args {
-    /// The VM [default: the checkout's]
-    name: Option<String>,
+    #[command(flatten)]
+    name: VmName,
     /// The output of `setup`
     #[arg(long, group = "log")]
     setup: bool,
@@ -30,16 +30,13 @@ pub struct Args {
     /// The output of a job
     #[arg(long, group = "log", value_name = "ID")]
     job: Option<String>,
-    /// The same as NAME
-    #[arg(long, value_name = "NAME", conflicts_with = "name")]
-    vm: Option<String>,
     /// Keep printing until Ctrl-C, or until the job ends
     #[arg(short, long)]
     follow: bool,
 }
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
-    let (ui, vm) = (context.ui, context.vm(args.name.or(args.vm).as_deref())?);
+    let (ui, vm) = (context.ui, context.vm(args.name.get())?);
     let unnamed = !(args.setup || args.start || args.boot);
     if let Some(id) = &args.job {
         let extent = if args.follow { Extent::UntilItEnds } else { Extent::Whole };

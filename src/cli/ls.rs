@@ -21,9 +21,10 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     } else if rows.is_empty() {
         ui.say("There are no VMs yet. `bothy up` in a checkout makes one.");
     } else {
-        ui.table(
+        ui.shrinking_table(
             &["NAME", "STATE", "BACKEND", "CPUS", "MEMORY", "DISK", "NETWORK", "FOLDER"],
             rows.iter().map(cells).collect(),
+            &["DISK", "CPUS", "BACKEND", "MEMORY"],
         );
         for (name, problem) in rows.iter().filter_map(|row| Some((&row.name, row.problem.as_ref()?))) {
             ui.warn(&format!("{name}: {problem}"));

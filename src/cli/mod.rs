@@ -45,6 +45,7 @@ mod ssh_agent;
 mod sync;
 pub mod ui;
 mod up;
+mod vm_name;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -53,6 +54,7 @@ use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand}
 
 use self::context::Context;
 use self::ui::Ui;
+use self::vm_name::VmName;
 use crate::error::{Error, Result};
 use crate::host::cancel;
 use crate::settings::BackendKind;
@@ -129,15 +131,13 @@ enum Command {
     Gc(gc::Args),
     #[command(flatten)]
     About(help::Command),
-    #[command(flatten)]
-    Background(background::Command),
 }
 
 fn grammar() -> clap::Command {
     help::with_groups(Cli::command())
 }
 
-/// The commands that take so little time that building the whole grammar would be a good part of it.
+/// The hidden commands, and those that take so little time that building the whole grammar would be a good part of it.
 fn quick_grammar() -> clap::Command {
     let exec = exec::Args::augment_args(clap::Command::new("exec"));
     let sandbox = sandbox::Args::augment_args(clap::Command::new("sandbox"));
@@ -154,14 +154,19 @@ pub fn check_usage(arguments: &[String]) -> Result<(), String> {
 pub fn main() -> ExitCode {
     // Only what ends in help or an error needs the grouped help.
     let accepted = quick_grammar().try_get_matches().or_else(|_| Cli::command().try_get_matches());
-    let matches = accepted.or_else(|_| grammar().try_get_matches());
-    let parsed = matches.and_then(|matches| Ok((Cli::from_arg_matches(&matches)?, matches)));
-    let (cli, matches) = match parsed {
-        Ok(parsed) => parsed,
-        Err(error) => return refuse_usage(&error),
+    let matches = match accepted.or_else(|_| grammar().try_get_matches()) {
+        Ok(matches) => matches,
+        Err(error) => return refuse_usage(&help::with_own_verb(error)),
     };
     let ui = Ui::new(asks_for_json(&matches));
-    match run(cli, &ui) {
+    let outcome = match Cli::from_arg_matches(&matches) {
+        Ok(cli) => run(cli, &ui),
+        Err(error) => match background::Command::from_arg_matches(&matches) {
+            Ok(command) => background::run(command, &ui),
+            Err(_) => return refuse_usage(&error),
+        },
+    };
+    match outcome.and_then(|()| ui.check_stdout()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             ui.fail(&error);
@@ -171,11 +176,9 @@ pub fn main() -> ExitCode {
 }
 
 fn run(Cli { globals, command }: Cli, ui: &Ui) -> Result<()> {
-    // Neither kind needs the user's settings to be in order.
-    match command {
-        Command::About(command) => return help::run(command, grammar(), ui),
-        Command::Background(command) => return background::run(command, ui),
-        _ => {}
+    // These do not need the user's settings to be in order.
+    if let Command::About(command) = command {
+        return help::run(command, grammar(), &globals.dir.unwrap_or_default(), ui);
     }
     // A sandbox passes signals on to its command.
     if !matches!(command, Command::Sandbox(_)) {
@@ -226,7 +229,7 @@ fn run(Cli { globals, command }: Cli, ui: &Ui) -> Result<()> {
         Command::Config(args) => config::run(args, context),
         Command::Images(args) => images::run(args, context),
         Command::Gc(args) => gc::run(args, context),
-        Command::About(_) | Command::Background(_) => unreachable!("it was handled above"),
+        Command::About(_) => unreachable!("it was handled above"),
     }
 }
 

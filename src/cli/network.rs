@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::ui::local_time;
-use super::{Context, up};
+use super::{Context, VmName, up};
 use crate::error::{Error, Result};
 use crate::guest::user::Place;
 use crate::host::{cancel, process};
@@ -26,8 +26,8 @@ pub struct Args {
 enum Command {
     /// Show a VM's rules, and what its presets stand for
     Ls {
-        /// The VM [default: the checkout's]
-        name: Option<String>,
+        #[command(flatten)]
+        name: VmName,
         /// Print JSON
         #[arg(long)]
         json: bool,
@@ -40,8 +40,8 @@ enum Command {
     Open(Question),
     /// Take every way to root from the VM's user; this rebuilds the VM
     Lock {
-        /// The VM [default: the checkout's]
-        name: Option<String>,
+        #[command(flatten)]
+        name: VmName,
         #[command(flatten)]
         options: up::Options,
     },
@@ -49,8 +49,8 @@ enum Command {
     Unlock(Question),
     /// Show what the proxy allowed and refused
     Log {
-        /// The VM [default: the checkout's]
-        name: Option<String>,
+        #[command(flatten)]
+        name: VmName,
         /// Keep printing until Ctrl-C
         #[arg(short, long, conflicts_with = "json")]
         follow: bool,
@@ -84,8 +84,8 @@ struct Rules {
 
 #[derive(clap::Args)]
 struct Question {
-    /// The VM [default: the checkout's]
-    name: Option<String>,
+    #[command(flatten)]
+    name: VmName,
     /// Ask no question
     #[arg(short, long)]
     yes: bool,
@@ -93,13 +93,13 @@ struct Question {
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
     let ui = context.ui;
-    let locked = |name: &Option<String>| context.vm(name.as_deref())?.locked(ui);
+    let locked = |name: Option<&str>| context.vm(name)?.locked(ui);
     let changed = match args.command {
-        Command::Ls { name, json } => return list(&context.vm(name.as_deref())?, json, context),
-        Command::Log { name, follow, json } => return log(&context.vm(name.as_deref())?, follow, json, context),
+        Command::Ls { name, json } => return list(&context.vm(name.get())?, json, context),
+        Command::Log { name, follow, json } => return log(&context.vm(name.get())?, follow, json, context),
         Command::Learn { vm, yes, argv } => return learn(context.vm(vm.as_deref())?, argv, yes, context),
         Command::Lock { name, options } => {
-            let target = Target::AsItIs(context.vm(name.as_deref())?.name);
+            let target = Target::AsItIs(context.vm(name.get())?.name);
             return up::reconcile(
                 Request { target, flags: Flags { lock: true, ..Flags::default() } },
                 &options,
@@ -107,15 +107,15 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
             );
         }
         Command::Allow(Rules { rules, vm }) => {
-            let mut vm = locked(&vm)?;
+            let mut vm = locked(vm.as_deref())?;
             vm.allow(&vm.parse_rules(&rules)?).map(|()| vm)?
         }
         Command::Deny(Rules { rules, vm }) => {
-            let mut vm = locked(&vm)?;
+            let mut vm = locked(vm.as_deref())?;
             vm.deny(&rules.iter().map(|rule| rule.parse()).collect::<Result<Vec<Rule>>>()?).map(|()| vm)?
         }
         Command::Open(Question { name, yes }) => {
-            let mut vm = locked(&name)?;
+            let mut vm = locked(name.get())?;
             let reach = "the internet, your local network and this machine's loopback";
             context.approve(
                 yes || vm.record.allow.is_none(),
@@ -124,7 +124,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
             vm.open_network(ui).map(|()| vm)?
         }
         Command::Unlock(Question { name, yes }) => {
-            let mut vm = locked(&name)?;
+            let mut vm = locked(name.get())?;
             let question = restarting(&vm, &format!("Give root back to the user of {}?", vm.name));
             context.approve(yes || !vm.record.system.locked, &question)?;
             vm.unlock(ui).map(|()| vm)?

@@ -1,6 +1,4 @@
-//! A plan, and a VM's ports, as people and scripts read them.
-
-use serde_json::{Value, json};
+//! A plan, and a VM's ports, as people read them.
 
 use super::ui::{Tone, Ui};
 use crate::helper::Forward;
@@ -21,10 +19,6 @@ pub fn print(plan: &Plan, ui: &Ui) {
     for line in lines(plan) {
         ui.print(&line.into_iter().map(|(_, text)| text).collect::<String>());
     }
-}
-
-pub fn ports_json(ports: &[Forward]) -> Value {
-    ports.iter().map(|port| json!({"guest": port.guest, "host": port.host, "url": port.url()})).collect()
 }
 
 pub fn describe_port(port: &Forward) -> String {
@@ -56,8 +50,7 @@ fn rows(changes: &[Change]) -> Vec<Line> {
         };
         let mut labels = (change.action.name(), change.key.as_str());
         // Further lines of a script are indented, so that none can pass for a change of its own.
-        let command = change.command.as_ref().map(|command| format!("to do so: {command}"));
-        for text in change.summary.split('\n').chain(command.as_deref()) {
+        for text in change.summary.split('\n') {
             let (action, key) = std::mem::take(&mut labels);
             rows.push(vec![
                 (tone, format!("  {action:action_width$}")),
@@ -65,6 +58,9 @@ fn rows(changes: &[Change]) -> Vec<Line> {
                 (Tone::Plain, format!("  {text}")),
             ]);
         }
+        let hint =
+            |command: &String| vec![(Tone::Plain, "    to do so: ".to_owned()), (Tone::Command, command.clone())];
+        rows.extend(change.command.iter().map(hint));
     }
     rows
 }

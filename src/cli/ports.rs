@@ -1,6 +1,6 @@
 use serde_json::json;
 
-use super::{Context, plan_view};
+use super::{Context, VmName, plan_view};
 use crate::error::Result;
 use crate::machine::PortRow;
 use crate::project::Port;
@@ -8,8 +8,8 @@ use crate::project::Port;
 /// List what is listening in a VM, and where it is forwarded to
 #[derive(clap::Args)]
 pub struct Args {
-    /// The VM [default: the checkout's]
-    name: Option<String>,
+    #[command(flatten)]
+    name: VmName,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -33,7 +33,7 @@ pub struct ForwardArgs {
 }
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
-    let (ui, vm) = (context.ui, context.vm(args.name.as_deref())?.connected(context.ui)?);
+    let (ui, vm) = (context.ui, context.vm(args.name.get())?.connected(context.ui)?);
     let rows = vm.port_rows()?;
     if args.json {
         ui.json(json!({"vm": vm.name, "ports": rows}));

@@ -1,15 +1,16 @@
 use serde_json::json;
 
-use super::{Context, plan_view};
+use super::{Context, VmName, plan_view};
 use crate::error::Result;
+use crate::helper::Forward;
 use crate::machine::Status;
 use crate::progress::Progress;
 
 /// Show one VM: its state, ports and pending changes
 #[derive(clap::Args)]
 pub struct Args {
-    /// The VM [default: the checkout's]
-    name: Option<String>,
+    #[command(flatten)]
+    name: VmName,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -17,11 +18,11 @@ pub struct Args {
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
     let ui = context.ui;
-    let Status { state, start, code, outdated, network, ports, plan } = context.vm(args.name.as_deref())?.status(ui)?;
+    let Status { state, start, code, outdated, network, ports, plan } = context.vm(args.name.get())?.status(ui)?;
     plan.warnings.iter().for_each(|warning| ui.warn(warning));
     if args.json {
         ui.json(json!({
-            "vm": plan.vm, "state": state, "start": start, "ports": plan_view::ports_json(&ports),
+            "vm": plan.vm, "state": state, "start": start, "ports": Forward::listing(&ports),
             "pending": plan.changes, "withheld": plan.withheld, "code": code, "outdated": outdated,
             "network": network, "warnings": plan.warnings,
         }));

@@ -1,17 +1,17 @@
-use super::Context;
+use super::{Context, VmName};
 use crate::error::Result;
 use crate::progress::Progress;
 
 /// Stop a VM and boot it again as it is
 #[derive(clap::Args)]
 pub struct Args {
-    /// The VM [default: the checkout's]
-    name: Option<String>,
+    #[command(flatten)]
+    name: VmName,
 }
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
     let ui = context.ui;
-    let mut vm = context.vm(args.name.as_deref())?.locked(ui)?;
+    let mut vm = context.vm(args.name.get())?.locked(ui)?;
     vm.restart(ui)?;
     ui.finish();
     ui.say(&format!("{} is up.", vm.name));

@@ -1,8 +1,7 @@
-use std::io::{self, IsTerminal};
 use std::time::Duration;
 
 use super::{Context, exec, fork};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, Result, exit_with};
 use crate::guest::user::Place;
 use crate::host::{cancel, process, programs, wait};
 use crate::machine::{Access, Flags, Proposal, Request, Target};
@@ -52,7 +51,7 @@ fn enter(proposal: Proposal, argv: &[String], context: &Context) -> Result<()> {
     })?;
     applied.warnings.iter().for_each(|warning| context.ui.warn(warning));
     let vm = context.machines.named(&name)?;
-    let (subfolder, tty) = (exec::subfolder(&vm, context), io::stdin().is_terminal() && io::stdout().is_terminal());
+    let (subfolder, tty) = (exec::subfolder(&vm, context), context.ui.is_interactive());
     let mut ssh =
         process::spawn(&mut vm.user()?.enter(Place { subfolder: subfolder.as_deref(), cwd: None }, argv, tty)?)?;
     let ended = wait::until("the command", Duration::MAX, || Ok(ssh.try_wait()?));
@@ -62,9 +61,4 @@ fn enter(proposal: Proposal, argv: &[String], context: &Context) -> Result<()> {
     }
     cancel::check()?;
     exit_with(ended?.code().and_then(|code| code.try_into().ok()).unwrap_or(u8::MAX))
-}
-
-/// Ends bothy with the exit code of the user's own command.
-pub fn exit_with(code: u8) -> Result<()> {
-    if code == 0 { Ok(()) } else { Err(Error::new(Kind::Status(code), "")) }
 }

@@ -2,7 +2,7 @@ use std::io::Read;
 
 use serde_json::json;
 
-use super::Context;
+use super::{Context, VmName};
 use crate::error::{Error, Result};
 use crate::machine::{Refresh, SecretRow};
 use crate::network::destination::Destination;
@@ -37,8 +37,8 @@ enum Command {
     },
     /// Fetch a VM's secrets anew, and hand them over
     Sync {
-        /// The VM [default: the checkout's]
-        name: Option<String>,
+        #[command(flatten)]
+        name: VmName,
     },
 }
 
@@ -80,7 +80,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
             format!("Removed {name}.")
         }
         Command::Sync { name } => {
-            let mut vm = context.vm(name.as_deref())?.connected(ui)?.locked(ui)?;
+            let mut vm = context.vm(name.get())?.connected(ui)?.locked(ui)?;
             vm.secrets_changed(Refresh::All, ui)?;
             format!("The secrets of {} are up to date; programs that are running keep what they read.", vm.name)
         }

@@ -1,7 +1,7 @@
 use serde_json::json;
 
-use super::Context;
 use super::ui::local_time;
+use super::{Context, VmName};
 use crate::error::Result;
 use crate::machine::Vm;
 use crate::progress::Progress;
@@ -28,9 +28,8 @@ enum Command {
     },
     /// List a VM's snapshots
     Ls {
-        /// The VM [default: the checkout's]
-        #[arg(long, value_name = "NAME")]
-        vm: Option<String>,
+        #[command(flatten)]
+        name: VmName,
         /// Print JSON
         #[arg(long)]
         json: bool,
@@ -56,7 +55,7 @@ struct Chosen {
 pub fn run(args: Args, context: &Context) -> Result<()> {
     let ui = context.ui;
     let done = match args.command {
-        Command::Ls { vm, json } => return list(&context.vm(vm.as_deref())?, json, context),
+        Command::Ls { name, json } => return list(&context.vm(name.get())?, json, context),
         Command::Save { tag, vm, yes } => {
             let mut vm = context.vm(vm.as_deref())?.locked(ui)?;
             let tag = vm.free_tag(tag.as_deref())?;

@@ -1,13 +1,13 @@
-use super::{Context, exec};
+use super::{Context, VmName, exec};
 use crate::error::Result;
 
 /// Open a shell in a VM
 #[derive(clap::Args)]
 pub struct Args {
-    /// The VM [default: the checkout's]
-    name: Option<String>,
+    #[command(flatten)]
+    name: VmName,
 }
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
-    exec::enter(args.name.as_deref(), None, &[], context)
+    exec::enter(args.name.get(), None, &[], context)
 }

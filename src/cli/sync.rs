@@ -1,8 +1,8 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use super::Context;
 use super::ui::{Ui, counted};
+use super::{Context, VmName};
 use crate::error::Result;
 use crate::host::cancel;
 use crate::machine::Vm;
@@ -15,8 +15,8 @@ const NAMED_FILES: usize = 20;
 /// Send the checkout's commits and edits to its VM
 #[derive(clap::Args)]
 pub struct Args {
-    /// The VM [default: the checkout's]
-    name: Option<String>,
+    #[command(flatten)]
+    name: VmName,
     /// Keep sending until Ctrl-C; files that changed in the VM are left alone
     #[arg(long, conflicts_with_all = ["back", "yes"])]
     watch: bool,
@@ -29,7 +29,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
-    let vm = context.vm(args.name.as_deref())?.connected(context.ui)?;
+    let vm = context.vm(args.name.get())?.connected(context.ui)?;
     let checkout = vm.copied_checkout()?.to_owned();
     if args.back {
         bring_back(&vm, &checkout, args.yes, context)

@@ -146,6 +146,9 @@ pub fn reconcile(mut request: Request, options: &Options, context: &Context) -> 
     let plan = proposal.plan.clone();
     plan.warnings.iter().for_each(|warning| ui.warn(warning));
     if options.preview {
+        if let Err(missing) = programs::require(&proposal.programs()) {
+            ui.warn(&missing.message);
+        }
         match options.json {
             true => ui.json(json!(plan)),
             false if plan.changes.is_empty() && plan.withheld.is_empty() => {
@@ -171,11 +174,7 @@ pub fn reconcile(mut request: Request, options: &Options, context: &Context) -> 
     let enter = if is_named { format!("bothy ssh {}", plan.vm) } else { "bothy ssh".to_owned() };
     ui.styled_line(&[(Tone::Bold, &plan.vm), (Tone::Plain, " is up. To get in: "), (Tone::Command, &enter)]);
     if options.json {
-        let mut report = json!(plan);
-        report["warnings"] = json!([plan.warnings, applied.warnings].concat());
-        report["built"] = json!(applied.built);
-        report["ports"] = plan_view::ports_json(&applied.ports);
-        ui.json(report);
+        ui.json(applied.report(&plan));
     }
     Ok(())
 }

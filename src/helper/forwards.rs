@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use crate::error::{Error, Result};
 use crate::guest::ssh::Connection;
@@ -26,6 +27,11 @@ pub struct Forward {
 }
 
 impl Forward {
+    /// As scripts and agents read them.
+    pub fn listing(ports: &[Self]) -> Value {
+        ports.iter().map(|port| json!({"guest": port.guest, "host": port.host, "url": port.url()})).collect()
+    }
+
     /// As it was asked for.
     pub fn port(&self) -> Port {
         Port { host: self.wanted, guest: self.guest }

@@ -13,6 +13,7 @@ pub mod loopback;
 pub mod mirrors;
 pub mod process;
 pub mod programs;
+pub mod relay;
 pub mod timer;
 pub mod wait;
 

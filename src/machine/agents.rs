@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::{NetworkStatus, Vm};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, unknown_name};
 use crate::guest::agents::{AGENTS, Agent, Briefing};
 use crate::guest::copy::{Location, copy};
 use crate::host::process::run;
@@ -129,7 +129,7 @@ impl Vm<'_> {
         let is_it =
             |agent: &&Agent| name.map_or(packs.iter().any(|pack| pack == agent.name), |name| name == agent.name);
         AGENTS.iter().find(is_it).ok_or_else(|| match name {
-            Some(name) => crate::yaml::unknown_name("agent", name, AGENTS.iter().map(|agent| agent.name)),
+            Some(name) => unknown_name("agent", name, AGENTS.iter().map(|agent| agent.name)),
             None => Error::not_found(format!("{} has no coding agent", self.name))
                 .hint("add `claude` or `codex` to `packs`"),
         })

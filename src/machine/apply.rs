@@ -4,13 +4,14 @@ use std::io::Write;
 use std::sync::Mutex;
 
 use jiff::Timestamp;
+use serde_json::{Value, json};
 
 use super::{Proposal, Refresh, Vm};
 use crate::error::{Error, Result};
 use crate::helper::Forward;
 use crate::host::{cancel, locked};
 use crate::image;
-use crate::plan::{Outcome, Setup, Step};
+use crate::plan::{Outcome, Plan, Setup, Step};
 use crate::progress::Progress;
 use crate::secrets::Route;
 use crate::store::lock::Lock;
@@ -28,6 +29,15 @@ pub struct Applied {
 const MAX_BLOCKED_SHOWN: usize = 20;
 
 impl Applied {
+    /// The plan with what came of it, as scripts and agents read them.
+    pub fn report(&self, plan: &Plan) -> Value {
+        let mut report = json!(plan);
+        report["warnings"] = json!([&plan.warnings[..], &self.warnings].concat());
+        report["built"] = json!(self.built);
+        report["ports"] = Forward::listing(&self.ports);
+        report
+    }
+
     fn note(&mut self, problems: Vec<Error>) {
         self.warnings.extend(problems.into_iter().map(|problem| problem.message));
     }

@@ -3,12 +3,11 @@
 use std::path::Path;
 
 use super::{Machines, Record, Vm};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, unknown_name};
 use crate::progress::Progress;
 use crate::project::{self, Checkout, Folder, MAX_NAME_LENGTH, Presence, Project};
 use crate::store::lock::Lock;
 use crate::store::{self, record};
-use crate::yaml::unknown_name;
 
 impl Machines {
     /// Every VM's name with its record, or with why that cannot be read.

@@ -28,13 +28,20 @@ impl<'a> Vm<'a> {
             return Err(Error::in_the_way(format!(
                 "{tag} is from before {} was locked, and a fork has to be locked too",
                 self.name
-            )));
+            ))
+            .hint("fork it as it is now, without --from"));
         }
         from.map(|tag| self.snapshot(tag)).transpose()?;
         let reserve = |name: &String| {
             crate::project::check_name(name)?;
             let lock = self.machines.try_lock_name(name)?.filter(|_| !self.machines.record_file(name).exists());
-            Ok((name.clone(), lock.ok_or_else(|| Error::in_the_way(format!("there is already a VM named {name}")))?))
+            Ok((
+                name.clone(),
+                lock.ok_or_else(|| {
+                    Error::in_the_way(format!("there is already a VM named {name}"))
+                        .hint(format!("choose another name, or `bothy rm {name}` first"))
+                })?,
+            ))
         };
         names.iter().map(reserve).collect()
     }

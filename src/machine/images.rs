@@ -32,7 +32,7 @@ pub struct Image {
     pub created: Timestamp,
     /// False once a refresh has replaced it.
     pub current: bool,
-    pub used_by: Vec<String>,
+    pub used_by: BTreeSet<String>,
     pub path: PathBuf,
     pub disk: PathBuf,
     pub hosts: BTreeMap<String, BTreeSet<Destination>>,
@@ -51,13 +51,12 @@ impl Machines {
     /// Each after those that it is built on.
     pub fn images(&self) -> Result<Vec<Image>> {
         let cache = self.cache();
-        let mut users: BTreeMap<String, Vec<String>> = BTreeMap::new();
+        let mut users: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
         for (name, record) in self.records()? {
             for system in record.iter().flat_map(|record| record.kept_systems()) {
-                cache
-                    .ancestry(&system.build)?
-                    .into_iter()
-                    .for_each(|build| users.entry(build.id).or_default().push(name.clone()));
+                for build in cache.ancestry(&system.build)? {
+                    users.entry(build.id).or_default().insert(name.clone());
+                }
             }
         }
         let mut images = Vec::new();
@@ -126,11 +125,15 @@ impl Machines {
             return Err(Error::not_found(format!("no image has the key {prefix}")).hint("`bothy images` lists them"));
         };
         if matching.iter().any(|image| image.key != first.key) {
-            return Err(Error::usage(format!("more than one image's key begins with `{prefix}`")));
+            return Err(Error::usage(format!("more than one image's key begins with `{prefix}`"))
+                .hint("give more of it; `bothy images` lists the keys"));
         }
-        let users: Vec<&str> = matching.iter().flat_map(|image| &image.used_by).map(String::as_str).collect();
+        let users = BTreeSet::from_iter(matching.iter().flat_map(|image| &image.used_by).map(String::as_str));
         if !users.is_empty() {
-            return Err(Error::in_the_way(format!("the image {} is used by {}", first.name, users.join(", "))));
+            let message = format!("the image {} is used by {}", first.name, Vec::from_iter(users).join(", "));
+            return Err(
+                Error::in_the_way(message).hint("`bothy images prune` removes the images that no VM or snapshot needs")
+            );
         }
         let builds: Vec<String> = matching.iter().map(|image| image.build.clone()).collect();
         images.retain(|image| builds.iter().any(|id| *id == image.build || image.ancestors.contains(id)));

@@ -59,7 +59,8 @@ impl Vm<'_> {
         let extra: Vec<Port> =
             self.record.forwards.iter().map(Forward::port).filter(|port| port.guest != guest).collect();
         if extra.len() == self.record.forwards.len() {
-            return Err(Error::not_found(format!("`bothy forward` has not opened port {guest} of {}", self.name)));
+            return Err(Error::not_found(format!("`bothy forward` has not opened port {guest} of {}", self.name))
+                .hint("`bothy ports` lists them; remove a project's own from its file"));
         }
         self.open_exactly(&self.record.wanted_ports(), &extra).map(|()| self.brief())
     }

@@ -103,30 +103,9 @@ impl Machines {
             Target::Throwaway { checkout, grants } => (true, grants.then(|| self.of_checkout(checkout)).transpose()?),
             _ => (false, None),
         };
-        let Subject { mut project, mut vm, folder, folder_lock, name_lock } = match request.target {
-            Target::Checkout(checkout) => self.subject_of_checkout(&checkout, access, progress)?,
-            Target::Throwaway { checkout, .. } => self.subject_of_throwaway(&checkout, grants_from.is_some())?,
-            Target::AsItIs(name) => self.subject_without_file(&name, Overrides::default(), access, progress)?,
-            Target::Named(name, overrides) => match self.load(&name)?.map(|vm| vm.checkout()).transpose()?.flatten() {
-                Some(checkout) if overrides == Overrides::default() => {
-                    self.subject_of_checkout(&checkout, access, progress)?
-                }
-                Some(checkout) => {
-                    let message =
-                        format!("{name} is described by the project in {}, not by flags", checkout.root.display());
-                    return Err(Error::usage(message).hint("edit its .project.yaml"));
-                }
-                None => self.subject_without_file(&name, overrides, access, progress)?,
-            },
-        };
-        let needs_reconnecting =
-            |vm: &Vm| vm.lock.is_some() && vm.is_running() && !vm.is_connected() && !vm.is_unconfined();
-        if let Some(vm) = vm.as_mut().filter(|vm| needs_reconnecting(vm)) {
-            progress.step(&format!("Reconnecting to {}", vm.name));
-            // One that was on its way down is simply stopped.
-            vm.reconnect()
-                .or_else(|error| if vm.is_running() || error.is_cancelled() { Err(error) } else { Ok(()) })?;
-        }
+        let Subject { mut project, mut vm, folder, folder_lock, name_lock } =
+            self.subject(request.target, access, progress)?;
+        vm.iter_mut().try_for_each(|vm| vm.reconnect_if_due(progress))?;
         progress.finish();
 
         let (vm_name, name_lock) = match &vm {
@@ -198,6 +177,25 @@ impl Machines {
         })
     }
 
+    fn subject(&self, target: Target, access: Access, progress: &dyn Progress) -> Result<Subject<'_>> {
+        match target {
+            Target::Checkout(checkout) => self.subject_of_checkout(&checkout, access, progress),
+            Target::Throwaway { checkout, grants } => self.subject_of_throwaway(&checkout, grants),
+            Target::AsItIs(name) => self.subject_without_file(&name, Overrides::default(), access, progress),
+            Target::Named(name, overrides) => match self.load(&name)?.map(|vm| vm.checkout()).transpose()?.flatten() {
+                Some(checkout) if overrides == Overrides::default() => {
+                    self.subject_of_checkout(&checkout, access, progress)
+                }
+                Some(checkout) => {
+                    let message =
+                        format!("{name} is described by the project in {}, not by flags", checkout.root.display());
+                    Err(Error::usage(message).hint("edit its .project.yaml"))
+                }
+                None => self.subject_without_file(&name, overrides, access, progress),
+            },
+        }
+    }
+
     fn subject_of_checkout(&self, checkout: &Checkout, access: Access, progress: &dyn Progress) -> Result<Subject<'_>> {
         let project = self.project_of(checkout)?;
         let folder = Folder::at(&checkout.root)?;
@@ -252,6 +250,17 @@ impl Machines {
             .chain([Program::Ssh, Program::Git])
             .chain(for_layers)
             .collect()
+    }
+}
+
+impl Vm<'_> {
+    fn reconnect_if_due(&mut self, progress: &dyn Progress) -> Result<()> {
+        if self.lock.is_none() || !self.is_running() || self.is_connected() || self.is_unconfined() {
+            return Ok(());
+        }
+        progress.step(&format!("Reconnecting to {}", self.name));
+        // One that was on its way down is simply stopped.
+        self.reconnect().or_else(|error| if self.is_running() || error.is_cancelled() { Err(error) } else { Ok(()) })
     }
 }
 

@@ -7,13 +7,12 @@ use jiff::Timestamp;
 use super::Vm;
 use super::record::{NextDisks, Snapshot, System};
 use crate::backend::{Instance, Layers};
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Error, Result, unknown_name};
 use crate::guest::wake;
 use crate::host::cancel;
 use crate::progress::Progress;
 use crate::size::Bytes;
 use crate::store;
-use crate::yaml::unknown_name;
 
 const MAX_TAG_LENGTH: usize = 64;
 

@@ -78,7 +78,8 @@ impl Machines {
         let mut marks = Marks::default();
         let mut folders = Vec::new();
         let marked = self.mark_vms(&mut marks, &mut folders).and_then(|()| self.mark_images(&mut marks, &mut folders));
-        marked.context("nothing is deleted while a record cannot be read")?;
+        let hint = "`bothy ls` shows a damaged VM, and `bothy rm NAME --force` removes it";
+        marked.context("nothing is deleted while a record cannot be read").map_err(|error| error.hint(hint))?;
 
         let runs = store::names_in(&self.store.runs_dir())?.into_iter().filter(|id| !marks.runs.contains(id));
         let runs = runs.map(|id| leftover("abandoned machine", self.store.runs_dir().join(&id), Kind::Run(id)));

@@ -52,7 +52,7 @@ fn describe_new(plan: &mut Plan) {
     match limits.allow {
         Some(_) => plan.changes.push(Change::new(ALLOW, Action::Create, (), rules(limits), limits.describe_network())),
         None => {
-            plan.costs.push("Its network is open: the internet, your local network and this machine's loopback.".into())
+            plan.costs.push("Its network is open: the internet, your local network and the host's loopback.".into())
         }
     }
     if limits.locked {

@@ -20,7 +20,7 @@ pub fn plan(desired: &Desired, observed: Option<&Observed>) -> Plan {
     }
     if plan.makes_a_system() && !desired.layers_to_build.is_empty() {
         let layers = desired.layers_to_build.join(", ");
-        plan.costs.insert(0, format!("The image is built first, which takes minutes and happens once: {layers}."));
+        plan.costs.insert(0, format!("The image is built first, in minutes: {layers}."));
     }
     plan
 }

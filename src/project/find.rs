@@ -23,7 +23,9 @@ pub fn find(start: &Path, outer: bool) -> Result<Option<Checkout>> {
 }
 
 fn find_below(home: Option<&Path>, start: &Path, outer: bool) -> Result<Option<Checkout>> {
-    let start = fs_err::canonicalize(start).map_err(|error| Error::usage(error.to_string()))?;
+    let start = start.canonicalize().map_err(|error| {
+        Error::usage(format!("cannot open the current folder: {error}")).hint("if it was deleted, `cd` to another")
+    })?;
     // A repository of dotfiles must not make all of the home folder one project.
     let candidates = start.ancestors().take_while(|&folder| Some(folder) != home && folder.parent().is_some());
     let mut roots = candidates.filter(|folder| has_entry(&folder.join(".git")) || !files_in(folder).is_empty());

@@ -32,8 +32,9 @@ pub fn parse_cpus(text: &str) -> Result<u32> {
 pub fn parse_memory(text: &str) -> Result<Bytes> {
     let memory = text.parse::<Bytes>()?.rounded_up_to_mib();
     if memory >= DOUBTFUL_BARE_MEMORY && !text.contains(char::is_alphabetic) {
+        let or_gib = if memory <= MAX_MEMORY { format!(", or {text}GiB") } else { String::new() };
         return Err(Error::usage(format!("a bare number is GiB, so this asks for {memory} of memory"))
-            .hint(format!("write its unit: {text}MiB, or {text}GiB")));
+            .hint(format!("write its unit: {text}MiB{or_gib}")));
     }
     check_memory(memory).map(|()| memory)
 }
@@ -75,6 +76,7 @@ mod tests {
     #[test]
     fn much_memory_needs_its_unit() {
         assert_eq!(parse_memory("512").unwrap_err().hints, ["write its unit: 512MiB, or 512GiB"]);
+        assert_eq!(parse_memory("4096").unwrap_err().hints, ["write its unit: 4096MiB"]);
         assert_eq!(parse_memory("512G").unwrap(), Bytes::gib(512));
     }
 }

@@ -6,10 +6,9 @@ use regex_lite::Regex;
 
 use super::port::port_number;
 use crate::catalog::Catalog;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, unknown_name};
 use crate::network::allowlist::Hosts;
 use crate::network::rule::Rule;
-use crate::yaml::unknown_name;
 
 /// Linux starts no program that has a variable of 128 KiB.
 const MAX_VAR_BYTES: usize = 100 << 10;

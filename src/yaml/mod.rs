@@ -17,7 +17,6 @@ use serde::de::DeserializeOwned;
 pub use self::tree::as_an_editor_reads;
 pub use self::tree::to_text;
 use self::tree::{Content, Node};
-pub use self::typed::unknown_name;
 use crate::error::{Error, Result};
 use crate::size::Bytes;
 

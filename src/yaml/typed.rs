@@ -7,23 +7,7 @@ use serde::de::value::{MapDeserializer, SeqDeserializer};
 use serde::de::{self, Deserializer, IntoDeserializer, Visitor};
 
 use super::tree::{Content, Node, QUOTE_HINT};
-use crate::error::Error;
-
-/// The error for a name that is not among `known`, with the nearest of them as a hint, or else all.
-pub fn unknown_name(kind: &str, name: &str, known: impl IntoIterator<Item: AsRef<str>>) -> Error {
-    let known: Vec<String> = known.into_iter().map(|known| known.as_ref().to_owned()).collect();
-    let typed: String = name.trim().chars().take(64).collect::<String>().to_lowercase();
-    let distances = known.iter().map(|known| (strsim::damerau_levenshtein(&typed, known), known));
-    let near = distances.filter(|&(distance, known)| {
-        distance <= known.len().div_ceil(4)
-            || (typed.len() > 2 && known.starts_with(&typed))
-            || typed.starts_with(known)
-    });
-    Error::usage(format!("there is no {kind} named `{name}`")).hint(match near.min() {
-        Some((_, nearest)) => format!("did you mean `{nearest}`?"),
-        None => format!("choose from: {}", known.join(", ")),
-    })
-}
+use crate::error::{Error, unknown_name};
 
 #[derive(Debug)]
 pub(super) struct Problem {
@@ -182,9 +166,12 @@ impl<'de> Deserializer<'de> for &Node {
     fn deserialize_struct<V: Visitor<'de>>(
         self,
         _: &'static str,
-        _: &'static [&'static str],
+        keys: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value, Problem> {
+        if matches!(&self.content, Content::Text(word) if !word.contains(':')) {
+            return Err(self.mismatch("keys with values", Some(format!("its keys are: {}", keys.join(", ")))));
+        }
         self.deserialize_map(visitor)
     }
 

@@ -4,6 +4,7 @@ mod check;
 mod claude;
 mod doctor;
 mod editor;
+mod examples;
 mod imports;
 mod init;
 mod links;

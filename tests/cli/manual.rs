@@ -36,34 +36,34 @@ fn completions_man_pages_and_the_version_come_from_the_binary() {
         std::process::Command::new("bash").args(["-c", complete, "bash"]).arg(world.path("completions.bash")).output();
     assert_eq!(bash.unwrap().stdout, b"snapshot\n");
 
-    world.bothy("man pages").exits(0);
+    assert!(!world.read("completions.bash").contains("_helper"));
+
+    world.bothy_in(&world.path(""), "-C shop man pages").exits(0);
     assert!(world.read("shop/pages/bothy-network-allow.1").contains("RULE"));
     assert!(!world.path("shop/pages/bothy-_helper.1").exists());
     assert_eq!(world.bothy("version --json").exits(0).json()["bothy"], env!("CARGO_PKG_VERSION"));
     world.bothy("help snapshto").exits(2).says("snapshot");
+    world.bothy("destroy").exits(2).says("'rm'");
 }
 
-/// In `sh` blocks, each line that runs bothy has to parse; in `yaml` blocks, each project file has to pass `check`.
 #[test]
-fn the_examples_in_the_manual_are_valid() {
-    let block = regex_lite::Regex::new(r"(?s)\n```(sh|yaml)\n(.*?)\n```").unwrap();
-    for (page, text) in crate::links::pages() {
-        for example in block.captures_iter(&text) {
-            let (world, body) = (World::with_file(""), &example[2]);
-            if &example[1] == "sh" {
-                let commands = body.split(['\n', '&', '(', ')']).filter_map(|line| line.trim().strip_prefix("bothy "));
-                for words in commands.map(|line| shlex::split(line.split(['>', '|']).next().unwrap()).unwrap()) {
-                    assert_eq!(bothy::cli::check_usage(&words), Ok(()), "{}", page.display());
-                }
-            } else if let Some(file) = body.strip_prefix("# ~/.config/bothy/").and_then(|rest| rest.lines().next()) {
-                world.write(&format!("bothy/{file}"), body);
-                world.write("shop/.project.yaml", "packs: [node]\nnetwork: {allow: [npm]}");
-                world.bothy("packs").exits(0);
-                world.bothy("up --preview").exits(0);
-            } else {
-                world.write("shop/.project.yaml", body);
-                world.bothy("check").exits(0);
-            }
-        }
+fn listings_and_a_first_plan_fit_80_columns() {
+    let world = World::with_file("packs: [node, postgres]\nsecrets: [STRIPE_SECRET_KEY]\nports: [3000]");
+    for command in ["packs", "recipes", "up --preview", "--help"] {
+        let output = world.bothy(command).exits(0).stdout;
+        assert_eq!(output.lines().find(|line| line.chars().count() > 80), None);
     }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn output_that_is_lost_is_an_error_unless_its_reader_has_gone() {
+    let print_to = |stdout: std::process::Stdio| {
+        let output = std::process::Command::new(env!("CARGO_BIN_EXE_bothy")).arg("version").stdout(stdout).output();
+        output.map(|output| (output.status.code(), String::from_utf8(output.stderr).unwrap())).unwrap()
+    };
+    let (code, message) = print_to(std::fs::File::create("/dev/full").unwrap().into());
+    assert!(code == Some(1) && message.contains("No space left"), "{message}");
+    let without_reader = std::io::pipe().unwrap().1;
+    assert_eq!(print_to(without_reader.into()), (Some(0), String::new()));
 }

@@ -30,8 +30,9 @@ fn vms_snapshots_images_and_secrets_of_format_1_open() {
     let world = world_of_format_1();
     assert_eq!(column(&world, "ls", "vms", "name"), json!(["shop", "stranger", "trial"]));
     assert_eq!(column(&world, "ls", "vms", "state"), json!(["stopped", "suspended", "stopped"]));
-    assert_eq!(column(&world, "snapshot ls --vm shop", "snapshots", "tag"), json!(["before"]));
+    assert_eq!(column(&world, "snapshot ls shop", "snapshots", "tag"), json!(["before"]));
     assert_eq!(column(&world, "images", "images", "name"), json!(["debian-13", "core"]));
+    assert_eq!(column(&world, "images", "images", "used_by")[1], json!(["shop", "stranger", "trial"]));
     assert_eq!(column(&world, "secrets ls", "secrets", "name").as_array().unwrap().len(), 3);
 
     let info = world.bothy("info shop --json").exits(0).json();

@@ -3,11 +3,11 @@
 //! Any text may come from a guest or an untrusted file, so every method makes it safe first.
 
 mod spinner;
+mod table;
 
 use std::io::{self, IsTerminal, Write};
 use std::path::Path;
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
 use console::{Style, Term};
@@ -58,7 +58,7 @@ pub struct Ui {
     spinner: Mutex<Option<Spinner>>,
     /// The start of a character whose end the next call of [`Ui::raw`] brings.
     held_back: Mutex<Vec<u8>>,
-    stdout_closed: AtomicBool,
+    stdout_error: OnceLock<io::Error>,
 }
 
 impl Ui {
@@ -76,6 +76,14 @@ impl Ui {
     /// A line on stderr, from pieces that are joined as they are.
     pub fn styled_line(&self, pieces: &[(Tone, &str)]) {
         self.write_stderr(&pieces.iter().map(|(tone, text)| tone.paint(&safe::text(text))).collect::<String>());
+    }
+
+    /// Sentences on stderr, which a terminal gets broken between words. Not for a command to copy.
+    fn prose(&self, (label_tone, label): (Tone, &str), (tone, text): (Tone, &str)) {
+        self.write_stderr(&wrapped(
+            &(label_tone.paint(label) + &tone.paint(&safe::text(text))),
+            columns_of(&Term::stderr()),
+        ));
     }
 
     /// A title and its items, on stderr.
@@ -102,9 +110,15 @@ impl Ui {
         self.write_stdout(text.as_bytes());
     }
 
-    /// Whether the reader of stdout has gone, so that following a log is pointless.
+    /// Whether stdout takes no more, so that following a log is pointless.
     pub fn stdout_closed(&self) -> bool {
-        self.stdout_closed.load(Ordering::Relaxed)
+        self.stdout_error.get().is_some()
+    }
+
+    /// Fails if data was lost. A reader that has gone wanted no more of it.
+    pub fn check_stdout(&self) -> Result<()> {
+        let lost = self.stdout_error.get().filter(|error| error.kind() != io::ErrorKind::BrokenPipe);
+        lost.map_or(Ok(()), |error| Err(Error::failed(format!("cannot write the output: {error}"))))
     }
 
     /// An object on stdout, with the version of its format added.
@@ -114,7 +128,17 @@ impl Ui {
     }
 
     pub fn table(&self, headers: &[&str], rows: Vec<Vec<String>>) {
-        self.write_stdout(padded_columns(headers, rows).as_bytes());
+        self.shrinking_table(headers, rows, &[]);
+    }
+
+    /// On a terminal that is too narrow, the `spare` columns are left out, in their order, until the rest fits.
+    pub fn shrinking_table(&self, headers: &[&str], rows: Vec<Vec<String>>, spare: &[&str]) {
+        self.write_stdout(table::fitted(headers, rows, spare, columns_of(&Term::stdout())).as_bytes());
+    }
+
+    /// Whether a command in a guest should get a terminal.
+    pub fn is_interactive(&self) -> bool {
+        io::stdin().is_terminal() && io::stdout().is_terminal()
     }
 
     pub fn can_ask(&self) -> bool {
@@ -163,7 +187,7 @@ impl Ui {
         if matches!(error.kind, Kind::Status(_)) {
             return;
         }
-        self.styled_line(&[(Tone::Bad, "error: "), (Tone::Bold, &error.message)]);
+        self.prose((Tone::Bad, "error: "), (Tone::Bold, &error.message));
         for line in error.detail.iter().flat_map(|detail| detail.lines()) {
             self.write_stderr(format!("  {}", safe::log(line, false)).trim_end());
         }
@@ -194,8 +218,8 @@ impl Ui {
     fn write_stdout(&self, safe_bytes: &[u8]) {
         self.clear_of_spinner(|| {
             let mut stdout = io::stdout().lock();
-            if stdout.write_all(safe_bytes).and_then(|()| stdout.flush()).is_err() {
-                self.stdout_closed.store(true, Ordering::Relaxed);
+            if let Err(error) = stdout.write_all(safe_bytes).and_then(|()| stdout.flush()) {
+                self.stdout_error.get_or_init(|| error);
             }
         });
     }
@@ -239,11 +263,11 @@ impl Progress for Ui {
     }
 
     fn note(&self, message: &str) {
-        self.styled_line(&[(Tone::Dim, "note: "), (Tone::Plain, message)]);
+        self.prose((Tone::Dim, "note: "), (Tone::Plain, message));
     }
 
     fn warn(&self, message: &str) {
-        self.styled_line(&[(Tone::Warn, "warning: "), (Tone::Plain, message)]);
+        self.prose((Tone::Warn, "warning: "), (Tone::Plain, message));
     }
 }
 
@@ -274,22 +298,16 @@ fn merged(first: Value, second: Value) -> Value {
     Value::Object(objects.flatten().collect())
 }
 
-fn padded_columns(headers: &[&str], rows: Vec<Vec<String>>) -> String {
-    let mut lines = vec![headers.iter().map(|header| safe::line(header)).collect::<Vec<_>>()];
-    lines.extend(rows.into_iter().map(|row| row.iter().map(|cell| safe::line(cell)).collect()));
-    let widest = |column| lines.iter().filter_map(|line| line.get(column)).map(|cell: &String| width(cell)).max();
-    let widths: Vec<usize> = (0..).map_while(widest).collect();
-    let mut table = String::new();
-    for line in &lines {
-        let cells = line.iter().zip(&widths).map(|(cell, room)| cell.clone() + &" ".repeat(room - width(cell) + 2));
-        table += cells.collect::<String>().trim_end();
-        table.push('\n');
-    }
-    table
+fn columns_of(stream: &Term) -> usize {
+    stream.size_checked().filter(|_| stream.is_term()).map_or(usize::MAX, |(_, columns)| columns.into())
 }
 
-fn width(cell: &str) -> usize {
-    console::measure_text_width(cell)
+fn wrapped(text: &str, columns: usize) -> String {
+    if columns == usize::MAX {
+        return text.to_owned();
+    }
+    let options = textwrap::Options::new(columns).subsequent_indent("  ").break_words(false);
+    textwrap::fill(text, options.word_splitter(textwrap::WordSplitter::NoHyphenation))
 }
 
 #[cfg(test)]
@@ -297,8 +315,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn columns_line_up_by_what_is_shown() {
-        let rows = [["店", "running"], ["a\nbc", ""]].map(|row| row.map(str::to_owned).to_vec());
-        assert_eq!(padded_columns(&["NAME", "STATE"], rows.to_vec()), "NAME   STATE\n店     running\na\\nbc\n");
+    fn prose_breaks_between_words_and_never_inside_a_path() {
+        let text = "\x1b[33mwarning: \x1b[0mcannot read /home/ada/my-long-project now";
+        assert_eq!(wrapped(text, 20), "\x1b[33mwarning: \x1b[0mcannot read\n  /home/ada/my-long-project\n  now");
+        assert_eq!(wrapped(text, usize::MAX), text);
     }
 }

@@ -198,7 +198,9 @@ impl<'a> Vm<'a> {
     /// Removes its own secret of this name, and its grant of a shared one.
     pub fn remove_secret(&mut self, name: &str, progress: &dyn Progress) -> Result<()> {
         if !self.record.secrets.granted.contains_key(name) && !self.vault().secrets()?.contains_key(name) {
-            return Err(Error::not_found(format!("{} has no secret {name}", self.name)));
+            return Err(
+                Error::not_found(format!("{} has no secret {name}", self.name)).hint("`bothy secrets ls` lists them")
+            );
         }
         let revoked = self.revoke(name, progress);
         self.vault().remove(name).and(revoked)

@@ -16,7 +16,6 @@ use serde_json::{Value, json};
 
 use super::call::{Call, Outcome};
 use crate::error::Error;
-use crate::helper::Forward;
 
 type Run = dyn Fn(Value, &Call) -> Outcome + Send + Sync;
 
@@ -142,8 +141,4 @@ fn tool<Arguments: DeserializeOwned + JsonSchema + 'static>(
         run(serde_json::from_value(arguments).map_err(|error| Error::usage(format!("bad arguments: {error}")))?, call)
     };
     Tool { listing, run: Arc::new(run) }
-}
-
-fn forwards(ports: &[Forward]) -> Value {
-    ports.iter().map(|port| json!({"guest": port.guest, "host": port.host, "url": port.url()})).collect()
 }

@@ -6,7 +6,6 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::forwards;
 use crate::error::{Error, Result};
 use crate::host::programs;
 use crate::machine::{Access, Flags, Overrides, Proposal, Request, Target, Vm};
@@ -119,10 +118,5 @@ fn describe(change: &Change) -> String {
 pub fn carry_out(proposal: Proposal, call: &Call) -> Outcome {
     programs::require(&proposal.programs())?;
     let plan = proposal.plan.clone();
-    let applied = proposal.apply(call.progress)?;
-    let mut result = json!(plan);
-    result["warnings"] = json!([plan.warnings, applied.warnings].concat());
-    result["built"] = json!(applied.built);
-    result["ports"] = forwards(&applied.ports);
-    Ok(result)
+    Ok(proposal.apply(call.progress)?.report(&plan))
 }

@@ -6,9 +6,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::forwards;
 use crate::draft;
 use crate::error::Error;
+use crate::helper::Forward;
 use crate::machine::Status;
 use crate::mcp::call::{Call, Outcome};
 use crate::mcp::output::Tail;
@@ -64,7 +64,7 @@ pub fn status(Which { path, vm }: Which, call: &Call) -> Outcome {
     let Status { state, start, code, outdated, network, ports, plan } = vm.status(call.progress)?;
     Ok(json!({
         "vm": plan.vm, "state": state, "start": start, "code": code, "outdated": outdated, "network": network,
-        "ports": forwards(&ports), "pending": plan.changes, "withheld": plan.withheld, "warnings": plan.warnings,
+        "ports": Forward::listing(&ports), "pending": plan.changes, "withheld": plan.withheld, "warnings": plan.warnings,
     }))
 }
 

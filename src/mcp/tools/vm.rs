@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::forwards;
+use crate::helper::Forward;
 use crate::machine::Vm;
 use crate::mcp::call::{Call, Outcome};
 use crate::mcp::question::Question;
@@ -103,7 +103,7 @@ pub fn fork(Fork { vm, name, tag }: Fork, call: &Call) -> Outcome {
     let forks = source.fork(names, tag.as_deref(), false, call.progress)?;
     call.progress.note("the home folder was copied whole, with any logins that are saved in it");
     let ports = Vec::from_iter(forks.into_iter().flat_map(|fork| fork.record.ports));
-    Ok(json!({"vm": name, "source": vm, "ports": forwards(&ports)}))
+    Ok(json!({"vm": name, "source": vm, "ports": Forward::listing(&ports)}))
 }
 
 fn confirm_stop(vm: &Vm, purpose: &str, call: &Call) -> Outcome<()> {

@@ -60,7 +60,7 @@ impl Listeners {
 fn root_in_a_restricted_guest_reaches_neither_the_host_nor_another_vm() {
     let (scenario, listeners) = (Scenario::begin(), Listeners::new());
     let control = scenario.checkout("t-control", "ports: [22]");
-    control.bothy("up --preview").ok().says("the internet, your local network and this machine's loopback");
+    control.bothy("up --preview").ok().says("the internet, your local network and the host's loopback");
     control.up();
     let reached = listeners.reached_by(&control, true);
     assert!(reached.is_superset(&["dns", "tcp", "udp"].into()), "the control reached only {reached:?}");
