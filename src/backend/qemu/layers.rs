@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{Qemu, pool};
 use crate::backend::{Backend, Instance, Layers};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::host::wait;
 use crate::store;
 
@@ -49,8 +49,9 @@ impl Layers for Qemu {
                 continue;
             }
             let mut job = json!({"device": device, "job-id": format!("merge-{device}")});
-            if let Some(base) = base.map(pool::file_name) {
-                (job["base"], job["backing-file"]) = (json!(base), json!(base));
+            if let Some(base) = base {
+                job["base-node"] = self.node_below(instance, device, count + 1)?;
+                job["backing-file"] = json!(pool::file_name(base));
             }
             self.qmp(instance)?.execute_with("block-stream", job)?;
         }
@@ -61,6 +62,16 @@ impl Layers for Qemu {
         wait::until_true("earlier snapshots to merge", MERGE_LIMIT, || {
             Ok(!self.is_running(instance) || self.qmp(instance)?.execute("query-block-jobs")? == json!([]))
         })
+    }
+}
+
+impl Qemu {
+    /// QEMU's own name for a layer. It cannot find one by its file, once a snapshot has been put on top.
+    fn node_below(&self, instance: &Instance, device: &str, depth: usize) -> Result<Value> {
+        let drives = self.qmp(instance)?.execute("query-blockstats")?;
+        let top = drives.as_array().into_iter().flatten().find(|drive| drive["device"] == device);
+        let node = top.and_then(|top| top.pointer(&format!("{}/node-name", "/backing".repeat(depth))));
+        node.cloned().ok_or_else(|| Error::failed(format!("QEMU has fewer layers of the {device} disk than the pool")))
     }
 }
 

@@ -1,6 +1,6 @@
 //! Snapshots and forks.
 
-use crate::support::{Cmd, Project, Scenario, check_all, items, on_lima, string, write};
+use crate::support::{Cmd, Project, Scenario, check_all, items, on_lima, read_json, string, write};
 
 const FILE: &str = "packs: [ledger]\nports: [22]\nsecrets: [T_TOKEN]\nnetwork: {allow: [a.test, b.test]}";
 const MARKER: &str = "marker-81d3c6f2aa";
@@ -26,6 +26,46 @@ fn snapshots_go_back_and_forks_are_independent() {
         ]
     );
     assert_eq!(disks(&scenario), disks_before);
+}
+
+#[test]
+#[ignore = "needs VM tools"]
+fn a_long_chain_is_merged_and_its_snapshots_stay_whole() {
+    // Lima's snapshots are copies, and slow.
+    let count = if on_lima() { 2 } else { 24 };
+    let scenario = Scenario::begin();
+    let project = scenario.plain_folder("t-chain", "");
+    project.up();
+    let save = |number: usize| project.bothy(&format!("snapshot save n{number} --yes")).ok();
+    for number in 1..=count {
+        project.guest(&format!("echo {number} >>~/numbers; echo {number} | sudo tee -a /etc/numbers"));
+        save(number);
+    }
+    project.bothy("down").ok();
+    has_short_chains(&project);
+    (count + 1..=2 * count).for_each(|number| drop(save(number)));
+    has_short_chains(&project);
+
+    let holds_up_to = |last: usize| project.guest(&format!("seq {last} | cmp - ~/numbers; cmp ~/numbers /etc/numbers"));
+    let kept = count / 2;
+    for number in (1..=2 * count).filter(|number| *number != kept) {
+        project.bothy(&format!("snapshot rm n{number} --vm t-chain --yes")).ok();
+    }
+    project.up();
+    holds_up_to(count);
+    project.bothy(&format!("snapshot restore n{kept} --vm t-chain --yes")).ok();
+    holds_up_to(kept);
+}
+
+#[track_caller]
+fn has_short_chains(project: &Project) {
+    let record = read_json(project.scenario.record("t-chain"));
+    for disk in [&record["system"]["disk"], &record["data_disk"]].into_iter().filter(|_| !on_lima()) {
+        let file = project.scenario.state().join(format!("pool/{}.qcow2", string(disk)));
+        let layers = Cmd::new("qemu-img").words("info --backing-chain").arg(file).ok().text();
+        // With the image's own.
+        assert!((2..16).contains(&layers.matches("\nfile format: qcow2").count()), "{layers}");
+    }
 }
 
 fn disks(scenario: &Scenario) -> String {
