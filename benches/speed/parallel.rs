@@ -6,6 +6,7 @@ use crate::samples::{Goal, Samples, judge};
 use crate::support::{Project, Scenario, on_lima, read_json};
 
 const SAVES: usize = 100;
+const READS: usize = 15;
 
 /// Quick to write under emulation, and not zeros, which take no space.
 fn fill(project: &Project, path: &str, megabytes: u32) {
@@ -17,15 +18,9 @@ pub fn snapshot(scenario: &Scenario) {
         return println!("  only for qemu: Lima stops the VM and copies its disks");
     }
     let project = running(scenario);
-    fill(&project, "~/old", 300);
-    let read_from_disk = || {
-        let mut samples = Samples::default();
-        for _ in 0..5 {
-            samples.time(|| project.guest("dd if=~/old of=/dev/null bs=64k iflag=direct"));
-        }
-        samples
-    };
-    let before = read_from_disk();
+    let control = scenario.checkout(&format!("{VM}-control"), "");
+    control.up();
+    [&project, &control].into_iter().for_each(|project| fill(project, "~/old", 300));
 
     let config = scenario.record(VM).with_file_name("ssh_config");
     let [mut ssh, mut save] = <[Samples; 2]>::default();
@@ -39,8 +34,15 @@ pub fn snapshot(scenario: &Scenario) {
     assert_eq!(read_json(scenario.record(VM))["snapshots"].as_array().unwrap().len(), SAVES);
     let ssh = ssh.report("true, over a new ssh connection");
     judge("snapshot / ssh", save.report("bothy snapshot save, with 300 MB of files") / ssh, "×", Goal::AtMost(3.0));
-    let (before, after) = (before.report("reading 300 MB"), read_from_disk().report("the same, after 100 snapshots"));
-    judge("after / before", after / before, "×", Goal::AtMost(1.2));
+
+    let [mut without, mut with] = <[Samples; 2]>::default();
+    for _ in 0..READS {
+        let read = "dd if=$HOME/old of=/dev/null bs=64k iflag=direct";
+        without.time(|| control.guest(read));
+        with.time(|| project.guest(read));
+    }
+    let without = without.report("reading 300 MB, in a VM with no snapshots");
+    judge("with / without", with.report("the same, under 100 snapshots") / without, "×", Goal::AtMost(1.2));
 }
 
 pub fn run(scenario: &Scenario) {
