@@ -2,8 +2,8 @@
 # The distribution's cluster is started by scripts that run as root, and its superuser has the name that most
 # connection strings use. A superuser can run programs as the server's account, so here only root is one.
 read -r version cluster _ < <(pg_lsclusters --no-header)
-systemctl stop postgresql.service
-pg_dropcluster --stop "$version" "$cluster"
+systemctl stop postgresql.service "postgresql@$version-$cluster.service"
+pg_dropcluster "$version" "$cluster"
 bin=/usr/lib/postgresql/$version/bin
 data=/var/lib/postgresql/$version/main
 
