@@ -28,9 +28,10 @@ pub fn start_and_reach<T>(
 ) -> Result<T> {
     let accelerator = backend.accelerator();
     let console = backend.logs(instance).console;
-    let has_stalled = || launch.origin.boots() && accelerator.current() == Accel::Tcg && lost_its_timer(&console);
+    let is_emulated_boot = || launch.origin.boots() && accelerator.current() == Accel::Tcg;
+    let has_stalled = || is_emulated_boot() && lost_its_timer(&console);
     let trouble = || backend.trouble(instance).or_else(|| has_stalled().then(|| Trouble::Dead(STALLED.to_owned())));
-    let mut may_stall = true;
+    let mut may_retry = true;
     loop {
         let reached = backend
             .start(instance, launch)
@@ -41,8 +42,10 @@ pub fn start_and_reach<T>(
             Err(error) => error,
         };
         cancel::shielded(|| backend.power_off(instance))?;
-        if !error.is_cancelled() && has_stalled() && std::mem::take(&mut may_stall) {
-            progress.warn(&format!("{STALLED}; booting it again"));
+        // With several threads, the emulator now and then runs code that the kernel has only half patched.
+        let may_be_chance = has_stalled() || (is_emulated_boot() && panic_on(&console).is_some());
+        if !error.is_cancelled() && may_be_chance && std::mem::take(&mut may_retry) {
+            progress.warn(&format!("{error}; booting it again"));
             continue;
         }
         if error.is_cancelled() || !launch.origin.boots() || !accelerator.boot_failed() {
