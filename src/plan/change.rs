@@ -43,7 +43,7 @@ pub struct Change {
 }
 
 impl Change {
-    pub(super) fn new(key: &str, action: Action, from: impl Serialize, to: impl Serialize, summary: String) -> Self {
+    pub(crate) fn new(key: &str, action: Action, from: impl Serialize, to: impl Serialize, summary: String) -> Self {
         Self { key: key.to_owned(), action, from: json!(from), to: json!(to), command: None, summary }
     }
 

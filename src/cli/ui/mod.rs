@@ -82,7 +82,7 @@ impl Ui {
     fn prose(&self, (label_tone, label): (Tone, &str), (tone, text): (Tone, &str)) {
         self.write_stderr(&wrapped(
             &(label_tone.paint(label) + &tone.paint(&safe::text(text))),
-            columns_of(&Term::stderr()),
+            self.message_columns(),
         ));
     }
 
@@ -133,7 +133,17 @@ impl Ui {
 
     /// On a terminal that is too narrow, the `spare` columns are left out, in their order, until the rest fits.
     pub fn shrinking_table(&self, headers: &[&str], rows: Vec<Vec<String>>, spare: &[&str]) {
-        self.write_stdout(table::fitted(headers, rows, spare, columns_of(&Term::stdout())).as_bytes());
+        self.write_stdout(table::fitted(headers, rows, spare, self.data_columns()).as_bytes());
+    }
+
+    /// The width of stderr, which is unlimited off a terminal.
+    pub fn message_columns(&self) -> usize {
+        columns_of(&Term::stderr())
+    }
+
+    /// The width of stdout, likewise.
+    pub fn data_columns(&self) -> usize {
+        columns_of(&Term::stdout())
     }
 
     /// Whether a command in a guest should get a terminal.
