@@ -22,6 +22,7 @@ type Part = (&'static str, fn(&Scenario));
 
 const PARTS: &[Part] = &[
     ("check", parts::check),
+    ("draft", parts::draft),
     ("sandbox", sandbox::start_up),
     ("exec", parts::exec),
     ("disk", parts::disk),

@@ -23,6 +23,25 @@ pub fn check(scenario: &Scenario) {
     judge("check", check.report("bothy check") * 1000.0, " ms", Goal::AtMost(20.0));
 }
 
+/// A pnpm workspace of 50,000 files, 40,000 of them in `node_modules`.
+pub fn draft(scenario: &Scenario) {
+    for members in [20, 300] {
+        let project = scenario.plain_folder(&format!("{members}/{VM}"), "");
+        project.write("package.json", r#"{"scripts": {"dev": "turbo dev"}}"#);
+        project.write("pnpm-workspace.yaml", "packages: [packages/*]");
+        let manifest = r#"{"engines": {"node": ">=18"}, "scripts": {"dev": "vite"}}"#;
+        (0..members).for_each(|member| project.write(&format!("packages/{member}/package.json"), manifest));
+        (0..10_000).for_each(|file| project.write(&format!("packages/{}/src/{file}.js", file % members), ""));
+        (0..40_000).for_each(|file| project.write(&format!("node_modules/{}/{file}.js", file / 20), ""));
+        let mut draft = Samples::default();
+        for _ in 0..QUICK_RUNS {
+            draft.time(|| project.bothy("init --project --print").ok());
+        }
+        let seconds = draft.report(&format!("bothy init --project, {members} members"));
+        judge("draft", seconds * 1000.0, " ms", Goal::AtMost(200.0));
+    }
+}
+
 pub fn exec(scenario: &Scenario) {
     let project = running(scenario);
     let machinery = project.machinery();

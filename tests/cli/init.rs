@@ -1,7 +1,6 @@
 //! What `init --project` writes, and where. Its guesses are tested in `src/draft`.
 
 use std::os::unix::fs::symlink;
-use std::time::{Duration, Instant};
 
 use serde_json::json;
 
@@ -57,29 +56,4 @@ fn any_folder_but_the_home_can_become_a_project_and_a_broken_manifest_is_a_note(
     world.bothy_in(&world.path("plain"), "init --project").exits(0).says("Cargo.toml was not read");
     assert!(world.read("plain/.project.yaml").contains("- rust"));
     world.bothy_in(&world.path(""), "init --project").exits(2).says("cannot be a project");
-}
-
-#[test]
-#[ignore = "a measurement, which needs an idle machine"]
-#[expect(clippy::print_stdout, reason = "the figures are its output")]
-fn drafting_50_000_files_takes_under_200_ms() {
-    for members in [20, 300] {
-        let world = World::without_file();
-        world.write("shop/package.json", r#"{"scripts": {"dev": "turbo dev"}}"#);
-        world.write("shop/pnpm-workspace.yaml", "packages: [packages/*]");
-        let manifest = r#"{"engines": {"node": ">=18"}, "scripts": {"dev": "vite"}}"#;
-        (0..members).for_each(|member| world.write(&format!("shop/packages/{member}/package.json"), manifest));
-        (0..10_000).for_each(|file| world.write(&format!("shop/packages/{}/src/{file}.js", file % members), ""));
-        (0..40_000).for_each(|file| world.write(&format!("shop/node_modules/{}/{file}.js", file / 20), ""));
-
-        let mut times = [(); 15].map(|()| {
-            let began = Instant::now();
-            world.bothy("init --project --print").exits(0);
-            began.elapsed()
-        });
-        times.sort();
-        let median = times[times.len() / 2];
-        println!("{members} members: {median:.1?}");
-        assert!(median < Duration::from_millis(200));
-    }
 }

@@ -59,6 +59,6 @@ async def app(scope: dict[str, Any], receive: Any, send: Any) -> None:
 fn review() {
     let scenario = Scenario::begin();
     let project = from_recipe(&scenario, "review", &[]);
-    assert_eq!(project.guest("gitleaks dir --no-banner . >&2; rg -l library src"), "src/lib.txt");
+    assert_eq!(project.guest("gitleaks detect --no-banner >&2; rg -l library src"), "src/lib.txt");
     project.exec("sudo -n true || curl -fsS http://a.test").fails_in_guest();
 }
