@@ -22,7 +22,12 @@ impl<'a> BareQemu<'a> {
         let qemu = Self { scenario, kernel_folder: string(&base["path"]) };
         scenario.command("qemu-img").words("convert -O qcow2").arg(string(&base["disk"])).arg("bare.qcow2").ok();
         scenario.command("ssh-keygen").words("-q -t ed25519 -N '' -f key").ok();
-        let user = json!({"ssh_authorized_keys": [read(scenario.dir.join("key.pub"))], "ssh_genkeytypes": ["ed25519"]});
+        let user = json!({
+            "ssh_authorized_keys": [read(scenario.dir.join("key.pub"))],
+            "ssh_genkeytypes": ["ed25519"],
+            // sshd would make the baseline wait for each login that was tried too early.
+            "write_files": [{"path": "/etc/ssh/sshd_config.d/bench.conf", "content": "PerSourcePenalties no\n"}],
+        });
         write(scenario.dir.join("seed/user-data"), format!("#cloud-config\n{user}\n"));
         write(scenario.dir.join("seed/meta-data"), "instance-id: bare\n");
         let network = json!({"version": 2, "ethernets": {"card": {"match": {"driver": "virtio_net"}, "dhcp4": true}}});
@@ -48,7 +53,7 @@ impl<'a> BareQemu<'a> {
             .arg(format!("{folder}/vmlinuz"))
             .arg("-initrd")
             .arg(format!("{folder}/initrd"));
-        let running = samples.time(|| {
+        let mut running = samples.time(|| {
             let running = qemu.start();
             let began = Instant::now();
             let in_time = || (began.elapsed() < SHORT_DEADLINE).then_some(()).ok_or_else(|| Error::failed("no sshd"));
@@ -56,8 +61,11 @@ impl<'a> BareQemu<'a> {
             eventually_within(SHORT_DEADLINE, "a login", || self.ssh(port, command).run().status.success());
             running
         });
-        // The connection may be cut before it answers.
-        self.ssh(port, "sudo systemctl poweroff").run();
+        eventually_within(SHORT_DEADLINE, "the guest to shut down", || {
+            // The connection may be cut before it answers.
+            self.ssh(port, "sudo systemctl poweroff").run();
+            running.has_ended()
+        });
         running.wait().exited(0);
     }
 

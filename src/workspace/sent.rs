@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
-use std::io::Write;
+use std::io::{self, BufWriter, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -104,34 +104,36 @@ impl Sent {
     }
 
     pub fn save(&self, path: &Path) -> Result<()> {
-        let mut bytes = serde_json::to_vec(self)?;
-        bytes.push(b'\n');
-        for (name, SentFile { content, stamp }) in &self.files {
-            bytes.push(content.kind as u8);
-            bytes.extend_from_slice(&content.digest);
-            for number in [stamp.size, stamp.inode, stamp.changed_ns] {
-                bytes.extend_from_slice(&number.to_le_bytes());
-            }
-            bytes.extend_from_slice(name.as_bytes());
-            bytes.push(0);
-        }
-        let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path)).context(path.display())?;
-        file.write_all(&bytes).and_then(|()| file.as_file().sync_data()).context(path.display())?;
+        let file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path)).context(path.display())?;
+        self.encode(BufWriter::new(&file)).and_then(|()| file.as_file().sync_data()).context(path.display())?;
         file.persist(path).map(drop).map_err(|error| error.error).context(path.display())
+    }
+
+    fn encode(&self, mut sink: impl Write) -> io::Result<()> {
+        serde_json::to_writer(&mut sink, self)?;
+        sink.write_all(b"\n")?;
+        for (name, SentFile { content, stamp }) in &self.files {
+            let numbers = [stamp.size, stamp.inode, stamp.changed_ns].map(u64::to_le_bytes);
+            for field in [&[content.kind as u8][..], &content.digest, numbers.as_flattened(), name.as_bytes(), &[0]] {
+                sink.write_all(field)?;
+            }
+        }
+        sink.flush()
     }
 
     /// `None` if the folder was not copied from the host.
     pub fn load(path: &Path) -> Result<Option<Self>> {
         match fs_err::read(path) {
-            Ok(bytes) => Self::decode(&bytes).map(Some).ok_or_else(|| {
+            Ok(bytes) => Self::decode(bytes).map(Some).ok_or_else(|| {
                 Error::failed(format!("{} is damaged, or was written by a newer bothy", path.display()))
             }),
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
             Err(error) => Err(error.into()),
         }
     }
 
-    fn decode(mut bytes: &[u8]) -> Option<Self> {
+    fn decode(whole: Vec<u8>) -> Option<Self> {
+        let mut bytes = &whole[..];
         let mut sent: Self = serde_json::from_slice(take_until(&mut bytes, b'\n')?).ok()?;
         if sent.version != FORMAT_VERSION {
             return None;
@@ -144,6 +146,8 @@ impl Sent {
             let stamp = Stamp { size: number()?, inode: number()?, changed_ns: number()? };
             files.push((OsStr::from_bytes(take_until(&mut bytes, 0)?).to_owned(), SentFile { content, stamp }));
         }
+        // Building the map is the peak of a large checkout's memory.
+        drop(whole);
         sent.files = files.into_iter().collect();
         Some(sent)
     }
