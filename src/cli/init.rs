@@ -24,7 +24,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     include_ssh_settings(args.yes, context)?;
     context
         .ui
-        .say("`ssh NAME.bothy`, scp, rsync and editors reach your VMs. Next, in a checkout: bothy init --project");
+        .say("`ssh NAME.bothy`, scp, rsync and editors reach your VMs.\nNext, in a checkout: bothy init --project");
     Ok(())
 }
 

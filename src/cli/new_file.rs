@@ -46,7 +46,7 @@ impl Flags {
     pub fn write(&self, text: &str, checkout: &Checkout, context: &Context) -> Result<PathBuf> {
         let file = project::save(checkout, text, SaveOptions { overwrite: self.overwrite, schema: !self.no_schema })?;
         let schema = if self.no_schema { String::new() } else { format!(" and {SCHEMA_FILE}") };
-        context.ui.say(&format!("Wrote {}{schema}. Look it over, then run `bothy up`.", home_as_tilde(&file)));
+        context.ui.say(&format!("Wrote {}{schema}.\nLook it over, then run `bothy up`.", home_as_tilde(&file)));
         Ok(file)
     }
 }

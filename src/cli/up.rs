@@ -8,6 +8,7 @@ use crate::error::{Error, Result};
 use crate::host::programs;
 use crate::machine::{Access, Flags, Overrides, Request, Target};
 use crate::network::rule::Rule;
+use crate::plan::Step;
 use crate::progress::Progress;
 use crate::project::{self, Port};
 use crate::size::Bytes;
@@ -141,10 +142,14 @@ pub fn reconcile(mut request: Request, options: &Options, context: &Context) -> 
     let ui = context.ui;
     request.flags.may_grant = ui.can_ask() && !options.yes;
     let is_named = !matches!(request.target, Target::Checkout(_));
+    let has_no_file = matches!(request.target, Target::Checkout(project::Checkout { file: None, .. }));
     let access = if options.preview { Access::Look } else { Access::Change };
     let proposal = context.machines.propose(request, access, ui)?;
     let plan = proposal.plan.clone();
     plan.warnings.iter().for_each(|warning| ui.warn(warning));
+    if has_no_file && plan.steps.iter().any(|step| matches!(step, Step::Create(_))) {
+        ui.note("there is no .project.yaml, so the VM gets the defaults; `bothy init --project` drafts one");
+    }
     if options.preview {
         if let Err(missing) = programs::require(&proposal.programs()) {
             ui.warn(&missing.message);

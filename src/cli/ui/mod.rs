@@ -15,12 +15,12 @@ use serde_json::{Value, json};
 
 use self::spinner::Spinner;
 use crate::error::{Error, Kind, Result};
-use crate::host::cancel;
-use crate::host::locked;
+use crate::host::{cancel, locked, wait};
 use crate::progress::Progress;
 use crate::safe;
 
 const JSON_VERSION: u32 = 1;
+const ANSWER_LIMIT: Duration = Duration::from_secs(24 * 3600);
 
 /// What a piece of text means. Output must read as well without colour.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -160,13 +160,10 @@ impl Ui {
         self.finish();
         let before = rustix::termios::tcgetattr(io::stdin()).map_err(io::Error::from)?;
         let prompt = safe::line(prompt).to_string();
-        // Ctrl-C only sets a flag, which the read would outlast.
-        let asking = std::thread::spawn(|| dialoguer::Password::new().with_prompt(prompt).report(false).interact());
-        let waited = crate::host::wait::until_true("an answer", Duration::from_secs(3600), || Ok(asking.is_finished()));
+        let answer = await_answer(|| Ok(dialoguer::Password::new().with_prompt(prompt).report(false).interact()?));
         rustix::termios::tcsetattr(io::stdin(), rustix::termios::OptionalActions::Now, &before)
             .map_err(io::Error::from)?;
-        waited?;
-        asking.join().map_err(|_| Error::cancelled())?.map_err(|dialoguer::Error::IO(error)| error.into())
+        answer
     }
 
     /// Asks a question that defaults to No.
@@ -179,12 +176,13 @@ impl Ui {
         cancel::check()?;
         // A key that was pressed before the question appeared is no answer to it.
         let _ = rustix::termios::tcflush(io::stdin(), rustix::termios::QueueSelector::IFlush);
-        let prompt = dialoguer::Confirm::new().with_prompt(safe::line(question)).default(false).wait_for_newline(true);
-        prompt.interact().map_err(|dialoguer::Error::IO(error)| {
-            let _ = Term::stderr().show_cursor();
+        io::stderr().write_all(format!("{} [y/N] ", safe::line(question)).as_bytes())?;
+        let answer = await_answer(|| io::stdin().lines().next().transpose()).inspect_err(|_| self.say(""))?;
+        if answer.is_none() {
             self.say("");
-            if error.kind() == io::ErrorKind::Interrupted { Error::cancelled() } else { error.into() }
-        })
+        }
+        // The whole line counts: a command that was typed here by mistake may well hold a y.
+        Ok(answer.is_some_and(|answer| ["y", "yes"].contains(&&*answer.trim().to_lowercase())))
     }
 
     /// Should the command fail from here on, its JSON has these fields beside `error`.
@@ -287,6 +285,13 @@ impl Drop for Ui {
     }
 }
 
+/// Reads on a thread of its own: Ctrl-C only sets a flag, which the read would outlast.
+fn await_answer<T: Send + 'static>(read: impl FnOnce() -> io::Result<T> + Send + 'static) -> Result<T> {
+    let reading = std::thread::spawn(read);
+    wait::until_true("an answer", ANSWER_LIMIT, || Ok(reading.is_finished()))?;
+    Ok(reading.join().map_err(|_| Error::cancelled())??)
+}
+
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
@@ -317,7 +322,18 @@ fn wrapped(text: &str, columns: usize) -> String {
         return text.to_owned();
     }
     let options = textwrap::Options::new(columns).subsequent_indent("  ").break_words(false);
+    let options = options.word_separator(textwrap::WordSeparator::Custom(words_and_commands));
     textwrap::fill(text, options.word_splitter(textwrap::WordSplitter::NoHyphenation))
+}
+
+/// A command in backticks counts as one word, so that it can be copied.
+fn words_and_commands(line: &str) -> Box<dyn Iterator<Item = textwrap::core::Word<'_>> + '_> {
+    let mut in_command = false;
+    let ends_word = move |character| {
+        in_command ^= character == '`';
+        character == ' ' && !in_command
+    };
+    Box::new(line.split_inclusive(ends_word).map(textwrap::core::Word::from))
 }
 
 #[cfg(test)]
@@ -325,9 +341,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn prose_breaks_between_words_and_never_inside_a_path() {
+    fn prose_breaks_between_words_and_never_inside_a_path_or_a_command() {
         let text = "\x1b[33mwarning: \x1b[0mcannot read /home/ada/my-long-project now";
         assert_eq!(wrapped(text, 20), "\x1b[33mwarning: \x1b[0mcannot read\n  /home/ada/my-long-project\n  now");
         assert_eq!(wrapped(text, usize::MAX), text);
+        assert_eq!(wrapped("then run `bothy up --yes` again", 20), "then run\n  `bothy up --yes`\n  again");
     }
 }

@@ -14,8 +14,8 @@ fn nothing_is_made_without_approval() {
         [
             a_preview_shows_the_plan,
             without_a_terminal_the_plan_is_shown_and_refused,
-            enter_alone_declines,
-            ctrl_c_cancels_and_restores_the_cursor,
+            anything_but_yes_declines,
+            ctrl_c_cancels,
             a_wrong_file_is_located_and_corrected,
             commands_that_need_a_vm_do_not_find_one,
         ]
@@ -39,19 +39,20 @@ fn without_a_terminal_the_plan_is_shown_and_refused(project: &Project) {
     assert_eq!(refusal["error"]["kind"], "needs_approval");
 }
 
-fn enter_alone_declines(project: &Project) {
-    let mut terminal = project.bothy("up").on_terminal();
-    assert!(terminal.await_question().contains("t-unapproved"));
-    terminal.type_line("");
-    terminal.exits(130);
+fn anything_but_yes_declines(project: &Project) {
+    for answer in ["", "bothy doctor"] {
+        let mut terminal = project.bothy("up").on_terminal();
+        assert!(terminal.await_question().contains("t-unapproved"));
+        terminal.type_line(answer);
+        terminal.exits(130);
+    }
 }
 
-fn ctrl_c_cancels_and_restores_the_cursor(project: &Project) {
+fn ctrl_c_cancels(project: &Project) {
     let mut terminal = project.bothy("up").on_terminal();
     terminal.await_question();
     terminal.press_ctrl_c();
-    let screen = terminal.exits(130);
-    assert!(screen.rfind("\x1b[?25h") > screen.rfind("\x1b[?25l"));
+    terminal.exits(130);
 }
 
 fn a_wrong_file_is_located_and_corrected(project: &Project) {

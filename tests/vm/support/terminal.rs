@@ -10,8 +10,6 @@ use rustix::termios::{LocalModes, Winsize, tcgetattr, tcsetwinsize};
 use super::{SHORT_DEADLINE, eventually, report};
 
 const QUESTION: &str = "[y/N]";
-/// Printed once per question, whereas the question is redrawn at every key.
-const HIDE_CURSOR: &str = "\x1b[?25l";
 
 pub struct Terminal {
     line: String,
@@ -27,10 +25,10 @@ impl Terminal {
         Self { line, session, screen: String::new() }
     }
 
-    /// Waits until a question that defaults to No is reading keys, and gives all that was shown so far.
+    /// Waits until a question that defaults to No is asked, and gives all that was shown so far.
     #[track_caller]
     pub fn await_question(&mut self) -> &str {
-        assert!(self.next_question(), "{} ended without a question:\n{}", self.line, self.screen);
+        assert!(self.read_until(QUESTION), "{} ended without a question:\n{}", self.line, self.screen);
         &self.screen
     }
 
@@ -56,7 +54,7 @@ impl Terminal {
 
     #[track_caller]
     pub fn agree_to_everything(mut self) -> Self {
-        while self.next_question() {
+        while self.read_until(QUESTION) {
             self.type_line("y");
         }
         self
@@ -74,17 +72,6 @@ impl Terminal {
         report::remember(&self.line, &format!("{status:?}"), self.screen.as_bytes(), b"");
         assert!(matches!(status, Some(WaitStatus::Exited(_, actual)) if actual == code), "expected exit code {code}");
         self.screen
-    }
-
-    #[track_caller]
-    fn next_question(&mut self) -> bool {
-        if !self.read_until(HIDE_CURSOR) {
-            return false;
-        }
-        assert!(self.screen.contains(QUESTION), "the question does not default to No:\n{}", self.screen);
-        let terminal = self.session.process().get_file_handle().unwrap();
-        eventually("raw mode", || !tcgetattr(&terminal).unwrap().local_modes.contains(LocalModes::ICANON));
-        true
     }
 
     /// Whether `text` came before the end of the output.
