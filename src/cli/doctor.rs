@@ -26,8 +26,8 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
                     Health::Warning => "warn",
                     Health::Failed => "FAIL",
                 };
-                ui.print(&format!("{mark:6}{:14}{}", finding.check, finding.message));
-                finding.fix.iter().for_each(|fix| ui.print(&format!("{:15}fix: {fix}", "")));
+                ui.print_beside(&format!("{mark:6}{:14}", finding.check), &finding.message);
+                finding.fix.iter().for_each(|fix| ui.print_beside(&format!("{:>20}", "fix: "), fix));
             }
         }
     }

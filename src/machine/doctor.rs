@@ -79,7 +79,7 @@ impl Machines {
         };
         findings.add("backend", Health::Failed, has_programs().and_then(|()| backend.describe_version()));
         let accelerator = backend.accelerator();
-        let fix = "turn virtualization on in the firmware, or set `accel: tcg` to accept this";
+        let fix = "make hardware virtualization available, or set `accel: tcg` to accept this";
         let acceleration = accelerator.fallback_notice().map_or(Ok(accelerator.describe()), |why| problem(why, fix));
         findings.add("acceleration", Health::Warning, acceleration);
 

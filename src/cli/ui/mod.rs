@@ -83,6 +83,7 @@ impl Ui {
         self.write_stderr(&wrapped(
             &(label_tone.paint(label) + &tone.paint(&safe::text(text))),
             self.message_columns(),
+            2,
         ));
     }
 
@@ -95,6 +96,11 @@ impl Ui {
     /// A line of data on stdout.
     pub fn print(&self, line: &str) {
         self.write_stdout(format!("{}\n", safe::text(line)).as_bytes());
+    }
+
+    /// A line of data on stdout, whose `text` a terminal gets in a column beside `head`.
+    pub fn print_beside(&self, head: &str, text: &str) {
+        self.print(&wrapped(&format!("{head}{text}"), self.data_columns(), head.len()));
     }
 
     /// A piece of a log on stdout: byte for byte, unless a terminal would act on it.
@@ -163,7 +169,7 @@ impl Ui {
         let answer = await_answer(|| Ok(dialoguer::Password::new().with_prompt(prompt).report(false).interact()?));
         rustix::termios::tcsetattr(io::stdin(), rustix::termios::OptionalActions::Now, &before)
             .map_err(io::Error::from)?;
-        answer
+        answer.inspect_err(|_| self.say(""))
     }
 
     /// Asks a question that defaults to No.
@@ -317,11 +323,12 @@ fn columns_of(stream: &Term) -> usize {
     stream.size_checked().filter(|_| stream.is_term()).map_or(usize::MAX, |(_, columns)| columns.into())
 }
 
-fn wrapped(text: &str, columns: usize) -> String {
+fn wrapped(text: &str, columns: usize, indent: usize) -> String {
     if columns == usize::MAX {
         return text.to_owned();
     }
-    let options = textwrap::Options::new(columns).subsequent_indent("  ").break_words(false);
+    let indent = " ".repeat(indent);
+    let options = textwrap::Options::new(columns).subsequent_indent(&indent).break_words(false);
     let options = options.word_separator(textwrap::WordSeparator::Custom(words_and_commands));
     textwrap::fill(text, options.word_splitter(textwrap::WordSplitter::NoHyphenation))
 }
@@ -343,8 +350,8 @@ mod tests {
     #[test]
     fn prose_breaks_between_words_and_never_inside_a_path_or_a_command() {
         let text = "\x1b[33mwarning: \x1b[0mcannot read /home/ada/my-long-project now";
-        assert_eq!(wrapped(text, 20), "\x1b[33mwarning: \x1b[0mcannot read\n  /home/ada/my-long-project\n  now");
-        assert_eq!(wrapped(text, usize::MAX), text);
-        assert_eq!(wrapped("then run `bothy up --yes` again", 20), "then run\n  `bothy up --yes`\n  again");
+        assert_eq!(wrapped(text, 20, 2), "\x1b[33mwarning: \x1b[0mcannot read\n  /home/ada/my-long-project\n  now");
+        assert_eq!(wrapped(text, usize::MAX, 2), text);
+        assert_eq!(wrapped("then run `bothy up --yes` again", 20, 2), "then run\n  `bothy up --yes`\n  again");
     }
 }
