@@ -166,10 +166,11 @@ impl Ui {
         self.finish();
         let before = rustix::termios::tcgetattr(io::stdin()).map_err(io::Error::from)?;
         let prompt = safe::line(prompt).to_string();
-        let answer = await_answer(|| Ok(dialoguer::Password::new().with_prompt(prompt).report(false).interact()?));
+        let answer =
+            self.await_answer(|| Ok(dialoguer::Password::new().with_prompt(prompt).report(false).interact()?));
         rustix::termios::tcsetattr(io::stdin(), rustix::termios::OptionalActions::Now, &before)
             .map_err(io::Error::from)?;
-        answer.inspect_err(|_| self.say(""))
+        answer
     }
 
     /// Asks a question that defaults to No.
@@ -183,12 +184,19 @@ impl Ui {
         // A key that was pressed before the question appeared is no answer to it.
         let _ = rustix::termios::tcflush(io::stdin(), rustix::termios::QueueSelector::IFlush);
         io::stderr().write_all(format!("{} [y/N] ", safe::line(question)).as_bytes())?;
-        let answer = await_answer(|| io::stdin().lines().next().transpose()).inspect_err(|_| self.say(""))?;
+        let answer = self.await_answer(|| io::stdin().lines().next().transpose())?;
         if answer.is_none() {
             self.say("");
         }
         // The whole line counts: a command that was typed here by mistake may well hold a y.
         Ok(answer.is_some_and(|answer| ["y", "yes"].contains(&&*answer.trim().to_lowercase())))
+    }
+
+    /// Reads on a thread of its own: Ctrl-C only sets a flag, which the read would outlast.
+    fn await_answer<T: Send + 'static>(&self, read: impl FnOnce() -> io::Result<T> + Send + 'static) -> Result<T> {
+        let reading = std::thread::spawn(read);
+        wait::until_true("an answer", ANSWER_LIMIT, || Ok(reading.is_finished())).inspect_err(|_| self.say(""))?;
+        Ok(reading.join().map_err(|_| Error::cancelled())??)
     }
 
     /// Should the command fail from here on, its JSON has these fields beside `error`.
@@ -289,13 +297,6 @@ impl Drop for Ui {
     fn drop(&mut self) {
         self.end_step(!std::thread::panicking());
     }
-}
-
-/// Reads on a thread of its own: Ctrl-C only sets a flag, which the read would outlast.
-fn await_answer<T: Send + 'static>(read: impl FnOnce() -> io::Result<T> + Send + 'static) -> Result<T> {
-    let reading = std::thread::spawn(read);
-    wait::until_true("an answer", ANSWER_LIMIT, || Ok(reading.is_finished()))?;
-    Ok(reading.join().map_err(|_| Error::cancelled())??)
 }
 
 pub fn counted(count: usize, noun: &str) -> String {

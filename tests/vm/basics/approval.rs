@@ -15,7 +15,7 @@ fn nothing_is_made_without_approval() {
             a_preview_shows_the_plan,
             without_a_terminal_the_plan_is_shown_and_refused,
             anything_but_yes_declines,
-            ctrl_c_cancels,
+            ctrl_c_cancels_and_leaves_the_cursor_shown,
             a_wrong_file_is_located_and_corrected,
             commands_that_need_a_vm_do_not_find_one,
         ]
@@ -48,11 +48,12 @@ fn anything_but_yes_declines(project: &Project) {
     }
 }
 
-fn ctrl_c_cancels(project: &Project) {
+fn ctrl_c_cancels_and_leaves_the_cursor_shown(project: &Project) {
     let mut terminal = project.bothy("up").on_terminal();
     terminal.await_question();
     terminal.press_ctrl_c();
-    terminal.exits(130);
+    let screen = terminal.exits(130);
+    assert!(screen.rfind("\x1b[?25h") >= screen.rfind("\x1b[?25l"));
 }
 
 fn a_wrong_file_is_located_and_corrected(project: &Project) {
