@@ -49,7 +49,8 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
             images if args.json => ui.json(json!({"images": images})),
             images if images.is_empty() => ui.say("There are no images yet."),
             images => {
-                ui.table(&["KEY", "LAYERS", "BACKEND", "SIZE", "BUILT", "USED BY"], images.iter().map(cells).collect())
+                let headers = ["KEY", "LAYERS", "BACKEND", "SIZE", "BUILT", "USED BY"];
+                ui.shrinking_table(&headers, images.iter().map(cells).collect(), &["BUILT", "BACKEND"])
             }
         },
         Command::Build { refresh } => {

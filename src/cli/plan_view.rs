@@ -72,9 +72,10 @@ fn rows(changes: &[Change], columns: usize) -> Vec<Line> {
     rows
 }
 
-/// The lines of `text`, each within `columns`.
+/// The lines of `text`, each within `columns`. What only continues a line is indented.
 fn broken(text: &str, columns: usize) -> Vec<String> {
     let options = textwrap::Options::new(columns.max(LEAST_COLUMNS)).word_splitter(WordSplitter::NoHyphenation);
+    let options = options.subsequent_indent("  ");
     let fitted = |line: &str| match textwrap::core::display_width(line) <= options.width {
         true => vec![line.to_owned()],
         false => textwrap::wrap(line, &options).into_iter().map(String::from).collect(),
@@ -94,8 +95,11 @@ mod tests {
             let joined = |line: Line| line.into_iter().map(|(_, text)| text).collect::<String>();
             rows(&changes, columns).into_iter().map(joined).collect::<Vec<_>>()
         };
-        let narrow =
-            ["  live  setup  npm ci && npm run build &&", "               npm run migrate", "               npm test"];
+        let narrow = [
+            "  live  setup  npm ci && npm run build &&",
+            "                 npm run migrate",
+            "               npm test",
+        ];
         assert_eq!(shown(42), narrow);
         assert_eq!(shown(usize::MAX).len(), 2);
     }

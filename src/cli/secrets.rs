@@ -108,7 +108,11 @@ fn set(Set { name, reference, vm, host, read_only, path }: Set, context: &Contex
     Ok(match (vm, waiting) {
         (Some(vm), _) => {
             let mut vm = vm.locked(ui)?;
+            let start_misses_it = !matches!(route, Route::File(_)) && vm.record.start.is_some() && vm.is_running();
             match vm.set_secret(&name, (reference, typed.as_deref()), route, ui)? {
+                true if start_misses_it => {
+                    format!("{summary}, and granted it to {0}.\n`start` gets it after `bothy restart {0}`.", vm.name)
+                }
                 true => format!("{summary}, and granted it to {}.", vm.name),
                 false => format!("{summary}. {} gets it at `bothy up`, once its `secrets:` names it.", vm.name),
             }

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use super::Draft;
 use super::guesses::{Guess, Guesses, List};
 
-const HEADER: &str = "# Drafted by `bothy init --project`. Each guess names the file that it came from.\n";
+const HEADER: &str = "# Drafted by `bothy init --project`. Each guess names the file it came from.\n";
 const NOTHING_FOUND: &str =
     "# Nothing here says what the project needs. `bothy packs` and `bothy recipes` list what there is.\npacks: []\n";
 const MAX_COMMENT_LENGTH: usize = 240;

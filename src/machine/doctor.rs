@@ -11,6 +11,7 @@ use crate::error::{Error, Kind, Result};
 use crate::host::process::run;
 use crate::host::programs;
 use crate::image::Contents;
+use crate::plan::Outcome;
 use crate::progress::Silent;
 use crate::project::{self, Checkout, Folder};
 use crate::secrets::Vault;
@@ -140,11 +141,16 @@ impl Machines {
                 problem(format!("{}: {}", change.key, change.summary), change.command.clone().unwrap_or_default());
             findings.add("withheld", Health::Warning, withheld);
         }
+        let setup = proposal.observed.as_ref().and_then(|observed| observed.setup.as_ref());
+        if proposal.desired.project.setup.is_some() && setup.is_some_and(|last| last.outcome == Outcome::Failed) {
+            let fix = "`bothy logs --setup` shows why, `bothy up --setup` tries again";
+            findings.add("setup", Health::Warning, problem("its last run failed", fix));
+        }
         let keys: Vec<&str> = plan.changes.iter().map(|change| change.key.as_str()).collect();
         let pending = match proposal.observed {
             None => problem("the project has no VM yet", "bothy up"),
             Some(_) if plan.needs_approval() => problem(format!("not yet applied: {}", keys.join(", ")), "bothy up"),
-            Some(_) => Ok(format!("{} matches the file", plan.vm)),
+            Some(_) => Ok(format!("none is pending for {}", plan.vm)),
         };
         findings.add("changes", Health::Warning, pending);
         Ok(())

@@ -337,6 +337,13 @@ impl Planner<'_> {
         let is_replaced = self.observed.start != self.project.start || self.plan.steps.contains(&Step::EndStart);
         if !self.observed.start_is_running || is_replaced || self.plan.powers_on() {
             self.plan.steps.extend(self.project.start.clone().map(Step::LaunchStart));
+        } else if self
+            .plan
+            .changes
+            .iter()
+            .any(|change| matches!(change.key.split_once('.'), Some(("vars" | "secrets", _))))
+        {
+            self.cost("`start` keeps the variables that it began with, until `bothy restart`.");
         }
     }
 

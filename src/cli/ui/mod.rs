@@ -206,15 +206,18 @@ impl Ui {
 
     pub fn fail(&self, error: &Error) {
         self.end_step(false);
-        if matches!(error.kind, Kind::Status(_)) {
-            return;
+        match error.kind {
+            Kind::Status(_) => return,
+            Kind::Cancelled => self.say("Cancelled."),
+            _ => self.prose((Tone::Bad, "error: "), (Tone::Bold, &error.message)),
         }
-        self.prose((Tone::Bad, "error: "), (Tone::Bold, &error.message));
         for line in error.detail.iter().flat_map(|detail| detail.lines()) {
             self.write_stderr(format!("  {}", safe::log(line, false)).trim_end());
         }
         for hint in &error.hints {
-            self.styled_line(&[(Tone::Command, "hint: "), (Tone::Plain, hint)]);
+            let (label, text) = ((Tone::Command, "hint: "), (Tone::Plain, hint.as_str()));
+            // Without backticks, all of it may be a command.
+            if hint.contains('`') { self.prose(label, text) } else { self.styled_line(&[label, text]) }
         }
         if self.json {
             let Error { kind, message, detail, hints } = error;

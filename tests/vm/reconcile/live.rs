@@ -106,6 +106,9 @@ fn start_never_runs_twice_at_once(project: &Project) {
     project.bothy("up").ok();
     assert_eq!(project.ps()["start"], "running");
     assert_eq!(project.guest("cat ~/runs"), "run");
+    project.describe("start: echo run >>~/runs; echo started; exec sleep 7001\nvars: {LATE: 1}");
+    project.bothy("up").exits(3).says("`start` keeps the variables");
+    project.describe("start: echo run >>~/runs; echo started; exec sleep 7001");
 
     let mut follower = project.bothy("logs --start -f").start();
     eventually("the log of start", || follower.stdout().contains("started"));
@@ -150,8 +153,11 @@ fn a_failed_setup_is_reported_until_it_succeeds(project: &Project) {
     project.bothy("up --yes --setup").exits(1).says("No such file");
     project.exec("test -e ~/finished").exits(1);
     assert_warns(&project.bothy("up --json").ok().json(), "setup");
+    let doctor_sees_it = || project.bothy("doctor").run().text().contains("bothy logs --setup");
+    assert!(doctor_sees_it());
     project.guest("touch ~/needed");
     project.bothy("up --yes --setup").ok();
+    assert!(!doctor_sees_it());
     assert_eq!(project.up().json()["warnings"], json!([]));
     project.guest("test -e ~/finished");
 }
