@@ -13,6 +13,7 @@ use super::sent::Sent;
 use super::unsaved::{Holding, Uncommitted};
 use crate::error::Result;
 use crate::host::git::Repository;
+use crate::project::FILE_NAMES;
 
 impl Workspace<'_> {
     /// `guest` is the home folder.
@@ -141,8 +142,10 @@ impl Survey<'_> {
         for file in files {
             let path = folder.join(&file.path);
             let is_as_sent = file.found.is(sent.content(&path));
-            let is_saved =
-                (is_as_sent && file.found.is(None)) || (is_plain(&path) && file.found.is(Content::read(top, &path)?));
+            // People edit the project file and run `up`, which leaves the guest with an earlier draft of theirs.
+            let is_old_draft = || FILE_NAMES.iter().any(|name| path.ends_with(name)) && top.join(&path).is_file();
+            let is_saved = (is_as_sent && (file.found.is(None) || is_old_draft()))
+                || (is_plain(&path) && file.found.is(Content::read(top, &path)?));
             if !is_saved && is_as_sent && matches!(file.found, Found::File(_)) {
                 superseded.push(compared.len());
             }

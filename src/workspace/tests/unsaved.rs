@@ -96,6 +96,18 @@ fn what_was_sent_is_unsaved_once_the_host_discards_it() {
 }
 
 #[test]
+fn an_earlier_draft_of_the_project_file_is_no_work() {
+    let world = World::repository("echo 'cpus: 1' >.project.yaml").copied();
+    let listed = ["here: 1 uncommitted change (.project.yaml)"];
+    world.host("rm .project.yaml");
+    assert_eq!(world.unsaved(), listed);
+    world.host("echo 'cpus: 2' >.project.yaml");
+    assert_eq!(world.unsaved(), [""; 0]);
+    world.guest("echo 'cpus: 3' >.project.yaml");
+    assert_eq!(world.unsaved(), listed);
+}
+
+#[test]
 fn lfs_objects_are_unsaved_after_a_plain_fetch_unless_a_remote_has_them() {
     if !has_lfs() {
         return;
