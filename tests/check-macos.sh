@@ -3,7 +3,9 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-rustup target add aarch64-apple-darwin
-# Nothing is linked, so the C that dependencies carry needs no real compiler, and no SDK.
-export CC_aarch64_apple_darwin=true AR_aarch64_apple_darwin=true SDKROOT=/
-exec cargo clippy --locked --all-targets --target aarch64-apple-darwin -- -D warnings
+for arch in aarch64 x86_64; do
+  rustup target add "$arch-apple-darwin"
+  # Nothing is linked, so the C that dependencies carry needs no real compiler, and no SDK.
+  env "CC_${arch}_apple_darwin=true" "AR_${arch}_apple_darwin=true" SDKROOT=/ \
+    cargo clippy --locked --all-targets --target "$arch-apple-darwin" -- -D warnings
+done

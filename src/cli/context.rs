@@ -41,6 +41,7 @@ impl<'a> Context<'a> {
             let place = if self.outer_project { "around this one" } else { "here" };
             Error::not_found(format!("there is no project {place}"))
                 .hint("a project is a git repository, or a folder with a .project.yaml")
+                .hint("to make this folder one: bothy init --project")
                 .hint("for a VM without a project, name it: bothy up NAME")
         })
     }

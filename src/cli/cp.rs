@@ -16,7 +16,7 @@ pub struct Args {
     /// What to copy, and last where to
     #[arg(required = true, num_args = 2.., value_name = "PATH")]
     paths: Vec<String>,
-    /// Folders are copied whole in any case
+    /// Has no effect: folders are always copied whole
     #[arg(short, short_alias = 'R', long)]
     recursive: bool,
 }

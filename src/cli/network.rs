@@ -74,7 +74,7 @@ enum Command {
 
 #[derive(clap::Args)]
 struct Rules {
-    /// A preset, a domain, HOST:PORT, or host:PORT for a service on this machine
+    /// A preset, a domain, db.example.com:5432, or host:5432 for a port of this machine
     #[arg(required = true, value_name = "RULE")]
     rules: Vec<String>,
     /// The VM [default: the checkout's]

@@ -10,7 +10,7 @@ use crate::progress::{Progress, Silent};
 /// Run one command in a fresh VM, and remove the VM
 #[derive(clap::Args)]
 pub struct Args {
-    /// Remove the VM afterwards, as happens anyway
+    /// Has no effect: the VM is always removed
     #[arg(long)]
     rm: bool,
     /// Give it the secrets and ssh agent of the checkout's own VM

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::ui::Tone;
 use super::{Context, duration, fork, plan_view};
-use crate::error::{Error, Result};
+use crate::error::{Error, Kind, Result};
 use crate::host::programs;
 use crate::machine::{Access, Flags, Overrides, Request, Target};
 use crate::network::rule::Rule;
@@ -63,7 +63,6 @@ pub struct Options {
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "For a VM without a project")]
-#[group(requires = "name")]
 struct Description {
     /// A pack to install; repeat it for more
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
@@ -112,10 +111,17 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     }
     let overrides = args.description.checked(context)?;
     let target = match args.name {
+        None if overrides != Overrides::default() => {
+            let error = Error::usage("these flags describe a VM without a project, which needs a NAME");
+            return Err(error.hint("for the project's VM, put that in .project.yaml and run `bothy up`"));
+        }
         None => Target::Checkout(context.checkout()?),
         Some(name) => match checkout_that_wants(&name, context)? {
             Some(checkout) if overrides == Overrides::default() => Target::Checkout(checkout),
-            _ => Target::Named(name, overrides),
+            _ => {
+                note_unused_project(&name, context);
+                Target::Named(name, overrides)
+            }
         },
     };
     let flags = Flags {
@@ -136,6 +142,14 @@ fn checkout_that_wants(name: &str, context: &Context) -> Result<Option<project::
     }
     let wants_it = |checkout: &_| context.machines.project_of(checkout).is_ok_and(|project| project.name == name);
     Ok(context.find_checkout()?.filter(wants_it))
+}
+
+/// The file beside the user may restrict the network, which a new VM of another name would not.
+fn note_unused_project(name: &str, context: &Context) {
+    let is_new = context.machines.named(name).is_err_and(|error| error.kind == Kind::NotFound);
+    if is_new && context.find_checkout().is_ok_and(|found| found.is_some_and(|checkout| checkout.file.is_some())) {
+        context.ui.note(&format!("{name} gets none of this project's code or file; `bothy up` makes the project's VM"));
+    }
 }
 
 pub fn reconcile(mut request: Request, options: &Options, context: &Context) -> Result<()> {

@@ -35,5 +35,14 @@ fn missing_programs_are_named_before_the_question() {
 #[test]
 fn outside_a_project_up_says_how_to_make_one() {
     let world = World::with_file("");
-    world.bothy_in(&world.path(""), "up").exits(4).says(".project.yaml");
+    world.bothy_in(&world.path(""), "up").exits(4).says("bothy init --project");
+}
+
+#[test]
+fn a_name_or_a_flag_never_sets_the_project_file_aside_silently() {
+    let world = World::with_file("cpus: 1");
+    let note = "gets none of this project's code or file";
+    world.bothy("up scratch --preview").exits(0).says(note);
+    assert!(!world.bothy("up shop --preview").exits(0).stderr.contains(note));
+    world.bothy("up --preview --memory 2G").exits(2).says("put that in .project.yaml");
 }
