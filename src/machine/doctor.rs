@@ -11,7 +11,7 @@ use crate::error::{Error, Kind, Result};
 use crate::host::process::run;
 use crate::host::programs;
 use crate::image::Contents;
-use crate::plan::Outcome;
+use crate::plan::{Outcome, Setup};
 use crate::progress::Silent;
 use crate::project::{self, Checkout, Folder};
 use crate::secrets::Vault;
@@ -143,8 +143,7 @@ impl Machines {
         }
         let setup = proposal.observed.as_ref().and_then(|observed| observed.setup.as_ref());
         if proposal.desired.project.setup.is_some() && setup.is_some_and(|last| last.outcome == Outcome::Failed) {
-            let fix = "`bothy logs --setup` shows why, `bothy up --setup` tries again";
-            findings.add("setup", Health::Warning, problem("its last run failed", fix));
+            findings.add("setup", Health::Warning, problem("its last run failed", Setup::AFTER_FAILURE));
         }
         let keys: Vec<&str> = plan.changes.iter().map(|change| change.key.as_str()).collect();
         let pending = match proposal.observed {

@@ -152,6 +152,10 @@ pub struct Setup {
     pub outcome: Outcome,
 }
 
+impl Setup {
+    pub const AFTER_FAILURE: &str = "`bothy logs --setup` shows why, `bothy up --setup` tries again";
+}
+
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {

@@ -327,22 +327,18 @@ impl Planner<'_> {
                 self.warn("setup has changed since it ran; `bothy up --setup` runs the new one".to_owned());
             }
             Some(last) if last.outcome == Outcome::Failed => {
-                self.warn("setup failed: `bothy logs --setup` shows why, `bothy up --setup` tries again".to_owned());
+                self.warn(format!("setup failed: {}", super::Setup::AFTER_FAILURE));
             }
             Some(_) => {}
         }
     }
 
     fn launch_start(&mut self) {
+        let sets_a_variable = |change: &Change| matches!(change.key.split_once('.'), Some(("vars" | "secrets", _)));
         let is_replaced = self.observed.start != self.project.start || self.plan.steps.contains(&Step::EndStart);
         if !self.observed.start_is_running || is_replaced || self.plan.powers_on() {
             self.plan.steps.extend(self.project.start.clone().map(Step::LaunchStart));
-        } else if self
-            .plan
-            .changes
-            .iter()
-            .any(|change| matches!(change.key.split_once('.'), Some(("vars" | "secrets", _))))
-        {
+        } else if self.plan.changes.iter().any(sets_a_variable) {
             self.cost("`start` keeps the variables that it began with, until `bothy restart`.");
         }
     }
