@@ -8,8 +8,8 @@ use std::time::Duration;
 use super::accel::Accel;
 use super::{Backend, Endpoint, Instance, Launch, Trouble};
 use crate::error::{Error, Result};
-use crate::host::cancel;
 use crate::host::process::log_tail;
+use crate::host::{cancel, wait};
 use crate::progress::Progress;
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(400);
@@ -33,56 +33,64 @@ pub fn start_and_reach<T>(
     let trouble = || backend.trouble(instance).or_else(|| has_stalled().then(|| Trouble::Dead(STALLED.to_owned())));
     let mut may_retry = true;
     loop {
-        let reached = backend
-            .start(instance, launch)
-            .map_err(|error| with_logs(error, backend, instance))
-            .and_then(|()| watch_for(backend, instance, &trouble, |alive| reach(backend.endpoint(instance)?, alive)));
+        let end = OnceLock::new();
+        let started = backend.start(instance, launch).map_err(|error| with_logs(error, backend, instance));
+        let reached = started.and_then(|()| {
+            watch_for(backend, instance, &trouble, &end, |alive| reach(backend.endpoint(instance)?, alive))
+        });
         let error = match reached {
             Ok(reached) => return accelerator.boot_worked().map(|()| reached),
             Err(error) => error,
         };
         cancel::shielded(|| backend.power_off(instance))?;
-        // With several threads, the emulator now and then runs code that the kernel has only half patched.
-        let may_be_chance = has_stalled() || (is_emulated_boot() && panic_on(&console).is_some());
-        if !error.is_cancelled() && may_be_chance && std::mem::take(&mut may_retry) {
-            progress.warn(&format!("{error}; booting it again"));
-            continue;
-        }
-        if error.is_cancelled() || !launch.origin.boots() || !accelerator.boot_failed() {
+        if error.is_cancelled() || !launch.origin.boots() {
             return Err(error);
         }
-        progress.warn(&format!("{error}; trying again with emulation"));
+        // Now and then a race between the emulator's threads panics or stalls the guest, or crashes the emulator.
+        let may_be_chance = is_emulated_boot() && matches!(end.get(), Some((Trouble::Dead(_), _)));
+        if may_be_chance && std::mem::take(&mut may_retry) {
+            progress.warn(&format!("{error}; booting it again"));
+        } else if accelerator.boot_failed() {
+            progress.warn(&format!("{error}; trying again with emulation"));
+        } else {
+            return Err(error);
+        }
     }
 }
 
 /// Runs work that needs the guest. If the guest dies, its power is cut and the error says how.
 pub fn watch<T>(backend: &dyn Backend, instance: &Instance, work: impl FnOnce(Alive) -> Result<T>) -> Result<T> {
-    watch_for(backend, instance, &|| backend.trouble(instance), work)
+    watch_for(backend, instance, &|| backend.trouble(instance), &OnceLock::new(), work)
 }
 
+/// `end` gets the trouble that ended the guest, and the error that tells of it.
 fn watch_for<T>(
     backend: &dyn Backend,
     instance: &Instance,
     trouble: &(dyn Fn() -> Option<Trouble> + Sync),
+    end: &OnceLock<(Trouble, Error)>,
     work: impl FnOnce(Alive) -> Result<T>,
 ) -> Result<T> {
-    let death = OnceLock::new();
-    let look = || match trouble() {
-        Some(Trouble::Dead(cause)) => death.set(with_logs(Error::failed(cause), backend, instance)).is_ok(),
-        Some(Trouble::HostDiskFull) => death.set(host_disk_full()).is_ok(),
-        Some(Trouble::Paused) | None => false,
+    let has_ended = || {
+        let (trouble, error) = match trouble() {
+            Some(Trouble::Paused) | None => return end.get().is_some(),
+            Some(Trouble::HostDiskFull) => (Trouble::HostDiskFull, host_disk_full()),
+            Some(dead) => (dead.clone(), with_logs(dead.into_error(), backend, instance)),
+        };
+        end.get_or_init(|| (trouble, error));
+        true
     };
     let result = std::thread::scope(|scope| {
         let (working, done) = mpsc::channel::<()>();
         scope.spawn(move || {
             while done.recv_timeout(WATCH_INTERVAL) == Err(mpsc::RecvTimeoutError::Timeout) {
-                if look() {
+                if has_ended() {
                     let _ = backend.power_off(instance);
                     return;
                 }
             }
         });
-        let result = work(&|| death.get().map_or(Ok(()), |error| Err(error.clone())));
+        let result = work(&|| end.get().map_or(Ok(()), |(_, error)| Err(error.clone())));
         drop(working);
         result
     });
@@ -90,9 +98,10 @@ fn watch_for<T>(
         if error.is_cancelled() {
             return error;
         }
-        look();
-        match death.get() {
-            Some(death) => death.clone(),
+        // A dying process closes its sockets a moment before it counts as gone.
+        let _ = wait::until_true("the guest's end", WATCH_INTERVAL, || Ok(has_ended()));
+        match end.get() {
+            Some((_, told)) => told.clone(),
             None if error.detail.is_none() => with_logs(error, backend, instance),
             None => error,
         }

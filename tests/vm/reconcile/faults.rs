@@ -23,6 +23,9 @@ fn up_converges_after_a_fault() {
             a_full_data_disk_locks_no_one_out,
         ]
     );
+    if Scenario::accelerator() == "tcg" {
+        check_all!(&project, [an_emulator_that_dies_in_a_boot_gets_one_more_try]);
+    }
     if on_lima() {
         an_instance_deleted_with_limactl_is_made_again(&project);
     }
@@ -34,6 +37,24 @@ fn a_killed_qemu_is_noticed(project: &Project) {
     eventually("`ls` to notice", || project.scenario.vm("t-faulty")["state"] == "stopped");
     project.bothy("exec -- true").exits(5);
     project.bothy("up").ok();
+    project.assert_settled();
+}
+
+fn an_emulator_that_dies_in_a_boot_gets_one_more_try(project: &Project) {
+    let machinery = project.machinery();
+    project.bothy("down").ok();
+    let mut killed = None;
+    let mut up_with_deaths = |count: usize| {
+        let up = project.bothy("up").start();
+        for _ in 0..count {
+            let booting = machinery.await_boot_after(killed);
+            send(booting, Signal::KILL);
+            killed = Some(booting);
+        }
+        up.wait().says("has exited; booting it again")
+    };
+    up_with_deaths(2).exited(1).says("cannot start t-faulty");
+    up_with_deaths(1).exited(0);
     project.assert_settled();
 }
 

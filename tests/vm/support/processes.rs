@@ -60,6 +60,19 @@ impl Machinery {
         read(self.qemu_dir.join("qemu.pid")).trim().parse().unwrap()
     }
 
+    /// Waits for a QEMU other than `earlier` whose guest has written to its console.
+    #[track_caller]
+    pub fn await_boot_after(&self, earlier: Option<u32>) -> u32 {
+        let text = |name: &str| std::fs::read(self.qemu_dir.join(name)).unwrap_or_default();
+        let console = if on_lima() { "serial.log" } else { "console.log" };
+        let mut id = None;
+        eventually("a guest to begin its boot", || {
+            id = String::from_utf8_lossy(&text("qemu.pid")).trim().parse().ok();
+            id != earlier && id.is_some_and(is_alive) && !text(console).is_empty()
+        });
+        id.unwrap()
+    }
+
     /// Ends every process at once, with no chance to tidy up.
     pub fn cut_power(&self) {
         let ids: Vec<u32> = self.pid_files().iter().map(|file| read(file).trim().parse().unwrap()).collect();
