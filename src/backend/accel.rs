@@ -43,18 +43,21 @@ impl Accel {
     /// For a system disk without a boot loader.
     pub fn kernel_command_line(self, arch: Arch) -> String {
         let console = if arch == Arch::Aarch64 { "ttyAMA0" } else { "ttyS0" };
-        let for_emulation = concat!(
-            // An emulated processor does not speculate, and its timer is too uneven for the kernel's check.
-            " mitigations=off no_timer_check",
-            // It takes seconds to load systemd's BPF programs, and to set up a KVM that would be of no use.
-            " lsm=landlock,yama,apparmor module_blacklist=kvm",
-            // While one processor scans the PCI bus, another's access to its timer can go astray or abort QEMU.
-            // The initrd starts the others, so the kernel must not patch itself for just one.
-            " maxcpus=1 noreplace-smp",
-        );
-        let emulated = if self == Self::Tcg { for_emulation } else { "" };
         // `ds` spares cloud-init a search for its seed, which comes too early to find Lima's.
-        format!("root=/dev/vda rw console={console} ds=nocloud quiet systemd.show_status=true TERM=dumb{emulated}")
+        let mut line =
+            format!("root=/dev/vda rw console={console} ds=nocloud quiet systemd.show_status=true TERM=dumb");
+        if self == Self::Tcg {
+            // An emulated processor does not speculate, and its timer is too uneven for the kernel's check.
+            // It takes seconds to load systemd's BPF programs, and to set up a KVM that would be of no use.
+            line += " mitigations=off no_timer_check lsm=landlock,yama,apparmor module_blacklist=kvm";
+        }
+        if (self, arch) == (Self::Tcg, Arch::X86_64) {
+            // While one processor scans the PCI bus, another's access to its timer can go astray or abort QEMU.
+            // The initrd starts the others, so the kernel must not patch itself for just one. Each would take seconds
+            // to measure its speed; `lpj` says 2.5 GHz, and emulated devices need no exact delays.
+            line += " maxcpus=1 noreplace-smp lpj=10000000";
+        }
+        line
     }
 }
 
