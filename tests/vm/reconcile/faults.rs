@@ -51,10 +51,11 @@ fn an_emulator_that_dies_in_a_boot_gets_one_more_try(project: &Project) {
             send(booting, Signal::KILL);
             killed = Some(booting);
         }
-        up.wait().says("has exited; booting it again")
+        up.wait().says("has exited").says("booting it again")
     };
     up_with_deaths(2).exited(1).says("cannot start t-faulty");
     up_with_deaths(1).exited(0);
+    assert_eq!(project.guest("nproc"), "2");
     project.assert_settled();
 }
 

@@ -60,7 +60,7 @@ impl Machinery {
         read(self.qemu_dir.join("qemu.pid")).trim().parse().unwrap()
     }
 
-    /// Waits for a QEMU other than `earlier` whose guest has written to its console.
+    /// Waits for a QEMU other than `earlier` whose guest has written to its console, with `limactl start` gone.
     #[track_caller]
     pub fn await_boot_after(&self, earlier: Option<u32>) -> u32 {
         let text = |name: &str| std::fs::read(self.qemu_dir.join(name)).unwrap_or_default();
@@ -68,7 +68,11 @@ impl Machinery {
         let mut id = None;
         eventually("a guest to begin its boot", || {
             id = String::from_utf8_lossy(&text("qemu.pid")).trim().parse().ok();
-            id != earlier && id.is_some_and(is_alive) && !text(console).is_empty()
+            let is_starting = |name: &String| !mentioning(&format!(" start {name}")).is_empty();
+            id != earlier
+                && id.is_some_and(is_alive)
+                && !text(console).is_empty()
+                && !self.lima_instance.as_ref().is_some_and(is_starting)
         });
         id.unwrap()
     }
