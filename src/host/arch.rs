@@ -1,4 +1,4 @@
-//! The host's processor architecture, and what others call it.
+//! The guests' processor architecture, and what others call it.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Arch {
@@ -7,8 +7,11 @@ pub enum Arch {
 }
 
 impl Arch {
-    /// Guests have the host's architecture.
-    pub const HOST: Self = if cfg!(target_arch = "aarch64") { Self::Aarch64 } else { Self::X86_64 };
+    /// The host's own. Only tests choose, to run an aarch64 guest under emulation on any host.
+    pub fn of_guests() -> Self {
+        let is_chosen = std::env::var_os("BOTHY_TEST_ARCH").is_some_and(|name| name == Self::Aarch64.name());
+        if is_chosen || cfg!(target_arch = "aarch64") { Self::Aarch64 } else { Self::X86_64 }
+    }
 
     pub fn name(self) -> &'static str {
         match self {

@@ -159,7 +159,7 @@ impl Recipe {
 
     fn push(&mut self, name: &str, work: Work) -> Result<()> {
         let backend = self.backend.to_string();
-        let parts = [KEY_FORMAT, &backend, Arch::HOST.name(), self.key(), &serde_json::to_string(&work)?];
+        let parts = [KEY_FORMAT, &backend, Arch::of_guests().name(), self.key(), &serde_json::to_string(&work)?];
         let key = digest(&parts.map(str::as_bytes));
         self.layers.push(Layer { name: name.to_owned(), key, work, is_the_projects: false });
         Ok(())
@@ -179,7 +179,7 @@ impl Work {
 }
 
 fn base_source(name: &str, base: &Base, setting: BaseSource, core: &Pack) -> Result<Source> {
-    let cloud_image = base.cloud_image.get(Arch::HOST.name());
+    let cloud_image = base.cloud_image.get(Arch::of_guests().name());
     let bootstraps = match setting {
         BaseSource::Auto => base.bootstrap.is_some() && (mirrors::host_is_debian() || cloud_image.is_none()),
         BaseSource::Bootstrap => true,
@@ -190,9 +190,10 @@ fn base_source(name: &str, base: &Base, setting: BaseSource, core: &Pack) -> Res
         let bootstrap =
             bootstrap.ok_or_else(|| Error::usage(format!("the base `{name}` has no `bootstrap` section")))?;
         // The host installs core's packages much faster than a guest would. xz unpacks the initrd's modules.
-        let mut packages = vec![format!("linux-image-cloud-{}", Arch::HOST.debian_name()), "xz-utils".to_owned()];
+        let arch = Arch::of_guests().debian_name();
+        let mut packages = vec![format!("linux-image-cloud-{arch}"), "xz-utils".to_owned()];
         packages.extend(bootstrap.packages.iter().chain(&core.manifest.apt).cloned());
-        let values = context! { suite => &bootstrap.suite, packages, disk_mib => IMAGE_DISK.0 >> 20 };
+        let values = context! { suite => &bootstrap.suite, arch, packages, disk_mib => IMAGE_DISK.0 >> 20 };
         return Ok(Source::Bootstrap {
             suite: bootstrap.suite.clone(),
             script: render("image/bootstrap", values)?,
@@ -209,7 +210,7 @@ fn base_source(name: &str, base: &Base, setting: BaseSource, core: &Pack) -> Res
         Some(_) => Err(Error::usage(format!(
             "the base `{name}` must give either `url` and `checksums`, or an absolute `path`"
         ))),
-        None => Err(Error::usage(format!("the base `{name}` has no cloud image for {}", Arch::HOST.name()))),
+        None => Err(Error::usage(format!("the base `{name}` has no cloud image for {}", Arch::of_guests().name()))),
     }
 }
 

@@ -16,7 +16,7 @@ const CHECKSUMS: &str = "SHASUMS256.txt";
 
 /// `setting` is a path or a URL; without it, the makers' release serves.
 pub fn mise_step(setting: Option<&str>) -> Result<Step> {
-    let arch = if Arch::HOST == Arch::Aarch64 { "arm64" } else { "x64" };
+    let arch = if Arch::of_guests() == Arch::Aarch64 { "arm64" } else { "x64" };
     let release =
         format!("https://github.com/jdx/mise/releases/download/v{MISE_VERSION}/mise-v{MISE_VERSION}-linux-{arch}");
     let place = setting.unwrap_or(&release);

@@ -1,17 +1,14 @@
 //! The second half of `up`: takes the plan's steps in order, and records each, so that none is lost to an interruption.
 
-use std::io::Write;
-use std::sync::Mutex;
-
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{Proposal, Refresh, Vm};
 use crate::error::{Error, Result};
 use crate::helper::Forward;
-use crate::host::{cancel, locked};
+use crate::host::cancel;
 use crate::image;
-use crate::plan::{Outcome, Plan, Setup, Step};
+use crate::plan::{Plan, Step};
 use crate::progress::Progress;
 use crate::secrets::Route;
 use crate::store::lock::Lock;
@@ -188,7 +185,7 @@ impl Vm<'_> {
     }
 
     /// Ends an error with the hosts that were refused since `began`.
-    fn blame_blocked(&self, error: Error, began: Timestamp) -> Error {
+    pub(super) fn blame_blocked(&self, error: Error, began: Timestamp) -> Error {
         let blocked: Vec<String> = self.blocked_since(began).into_iter().flatten().take(MAX_BLOCKED_SHOWN).collect();
         if blocked.is_empty() {
             return error;
@@ -198,30 +195,5 @@ impl Vm<'_> {
             self.name,
             blocked.join(" ")
         ))
-    }
-
-    fn run_setup(&mut self, script: &str, progress: &dyn Progress) -> Result<()> {
-        progress.step("Running setup");
-        self.brief();
-        let began = Timestamp::now();
-        let setup = |outcome| Some(Setup { script: script.to_owned(), outcome });
-        self.update(|record| record.setup = setup(Outcome::Unfinished))?;
-        let (user, log) = (self.user()?, Mutex::new(fs_err::File::create(self.setup_log())?));
-        let finished = user.run_setup(script, &|line| {
-            progress.output(line);
-            // The user has seen the line, so a full disk is no reason to stop.
-            let _ = writeln!(locked(&log), "{line}");
-        });
-        let finished = finished.inspect_err(|_| drop(cancel::shielded(|| user.end_setup())))?;
-        match finished.status.code() {
-            Some(0) => self.update(|record| record.setup = setup(Outcome::Done)),
-            Some(code) if user.connection.is_open() => {
-                self.update(|record| record.setup = setup(Outcome::Failed))?;
-                let error = Error::failed(format!("setup failed with exit code {code}"))
-                    .hint("the VM is up: `bothy ssh` to look around, `bothy up --setup` to try again");
-                Err(self.blame_blocked(error, began))
-            }
-            _ => Err(Error::failed("the VM was lost during setup").hint("`bothy up` starts it and runs setup again")),
-        }
     }
 }

@@ -22,6 +22,7 @@ mod propose;
 mod record;
 mod remove;
 mod secrets;
+mod setup;
 mod snapshot;
 mod ssh_config;
 mod status;
@@ -134,10 +135,6 @@ impl<'a> Vm<'a> {
     /// The project's folder, as the guest knows it.
     pub fn project_path(&self) -> String {
         self.record.mount.clone().unwrap_or_else(|| format!("/home/{}/{}", crate::guest::USER, self.record.code.dir))
-    }
-
-    pub fn setup_log(&self) -> PathBuf {
-        self.dir().join("setup.log")
     }
 
     pub fn console_log(&self) -> PathBuf {

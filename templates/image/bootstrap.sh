@@ -5,7 +5,7 @@ trap 'rm -rf root root.tar' EXIT
 
 # The apt lists stay, since fetching them again is slow in an emulated guest.
 # shellcheck disable=SC2016 # mmdebstrap sets $1 in hooks
-mmdebstrap --mode="$MODE" --variant=minbase --include='{{ packages | join(",") }}' \
+mmdebstrap --mode="$MODE" --variant=minbase --architectures='{{ arch }}' --include='{{ packages | join(",") }}' \
   --keyring=/usr/share/keyrings/debian-archive-keyring.gpg --skip=cleanup/apt/lists \
   --customize-hook='chroot "$1" bash -c "$SMALL_INITRD_SCRIPT"' \
   --customize-hook='echo debian >"$1/etc/hostname"; echo "127.0.0.1 localhost" >"$1/etc/hosts"' \

@@ -107,8 +107,12 @@ impl Lima {
             let wrapper = script::render("lima/qemu", minijinja::context! { qemu => program.to_string_lossy() })?;
             program = self.home.install_program("qemu", &wrapper)?;
         }
-        let own =
-            config::qemu_override(&program, Arch::HOST, self.accelerator.current(), instance.kernel_dir.is_some())?;
+        let own = config::qemu_override(
+            &program,
+            Arch::of_guests(),
+            self.accelerator.current(),
+            instance.kernel_dir.is_some(),
+        )?;
         Ok([own, ("BOTHY_QEMU_OPTIONS".to_owned(), added.join(" "))])
     }
 
@@ -126,7 +130,7 @@ impl Lima {
         if self.uses_qemu() {
             start.envs(self.qemu_override(instance, launch.confined)?);
         } else {
-            self.change(lock, &["edit", name, "--set", &config::vz_edits(&instance.extras, Arch::HOST)])?;
+            self.change(lock, &["edit", name, "--set", &config::vz_edits(&instance.extras, Arch::of_guests())])?;
         }
         let log = fs_err::File::create(&logs.hypervisor)?.into_file();
         start.args(["start", name]).stdin(lock.share()?).stdout(Stdio::null()).stderr(log);
@@ -177,7 +181,7 @@ impl Backend for Lima {
         let mut programs = vec![Program::Limactl];
         if self.uses_qemu() {
             programs.extend([Program::Qemu, Program::QemuImg]);
-            programs.extend((Arch::HOST == Arch::Aarch64).then_some(Program::UefiFirmware));
+            programs.extend((Arch::of_guests() == Arch::Aarch64).then_some(Program::UefiFirmware));
         }
         programs
     }
@@ -222,7 +226,7 @@ impl Backend for Lima {
             Header::read(base.image).map_or(Bytes(fs_err::metadata(base.image)?.len()), |qcow2| qcow2.size);
         let mut instance = instance.clone();
         instance.size.disk = instance.size.disk.max(image_size);
-        let text = config::template(&instance, base.image, Arch::HOST, self.uses_qemu()).to_string();
+        let text = config::template(&instance, base.image, Arch::of_guests(), self.uses_qemu()).to_string();
         fs_err::write(template.path(), text)?;
         self.change(&lock, &["create", "--name", &instance.system_disk, &template.path().to_string_lossy()])
     }

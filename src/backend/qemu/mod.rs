@@ -71,9 +71,9 @@ impl Qemu {
     }
 
     fn platform(&self, instance: &Instance) -> Result<Platform<'_>> {
-        let needs_firmware = Arch::HOST == Arch::Aarch64 && instance.kernel_dir.is_none();
+        let needs_firmware = Arch::of_guests() == Arch::Aarch64 && instance.kernel_dir.is_none();
         Ok(Platform {
-            arch: Arch::HOST,
+            arch: Arch::of_guests(),
             accel: self.accelerator.current(),
             version: self.version()?,
             firmware: needs_firmware.then(|| Program::UefiFirmware.path()).transpose()?,
@@ -98,7 +98,7 @@ impl Backend for Qemu {
     }
 
     fn programs(&self) -> Vec<Program> {
-        let firmware = (Arch::HOST == Arch::Aarch64).then_some(Program::UefiFirmware);
+        let firmware = (Arch::of_guests() == Arch::Aarch64).then_some(Program::UefiFirmware);
         [Program::Qemu, Program::QemuImg].into_iter().chain(firmware).collect()
     }
 

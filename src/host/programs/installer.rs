@@ -38,7 +38,7 @@ impl Installer {
     pub fn detect() -> Option<Self> {
         let managers = [Manager::Apt, Manager::Dnf, Manager::Pacman, Manager::Brew];
         let manager = managers.into_iter().find(|manager| manager.manages_host())?;
-        Some(Self { manager, architecture: Arch::HOST, is_root: rustix::process::geteuid().is_root() })
+        Some(Self { manager, architecture: Arch::of_guests(), is_root: rustix::process::geteuid().is_root() })
     }
 
     /// The commands that install `programs`, in order. Programs that have no package are left out.

@@ -42,7 +42,7 @@ impl Program {
         match self {
             Self::UefiFirmware => {
                 let qemu = Self::Qemu.find().and_then(|path| path.canonicalize().ok());
-                firmware_candidates(Arch::HOST, qemu.as_deref()).into_iter().find(|file| file.is_file())
+                firmware_candidates(Arch::of_guests(), qemu.as_deref()).into_iter().find(|file| file.is_file())
             }
             // Distributions keep it off the PATH.
             Self::Virtiofsd => {
@@ -54,7 +54,7 @@ impl Program {
 
     fn name(self) -> &'static str {
         match self {
-            Self::Qemu => match Arch::HOST {
+            Self::Qemu => match Arch::of_guests() {
                 Arch::X86_64 => "qemu-system-x86_64",
                 Arch::Aarch64 => "qemu-system-aarch64",
             },
