@@ -11,10 +11,13 @@ use serde_json::{Value, json};
 use crate::catalog::Catalog;
 use crate::error::{Context, Error, Result, unknown_name};
 use crate::project::{self, Defaults};
+use crate::size::Bytes;
 use crate::yaml::Document;
 
 pub const FILE_NAME: &str = "config.yaml";
 const DEFAULT_REFRESH_DAYS: u32 = 7;
+/// Holds a VM of the default size with both disks full.
+const DEFAULT_TRASH_LIMIT: Bytes = Bytes::gib(50);
 
 /// An enum that has one spelling in files, variables, flags and JSON.
 macro_rules! choice {
@@ -71,6 +74,7 @@ pub struct Settings {
     pub enforcement: Enforcement,
     /// An older image is refreshed in the background; 0 is never.
     pub refresh_days: u32,
+    pub trash_limit: Bytes,
     /// Whether a new VM gets the user's own agent settings and skills.
     pub copy_agent_files: bool,
     /// The program that `bothy code` starts.
@@ -145,6 +149,7 @@ impl Settings {
             copy_agent_files: layers.value("copy_agent_files", file.copy_agent_files, parse_switch)?.unwrap_or(false),
             enforcement: layers.value("enforcement", file.enforcement, str::parse)?.unwrap_or_default(),
             refresh_days: layers.value("refresh_days", file.refresh_days, parse_days)?.unwrap_or(DEFAULT_REFRESH_DAYS),
+            trash_limit: layers.value("trash_limit", file.trash_limit, str::parse)?.unwrap_or(DEFAULT_TRASH_LIMIT),
             defaults: Defaults {
                 base: layers.value("base", file.base, parse_base)?.unwrap_or(built_in.base),
                 cpus: layers.value("cpus", file.cpus, project::parse_cpus)?.unwrap_or(built_in.cpus),
@@ -176,6 +181,7 @@ impl Settings {
             self.row("copy_agent_files", self.copy_agent_files),
             self.row("enforcement", self.enforcement),
             self.row("refresh_days", self.refresh_days),
+            self.row("trash_limit", self.trash_limit),
             self.row("base", base),
             self.row("cpus", cpus),
             self.row("memory", memory),
@@ -208,6 +214,7 @@ struct ConfigFile {
     copy_agent_files: Option<String>,
     enforcement: Option<String>,
     refresh_days: Option<String>,
+    trash_limit: Option<String>,
     base: Option<String>,
     cpus: Option<String>,
     memory: Option<String>,

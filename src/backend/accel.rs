@@ -5,6 +5,7 @@
 use std::path::PathBuf;
 use std::sync::Mutex;
 
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::Arch;
@@ -13,7 +14,11 @@ use crate::host::locked;
 use crate::settings::AccelSetting;
 use crate::store::{Store, record};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// A failure may have had a passing cause, such as another hypervisor that held the processor.
+const RETRY_NATIVE_AFTER: SignedDuration = SignedDuration::from_hours(24);
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Accel {
     Kvm,
     Hvf,
@@ -75,6 +80,11 @@ enum Choice {
 #[derive(Deserialize, Serialize)]
 struct Proof {
     native_works: bool,
+    /// The release of the host's kernel, for which alone it holds.
+    #[serde(default)]
+    kernel: String,
+    #[serde(default)]
+    time: Timestamp,
 }
 
 pub struct Accelerator {
@@ -85,7 +95,7 @@ pub struct Accelerator {
 
 impl Accelerator {
     pub fn new(store: &Store, setting: AccelSetting) -> Self {
-        Self { setting, proof_file: store.state_dir.join("accelerator.json"), choice: Mutex::default() }
+        Self { setting, proof_file: store.state_dir.join("acceleration.json"), choice: Mutex::default() }
     }
 
     pub(super) fn current(&self) -> Accel {
@@ -96,10 +106,21 @@ impl Accelerator {
         }
     }
 
+    /// That of a VM which was suspended before each start noted its own. The one proof of those days never lapsed.
+    pub(super) fn of_unmarked_memory(&self) -> Accel {
+        match record::read::<Proof>(&self.proof_file.with_file_name("accelerator.json")) {
+            Ok(Some(proof)) if self.setting == AccelSetting::Auto && !proof.native_works => Accel::Tcg,
+            _ => self.current(),
+        }
+    }
+
+    pub(super) fn is_on_trial(&self) -> bool {
+        self.choice() == Choice::OnTrial
+    }
+
     /// The accelerator's name, and whether a guest has yet to prove it.
     pub fn describe(&self) -> String {
-        let on_trial =
-            if self.choice() == Choice::OnTrial { ", which the first boot will put to the test" } else { "" };
+        let on_trial = if self.is_on_trial() { ", which the first boot will put to the test" } else { "" };
         format!("{}{on_trial}", self.current().name())
     }
 
@@ -111,7 +132,7 @@ impl Accelerator {
 
     /// Notes that a guest failed to boot. True if emulation is worth a try.
     pub(super) fn boot_failed(&self) -> bool {
-        let on_trial = self.choice() == Choice::OnTrial;
+        let on_trial = self.is_on_trial();
         if on_trial {
             self.set(Choice::Retrying);
         }
@@ -125,7 +146,7 @@ impl Accelerator {
             _ => return Ok(()),
         };
         self.set(self.after(native_works));
-        record::write(&self.proof_file, &Proof { native_works })
+        record::write(&self.proof_file, &Proof { native_works, kernel: kernel_release(), time: Timestamp::now() })
     }
 
     fn choice(&self) -> Choice {
@@ -153,8 +174,15 @@ impl Accelerator {
                 _ => format!("/dev/kvm: {error}"),
             });
         }
+        self.by_proof(&kernel_release(), Timestamp::now())
+    }
+
+    fn by_proof(&self, kernel: &str, now: Timestamp) -> Choice {
+        let is_recent = |proof: &Proof| now.duration_since(proof.time).abs() < RETRY_NATIVE_AFTER;
         match record::read::<Proof>(&self.proof_file) {
-            Ok(Some(proof)) => self.after(proof.native_works),
+            Ok(Some(proof)) if proof.kernel == kernel && (proof.native_works || is_recent(&proof)) => {
+                self.after(proof.native_works)
+            }
             _ => Choice::OnTrial,
         }
     }
@@ -164,8 +192,15 @@ impl Accelerator {
             return Choice::Settled(NATIVE);
         }
         let file = self.proof_file.display();
-        Choice::FellBack(format!("a guest crashed under {} here (delete {file} to try it again)", NATIVE.name()))
+        Choice::FellBack(format!(
+            "guests crashed under {} here; it is tried again within a day, or if you delete {file}",
+            NATIVE.name()
+        ))
     }
+}
+
+pub(super) fn kernel_release() -> String {
+    rustix::system::uname().release().to_string_lossy().into_owned()
 }
 
 #[cfg(test)]
@@ -200,5 +235,25 @@ mod tests {
         accelerator.boot_worked().unwrap();
         assert_eq!(proof(&accelerator), Some(false));
         assert!(accelerator.fallback_notice().unwrap().contains("crashed"));
+    }
+
+    #[test]
+    fn a_failure_counts_for_a_day_and_under_one_kernel() {
+        let (_dir, accelerator) = on_trial();
+        assert!(accelerator.boot_failed());
+        accelerator.boot_worked().unwrap();
+        let after = |hours| Timestamp::now() + SignedDuration::from_hours(hours);
+        assert!(matches!(accelerator.by_proof(&kernel_release(), after(23)), Choice::FellBack(_)));
+        assert_eq!(accelerator.by_proof(&kernel_release(), after(25)), Choice::OnTrial);
+        assert_eq!(accelerator.by_proof("another", after(0)), Choice::OnTrial);
+    }
+
+    #[test]
+    fn an_undated_failure_is_tried_again_but_its_suspended_vms_stay_emulated() {
+        let (_dir, accelerator) = on_trial();
+        let undated = accelerator.proof_file.with_file_name("accelerator.json");
+        record::replace(&undated, br#"{"format": 1, "native_works": false}"#).unwrap();
+        assert_eq!(accelerator.by_proof(&kernel_release(), Timestamp::now()), Choice::OnTrial);
+        assert_eq!(accelerator.of_unmarked_memory(), Accel::Tcg);
     }
 }

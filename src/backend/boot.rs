@@ -2,53 +2,64 @@
 
 use std::io::{Read, Seek, SeekFrom};
 use std::path::Path;
-use std::sync::{OnceLock, mpsc};
+use std::sync::{Mutex, OnceLock, mpsc};
 use std::time::Duration;
 
 use super::accel::Accel;
+use super::stall::{Stall, StallWatch};
 use super::{Backend, Endpoint, Instance, Launch, Trouble};
 use crate::error::{Error, Result};
 use crate::host::process::log_tail;
-use crate::host::{cancel, wait};
+use crate::host::{cancel, locked, wait};
 use crate::progress::Progress;
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(400);
-const STALLED: &str = "the emulated guest stalled as it booted";
 
 /// Fails once the guest has died. Polling loops call it; a blocked read ends by itself, as the power is cut.
 pub type Alive<'a> = &'a dyn Fn() -> Result<()>;
 
-/// Starts the instance and runs `reach`, which waits for the guest. If that fails, the power is off.
+/// Starts the instance, waits with `await_boot` until the guest answers, and runs `reach`. If any of that fails, the
+/// power is off.
 pub fn start_and_reach<T>(
     backend: &dyn Backend,
     instance: &Instance,
     launch: Launch,
     progress: &dyn Progress,
+    await_boot: impl Fn(&Endpoint, Alive) -> Result<()>,
     reach: impl Fn(Endpoint, Alive) -> Result<T>,
 ) -> Result<T> {
-    let accelerator = backend.accelerator();
-    let console = backend.logs(instance).console;
-    let is_emulated_boot = || launch.origin.boots() && accelerator.current() == Accel::Tcg;
-    let has_stalled = || is_emulated_boot() && lost_its_timer(&console);
-    let trouble = || backend.trouble(instance).or_else(|| has_stalled().then(|| Trouble::Dead(STALLED.to_owned())));
+    let (accelerator, boots) = (backend.accelerator(), launch.origin.boots());
     let mut may_retry = true;
     loop {
-        let end = OnceLock::new();
+        let (end, stall, booting) = (OnceLock::new(), OnceLock::new(), Mutex::new(None::<StallWatch>));
+        let stalled = || locked(&booting).as_mut()?.look().map(|seen| *stall.get_or_init(|| seen));
+        let trouble = || backend.trouble(instance).or_else(|| Some(Trouble::Dead(stalled()?.describe().to_owned())));
         let started = backend.start(instance, launch).map_err(|error| with_logs(error, backend, instance));
+        let has_started = started.is_ok();
         let reached = started.and_then(|()| {
-            watch_for(backend, instance, &trouble, &end, |alive| reach(backend.endpoint(instance)?, alive))
+            let (console, disk) = (backend.logs(instance).console, backend.disk_path(&instance.system_disk));
+            *locked(&booting) = Some(StallWatch::new(console, disk, !boots));
+            watch_for(backend, instance, &trouble, &end, |alive| {
+                let endpoint = backend.endpoint(instance)?;
+                await_boot(&endpoint, alive)?;
+                *locked(&booting) = None;
+                reach(endpoint, alive)
+            })
         });
         let error = match reached {
             Ok(reached) => return accelerator.boot_worked().map(|()| reached),
             Err(error) => error,
         };
         cancel::shielded(|| backend.power_off(instance))?;
-        if error.is_cancelled() || !launch.origin.boots() {
+        let has_died = matches!(end.get(), Some((Trouble::Dead(_), _)));
+        // Only where no guest could run is the accelerator a suspect.
+        if error.is_cancelled() || !boots || (has_started && !has_died) || stall.get() == Some(&Stall::BeforeKernel) {
             return Err(error);
         }
-        // Now and then a race between the emulator's threads panics or stalls the guest, or crashes the emulator.
-        let may_be_chance = is_emulated_boot() && matches!(end.get(), Some((Trouble::Dead(_), _)));
-        if may_be_chance && std::mem::take(&mut may_retry) {
+        // Now and then a race between the emulator's threads panics or stalls the guest, or crashes the emulator. Nor
+        // is one failure enough to give up on the native accelerator.
+        let may_be_chance = accelerator.is_on_trial() || (has_died && accelerator.current() == Accel::Tcg);
+        if may_be_chance && stall.get() != Some(&Stall::Silent) && std::mem::take(&mut may_retry) {
             progress.warn(&format!("{error}; booting it again"));
         } else if accelerator.boot_failed() {
             progress.warn(&format!("{error}; trying again with emulation"));
@@ -123,7 +134,7 @@ fn host_disk_full() -> Error {
         .hint("make room (`bothy gc` and `bothy images prune` help), then run `bothy up`")
 }
 
-fn with_logs(error: Error, backend: &dyn Backend, instance: &Instance) -> Error {
+pub fn with_logs(error: Error, backend: &dyn Backend, instance: &Instance) -> Error {
     let logs = backend.logs(instance);
     [logs.hypervisor, logs.console].iter().fold(error, |error, log| match log_tail(log) {
         tail if tail.trim().is_empty() => error,
@@ -140,12 +151,7 @@ pub(super) fn panic_on(console: &Path) -> Option<Trouble> {
     Some(Trouble::Dead(format!("the guest's kernel panicked: {cause}")))
 }
 
-/// Now and then an emulated processor gets no more timer interrupts. One report of that may be just a busy host.
-fn lost_its_timer(console: &Path) -> bool {
-    end_of(console).is_some_and(|end| end.matches("Possible timer handling issue").count() > 1)
-}
-
-fn end_of(console: &Path) -> Option<String> {
+pub(super) fn end_of(console: &Path) -> Option<String> {
     const LAST_BYTES: u64 = 16 << 10;
 
     let mut file = std::fs::File::open(console).ok()?;
@@ -158,16 +164,6 @@ fn end_of(console: &Path) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_lost_timer_counts_from_its_second_report() {
-        let console = tempfile::NamedTempFile::new().unwrap();
-        let report = "[   45.5] rcu: \tPossible timer handling issue on cpu=0 timer-softirq=30\r\n";
-        for (count, is_lost) in [(0, false), (1, false), (2, true)] {
-            std::fs::write(&console, report.repeat(count)).unwrap();
-            assert_eq!(lost_its_timer(console.path()), is_lost);
-        }
-    }
 
     #[test]
     fn a_panic_is_read_from_the_console() {

@@ -7,13 +7,14 @@ mod qcow2;
 mod qemu;
 mod qmp;
 mod share;
+mod stall;
 
 use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 
 pub use self::accel::Accelerator;
-pub use self::boot::{Alive, start_and_reach, watch};
+pub use self::boot::{Alive, start_and_reach, watch, with_logs};
 use crate::error::Result;
 use crate::host::Arch;
 use crate::host::programs::Program;
@@ -45,6 +46,35 @@ pub struct Instance {
     pub extras: Extras,
 }
 
+impl Instance {
+    /// Without a display, the GRUB of Debian's x86-64 image resets the machine as it starts the kernel. The address is
+    /// out of the way of the other devices, which suspended memory expects where they were.
+    fn display_device(&self, arch: Arch) -> Option<&'static str> {
+        (arch == Arch::X86_64 && self.kernel_dir.is_none()).then_some("VGA,bus=pcie.0,addr=0x18")
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hypervisor {
+    Qemu,
+    /// macOS's own.
+    Vz,
+}
+
+impl Hypervisor {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Qemu => "qemu",
+            Self::Vz => "vz",
+        }
+    }
+
+    /// Whether [`Launch::confined`] has any effect, and the `.git` of a shared folder is read-only.
+    pub fn can_confine(self) -> bool {
+        self == Self::Qemu
+    }
+}
+
 /// What few machines have.
 #[derive(Clone, Debug, Default)]
 pub struct Extras {
@@ -71,7 +101,7 @@ pub enum Origin<'a> {
     BootToSave(&'a Path),
     /// A clone of the memory that is saved in this folder.
     Saved(&'a Path),
-    /// Carries on from this file.
+    /// Loads this file and stays paused, so that the file is good until [`Backend::unpause`].
     Suspended(&'a Path),
 }
 
@@ -138,8 +168,12 @@ pub trait Backend: Sync {
 
     /// Where a disk can rest on another. Elsewhere a copy is whole, and is made of a stopped instance only.
     fn layers(&self) -> Option<&dyn Layers>;
-    /// Whether [`Launch::confined`] has any effect, and the `.git` of a shared folder is read-only.
-    fn can_confine(&self) -> bool;
+    /// The one that a system disk was made for, whatever the settings say now. Without a disk, the one for a new base.
+    fn hypervisor(&self, system_disk: Option<&str>) -> Hypervisor;
+    /// What such a machine has to do without on this host.
+    fn shortcomings(&self, _instance: &Instance) -> Vec<String> {
+        Vec::new()
+    }
     /// Asks the hypervisor of a running instance, whoever started it.
     fn is_confined(&self, instance: &Instance) -> Result<bool>;
 

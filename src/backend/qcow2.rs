@@ -17,14 +17,18 @@ pub struct Header {
 
 impl Header {
     pub fn read(path: &Path) -> Result<Self> {
+        Self::read_if_qcow2(path)?.ok_or_else(|| Error::failed(format!("{} is not a qcow2 file", path.display())))
+    }
+
+    pub fn read_if_qcow2(path: &Path) -> Result<Option<Self>> {
         let file = fs_err::File::open(path)?.into_file();
         let read = |offset: u64, length: u64| {
             let mut bytes = vec![0; length as usize];
             file.read_exact_at(&mut bytes, offset).context(path.display()).map(|()| bytes)
         };
-        let start = read(0, 32)?;
+        let start = if file.metadata()?.len() < 32 { Vec::new() } else { read(0, 32)? };
         if !start.starts_with(b"QFI\xfb") {
-            return Err(Error::failed(format!("{} is not a qcow2 file", path.display())));
+            return Ok(None);
         }
         let number =
             |range: std::ops::Range<usize>| start[range].iter().fold(0, |sum, &byte| sum << 8 | u64::from(byte));
@@ -32,6 +36,6 @@ impl Header {
             0 => None,
             offset => Some(String::from_utf8_lossy(&read(offset, number(16..20).min(MAX_NAME_BYTES))?).into_owned()),
         };
-        Ok(Self { size: Bytes(number(24..32)), backing_file })
+        Ok(Some(Self { size: Bytes(number(24..32)), backing_file }))
     }
 }

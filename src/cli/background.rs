@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use super::ui::Ui;
 use crate::error::Result;
 use crate::host::{detach, relay};
-use crate::machine::{CONNECT_COMMAND, EXPIRE_COMMAND, Machines};
+use crate::machine::{CONNECT_COMMAND, EXPIRE_COMMAND, Machines, TIDY_COMMAND};
 use crate::settings::Settings;
 use crate::store::Store;
 use crate::{helper, image, sandbox};
@@ -23,6 +23,8 @@ pub enum Command {
     Connect { name: String },
     #[command(name = EXPIRE_COMMAND, hide = true)]
     Expire { name: String },
+    #[command(name = TIDY_COMMAND, hide = true)]
+    Tidy,
     #[command(name = detach::COMMAND, hide = true)]
     Detach { program: OsString, arguments: Vec<OsString> },
 }
@@ -38,7 +40,8 @@ pub fn run(command: Command, ui: &Ui) -> Result<()> {
             machines.refresh_image(contents, size, image::stale_before(machines.settings.refresh_days), ui).map(drop)
         }
         Command::Detach { program, arguments } => detach::become_program(program, arguments),
-        Command::Expire { name } => machines()?.await_expiry(&name, ui),
+        Command::Expire { name } => machines().and_then(|machines| machines.await_expiry(&name, &machines.notices())),
+        Command::Tidy => machines().and_then(|machines| machines.watch_room(&machines.notices())),
         Command::Connect { name } => relay::to_port(machines()?.named(&name)?.connected(ui)?.ssh_port()?),
     }
 }

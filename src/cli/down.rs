@@ -32,7 +32,8 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
 
 fn stop_idle(name: Option<&str>, limit: Duration, context: &Context) -> Result<()> {
     let (ui, machines) = (context.ui, &context.machines);
-    machines.expire_overdue(ui);
+    // A timer may be the only one that listens.
+    machines.expire_overdue(&machines.notices());
     let vms = name.map_or_else(|| machines.readable_vms(), |name| Ok(vec![machines.named(name)?]))?;
     let outcomes = vms.into_iter().filter(Vm::is_running).map(|vm| {
         let name = vm.name.clone();

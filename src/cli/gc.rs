@@ -1,15 +1,18 @@
 use serde_json::json;
 
-use super::Context;
-use super::ui::home_as_tilde;
-use crate::error::Result;
-use crate::machine::Leftover;
+use super::ui::{counted, home_as_tilde};
+use super::{Context, trash};
+use crate::error::{Error, Result};
+use crate::machine::{Leftover, Vm};
+use crate::progress::Progress;
 use crate::size::Bytes;
 
-/// Offer to remove what interrupted commands left behind
+/// Offer to remove leftovers, and VMs whose folder is gone
+///
+/// Leftovers of interrupted commands are deleted. A VM goes to the trash, unless it holds unsaved work.
 #[derive(clap::Args)]
 pub struct Args {
-    /// Remove it without a question
+    /// Remove them without a question
     #[arg(short, long)]
     yes: bool,
     /// Print JSON, and remove only with --yes
@@ -18,22 +21,60 @@ pub struct Args {
 }
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
-    let (ui, leftovers) = (context.ui, context.machines.leftovers()?);
+    let (ui, machines) = (context.ui, &context.machines);
+    machines.tidy_trash(ui);
+    let (leftovers, orphans) = (machines.leftovers()?, machines.orphans()?);
+    let folder = |vm: &Vm| vm.record.folder.as_ref().map(|folder| folder.path.clone()).unwrap_or_default();
     let total = Bytes(leftovers.iter().map(|leftover| leftover.size.0).sum());
-    if !args.json && !leftovers.is_empty() {
+    let offers = [
+        (!leftovers.is_empty()).then(|| format!("free {total}")),
+        (!orphans.is_empty()).then(|| format!("move {} to the trash", counted(orphans.len(), "VM"))),
+    ];
+    let offer = offers.into_iter().flatten().collect::<Vec<_>>().join(" and ");
+    if !args.json && !offer.is_empty() {
         let cells = |each: &Leftover| vec![each.what.to_owned(), each.size.to_string(), home_as_tilde(&each.path)];
-        ui.table(&["WHAT", "SIZE", "PATH"], leftovers.iter().map(cells).collect());
+        let vm_cells = |vm: &Vm| {
+            vec![
+                format!("{}, whose folder is gone", vm.name),
+                vm.size_on_disk().to_string(),
+                home_as_tilde(&folder(vm)),
+            ]
+        };
+        ui.table(&["WHAT", "SIZE", "PATH"], leftovers.iter().map(cells).chain(orphans.iter().map(vm_cells)).collect());
     }
-    let asks = !args.yes && !args.json && !leftovers.is_empty() && ui.can_ask();
-    let removes = args.yes || (asks && ui.confirm(&format!("Remove these, freeing {total}?"))?);
+    let asks = !args.yes && !args.json && !offer.is_empty() && ui.can_ask();
+    let removes = args.yes || (asks && ui.confirm(&format!("Go ahead and {offer}?"))?);
     if removes {
-        context.machines.remove_leftovers(&leftovers)?;
+        machines.remove_leftovers(&leftovers)?;
+    }
+    let mut vms = Vec::new();
+    for vm in orphans {
+        let mut row = json!({"name": vm.name, "folder": folder(&vm), "size": vm.size_on_disk()});
+        row["removed"] = json!(removes && remove(vm, context)?);
+        vms.push(row);
     }
     match removes {
-        _ if args.json => ui.json(json!({"leftovers": leftovers, "removed": removes})),
-        _ if leftovers.is_empty() => ui.say("There are no leftovers."),
+        _ if args.json => ui.json(json!({"leftovers": leftovers, "vms": vms, "removed": removes})),
+        _ if offer.is_empty() => ui.say("There are no leftovers."),
+        true if leftovers.is_empty() => {}
         true => ui.say(&format!("Freed {total}.")),
-        false => ui.say(&format!("`bothy gc --yes` frees {total}.")),
+        false => ui.say(&format!("To {offer}: bothy gc --yes")),
     }
     Ok(())
+}
+
+/// Whether it went. One that has to stay keeps no other from going.
+fn remove(vm: Vm, context: &Context) -> Result<bool> {
+    let (ui, name) = (context.ui, vm.name.clone());
+    let outcome = vm.inspect(ui).and_then(|inspection| inspection.remove_unasked(ui));
+    ui.finish();
+    match outcome {
+        Ok(item) => ui.say(&trash::with_undo(&format!("{name} is removed."), item.as_deref())),
+        Err(error) if error.is_cancelled() => return Err(error),
+        Err(Error { message, .. }) => {
+            ui.warn(&format!("{message}, so it stays; `bothy rm {name}` says more"));
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }

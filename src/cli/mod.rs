@@ -43,6 +43,7 @@ mod snapshot;
 mod ssh;
 mod ssh_agent;
 mod sync;
+mod trash;
 pub mod ui;
 mod up;
 mod vm_name;
@@ -99,6 +100,7 @@ enum Command {
     Rebuild(rebuild::Args),
     Adopt(adopt::Args),
     Rm(rm::Args),
+    Trash(trash::Args),
     Init(init::Args),
     Recipes(recipes::Args),
     Packs(packs::Args),
@@ -185,6 +187,13 @@ fn run(Cli { globals, command }: Cli, ui: &Ui) -> Result<()> {
         cancel::catch_signals()?;
     }
     let context = &Context::new(&globals, ui)?;
+    // Not where stderr belongs to a program of the user's, or to a timer.
+    if matches!(
+        command,
+        Command::Up(_) | Command::Ls(_) | Command::Ps(_) | Command::Rm(_) | Command::Trash(_) | Command::Gc(_)
+    ) {
+        context.machines.notices().tell(ui);
+    }
     match command {
         Command::Up(args) => up::run(args, context),
         Command::Down(args) => down::run(args, context),
@@ -201,6 +210,7 @@ fn run(Cli { globals, command }: Cli, ui: &Ui) -> Result<()> {
         Command::Rebuild(args) => rebuild::run(args, context),
         Command::Adopt(args) => adopt::run(args, context),
         Command::Rm(args) => rm::run(args, context),
+        Command::Trash(args) => trash::run(args, context),
         Command::Init(args) => init::run(args, context),
         Command::Recipes(args) => recipes::run(args, context),
         Command::Packs(args) => packs::run(args, context),

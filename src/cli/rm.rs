@@ -1,12 +1,12 @@
 use std::path::PathBuf;
 
-use super::Context;
 use super::ui::{counted, home_as_tilde};
+use super::{Context, trash};
 use crate::error::{Error, Result};
-use crate::machine::Inspection;
+use crate::machine::{Fate, Inspection};
 use crate::progress::Progress;
 
-/// Remove a VM and its disks, unless it holds unsaved work
+/// Move a VM to the trash, unless it holds unsaved work
 #[derive(clap::Args)]
 pub struct Args {
     /// The VM
@@ -17,6 +17,9 @@ pub struct Args {
     /// Remove it without looking for unsaved work
     #[arg(long)]
     force: bool,
+    /// Delete it at once, with its snapshots in the trash
+    #[arg(long)]
+    purge: bool,
     /// First copy its coding agents' history into this folder
     #[arg(long, value_name = "DIR", conflicts_with = "force")]
     export_history: Option<PathBuf>,
@@ -24,34 +27,46 @@ pub struct Args {
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
     let (ui, machines, name) = (context.ui, &context.machines, &args.name);
-    if args.force {
-        let question = format!("Remove {name} and all that is in it, unseen?");
-        machines.remove_unseen(name, ui, || context.approve(args.yes, &question))?;
+    let item = if args.force {
+        machines.remove_unseen(name, args.purge, ui, |fate| ask(fate, ", unseen", &args, context))?
     } else {
         let mut inspection = machines.named(name)?.inspect(ui)?;
         match agree(&mut inspection, &args, context) {
-            Ok(()) => inspection.remove(ui)?,
+            Ok(fate) => inspection.remove(&fate, ui)?,
             Err(error) => {
                 inspection.keep(ui)?;
                 ui.finish();
                 return Err(error);
             }
         }
-    }
+    };
     ui.finish();
-    ui.say(&format!("{name} is removed."));
+    ui.say(&trash::with_undo(&format!("{name} is removed."), item.as_deref()));
     Ok(())
 }
 
-fn agree(inspection: &mut Inspection, args: &Args, context: &Context) -> Result<()> {
-    let yes = args.yes;
-    save_work(inspection, yes, context)?;
+fn agree(inspection: &mut Inspection, args: &Args, context: &Context) -> Result<Fate> {
+    let fate = if args.purge { Fate::Deletion } else { inspection.vm.fate()? };
+    save_work(inspection, args.yes, context)?;
     save_history(inspection, args, context)?;
     let count = inspection.vm.record.snapshots.len();
     let snapshots = if count == 0 { String::new() } else { format!(", with {}", counted(count, "snapshot")) };
-    context.approve(yes, &format!("Remove {} and its disks{snapshots}?", inspection.vm.name))?;
+    ask(&fate, &snapshots, args, context)?;
     // The guest runs on while a question waits.
-    if yes { Ok(()) } else { inspection.look_again(context.ui) }
+    if !args.yes {
+        inspection.look_again(context.ui)?;
+    }
+    Ok(fate)
+}
+
+fn ask(fate: &Fate, remark: &str, args: &Args, context: &Context) -> Result<()> {
+    let name = &args.name;
+    fate.warning(name).iter().for_each(|warning| context.ui.warn(warning));
+    let question = match fate {
+        Fate::Trash => format!("Move {name} to the trash{remark}?"),
+        _ => format!("Delete {name} and all that is in it for good{remark}?"),
+    };
+    context.approve(args.yes, &question)
 }
 
 /// Fails unless the VM holds no unsaved work, or the user has it fetched.

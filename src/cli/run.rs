@@ -5,7 +5,7 @@ use crate::error::{Error, Result, exit_with};
 use crate::guest::user::Place;
 use crate::host::{cancel, process, programs, wait};
 use crate::machine::{Access, Flags, Proposal, Request, Target};
-use crate::progress::{Progress, Silent};
+use crate::progress::Progress;
 
 /// Run one command in a fresh VM, and remove the VM
 #[derive(clap::Args)]
@@ -38,7 +38,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     let owner = proposal.owner.take();
     let outcome = enter(proposal, &args.argv, context);
     drop(owner);
-    cancel::shielded(|| machines.expire_overdue(&Silent));
+    cancel::shielded(|| machines.expire_overdue(&machines.notices()));
     outcome
 }
 

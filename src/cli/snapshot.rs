@@ -1,7 +1,7 @@
 use serde_json::json;
 
 use super::ui::local_time;
-use super::{Context, VmName};
+use super::{Context, VmName, trash};
 use crate::error::Result;
 use crate::machine::Vm;
 use crate::progress::Progress;
@@ -36,7 +36,7 @@ enum Command {
     },
     /// Go back to a snapshot; the network policy and the grants stay as they are
     Restore(Chosen),
-    /// Remove a snapshot
+    /// Move a snapshot to the trash
     Rm(Chosen),
 }
 
@@ -68,22 +68,19 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
         Command::Restore(Chosen { tag, vm, yes }) => {
             let mut vm = context.machines.named(&vm)?.locked(ui)?;
             let age = local_time(vm.snapshot(&tag)?.created);
-            context.approve(
-                yes,
-                &format!("Give up all that has changed in {} since {age}, and end its programs?", vm.name),
-            )?;
-            if vm.restore_snapshot(&tag, ui)? {
-                ui.note(&format!("{tag} is from before the lock, so the system disk stays as it is"));
-            }
-            format!("{} is back at {tag}.", vm.name)
+            let fate = vm.fate_of_state()?;
+            fate.warning(&format!("the present state of {}", vm.name)).iter().for_each(|warning| ui.warn(warning));
+            context.approve(yes, &format!("Take {} back to {age}, and end its programs?", vm.name))?;
+            let item = vm.restore_snapshot(&tag, &fate, ui)?;
+            trash::with_undo(&format!("{} is back at {tag}.", vm.name), item.as_deref())
         }
         Command::Rm(Chosen { tag, vm, yes }) => {
             let mut vm = context.machines.named(&vm)?.locked(ui)?;
-            vm.snapshot(&tag)?;
+            let fate = vm.fate_of_snapshot(vm.snapshot(&tag)?)?;
+            fate.warning(&tag).iter().for_each(|warning| ui.warn(warning));
             // A script that names both the VM and the tag has said what it means.
             context.approve(yes || !ui.can_ask(), &format!("Remove the snapshot {tag} of {}?", vm.name))?;
-            vm.remove_snapshot(&tag, ui)?;
-            format!("{tag} is removed.")
+            trash::with_undo(&format!("{tag} is removed."), vm.remove_snapshot(&tag, &fate, ui)?.as_deref())
         }
     };
     ui.finish();

@@ -1,5 +1,3 @@
-use std::time::Duration;
-
 use serde_json::json;
 
 use super::ui::Tone;
@@ -8,7 +6,7 @@ use crate::error::{Error, Kind, Result};
 use crate::host::programs;
 use crate::machine::{Access, Flags, Overrides, Request, Target};
 use crate::network::rule::Rule;
-use crate::plan::Step;
+use crate::plan::{Step, Ttl};
 use crate::progress::Progress;
 use crate::project::{self, Port};
 use crate::size::Bytes;
@@ -35,9 +33,9 @@ pub struct Args {
     /// Let the VM use your ssh agent from now on
     #[arg(long, conflicts_with = "untrusted")]
     ssh_agent: bool,
-    /// A new VM is removed after this long, such as 2h; an existing one is stopped
-    #[arg(long, value_name = "TIME", value_parser = duration::parse_with_unit)]
-    ttl: Option<Duration>,
+    /// A new VM is removed after this long, such as 2h; an existing one is stopped; `off` cancels
+    #[arg(long, value_name = "TIME", value_parser = parse_ttl)]
+    ttl: Option<Ttl>,
     /// Make NAME as a fork of another VM, or of its snapshot
     #[arg(long, value_name = "SRC[@TAG]", requires = "name", conflicts_with_all = ["Description", "preview", "setup", "rebuild", "untrusted", "trusted", "ssh_agent", "ttl"])]
     from: Option<String>,
@@ -106,7 +104,8 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
             context,
         );
     }
-    if !args.options.preview {
+    // A new time, or none, also holds for a VM whose old time ran out while the host was off.
+    if !args.options.preview && args.ttl.is_none() {
         context.machines.expire_overdue(context.ui);
     }
     let overrides = args.description.checked(context)?;
@@ -158,6 +157,9 @@ pub fn reconcile(mut request: Request, options: &Options, context: &Context) -> 
     let is_named = !matches!(request.target, Target::Checkout(_));
     let has_no_file = matches!(request.target, Target::Checkout(project::Checkout { file: None, .. }));
     let access = if options.preview { Access::Look } else { Access::Change };
+    if !options.preview {
+        context.machines.tidy_trash(ui);
+    }
     let proposal = context.machines.propose(request, access, ui)?;
     let plan = proposal.plan.clone();
     plan.warnings.iter().for_each(|warning| ui.warn(warning));
@@ -206,6 +208,10 @@ impl Description {
         let allow = (offline || !allow.is_empty()).then(|| allow.iter().map(Rule::to_string).collect());
         Ok(Overrides { packs: pack, apt, cpus, memory, disk, ports: port, vars: var, allow, locked })
     }
+}
+
+fn parse_ttl(text: &str) -> Result<Ttl> {
+    if text.eq_ignore_ascii_case("off") { Ok(Ttl::Off) } else { duration::parse_with_unit(text).map(Ttl::After) }
 }
 
 fn parse_var(text: &str) -> Result<(String, String)> {

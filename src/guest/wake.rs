@@ -104,7 +104,11 @@ pub fn saving_script() -> Result<String> {
 
 /// A guest that is still booting does not yet watch its power button.
 pub fn ask_to_power_off(root: &Root) -> Result<()> {
-    root.run(&(render("guest/unpark", context! {})? + "systemctl poweroff --no-block"))
+    root.run(&power_off_script()?)
+}
+
+pub fn power_off_script() -> Result<String> {
+    Ok(render("guest/unpark", context! {})? + "systemctl poweroff --no-block")
 }
 
 pub fn flush(root: &Root) -> Result<()> {

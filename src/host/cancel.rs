@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant};
 
 use signal_hook::consts::{SIGINT, SIGTERM};
 
@@ -12,6 +13,7 @@ static REQUESTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
 thread_local! {
     static SHIELDED: Cell<bool> = const { Cell::new(false) };
+    static DEADLINE: Cell<Option<Instant>> = const { Cell::new(None) };
     static GOVERNING: RefCell<Option<Token>> = const { RefCell::new(None) };
 }
 
@@ -55,18 +57,30 @@ pub fn catch_signals() -> Result<()> {
 
 pub fn requested() -> bool {
     let by_token = GOVERNING.with_borrow(|token| token.as_ref().is_some_and(|token| token.0.load(Ordering::Relaxed)));
-    (by_token || REQUESTED.load(Ordering::Relaxed)) && !SHIELDED.get()
+    let is_overdue = DEADLINE.get().is_some_and(|deadline| deadline <= Instant::now());
+    is_overdue || ((by_token || REQUESTED.load(Ordering::Relaxed)) && !SHIELDED.get())
 }
 
 pub fn check() -> Result<()> {
     if requested() { Err(Error::cancelled()) } else { Ok(()) }
 }
 
+/// Cuts every wait in `work` short after `limit`, however long its own is. `what` completes "timed out waiting for …".
+pub fn within<T>(what: &str, limit: Duration, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let before = DEADLINE.get();
+    DEADLINE.set(before.into_iter().chain(Instant::now().checked_add(limit)).min());
+    let result = work();
+    DEADLINE.set(before);
+    result
+        .map_err(|error| if error.is_cancelled() && !requested() { super::wait::timed_out(what, limit) } else { error })
+}
+
 /// Runs clean-up that has to finish although the operation was cancelled.
 pub fn shielded<T>(work: impl FnOnce() -> T) -> T {
-    let before = SHIELDED.replace(true);
+    let (before, deadline) = (SHIELDED.replace(true), DEADLINE.take());
     let result = work();
     SHIELDED.set(before);
+    DEADLINE.set(deadline);
     result
 }
 
@@ -89,5 +103,12 @@ mod tests {
             assert!(!shielded(|| requested() || spawn(inherited(requested)).join().unwrap()));
         });
         assert!(!requested());
+    }
+
+    #[test]
+    fn a_deadline_ends_a_longer_wait_as_a_timeout() {
+        let nap = || run(Command::new("sleep").arg("600")).text();
+        let error = within("a nap", Duration::from_millis(10), nap).unwrap_err();
+        assert!(error.message.ends_with("waiting for a nap") && !error.is_cancelled() && !requested());
     }
 }

@@ -14,7 +14,7 @@ use crate::error::{Context, Error, Result};
 use crate::guest::keys::KeyPair;
 use crate::guest::root::{self, SUDO_SHELL};
 use crate::guest::ssh::{self, Login};
-use crate::guest::wake::HostSettings;
+use crate::guest::wake::{self, HostSettings};
 use crate::helper::{self, Helper};
 use crate::host::mirrors::Mirrors;
 use crate::host::process::run;
@@ -150,8 +150,8 @@ impl Builder<'_> {
             instance,
             Launch { origin, confined: true },
             self.progress,
+            |endpoint, alive| ssh::await_greeting(endpoint.ssh_port, alive),
             |endpoint, alive| {
-                ssh::await_greeting(endpoint.ssh_port, alive)?;
                 let login = Login {
                     account: MANAGER.into(),
                     port: endpoint.ssh_port,
@@ -205,6 +205,8 @@ impl Builder<'_> {
             }
         }
         self.progress.step(&format!("Building {}: shutting down", build.name));
+        // An aarch64 guest without firmware has no power button. The connection may close before the answer comes.
+        let _ = root::with_script(&mut connection.session(SUDO_SHELL, false), &wake::power_off_script()?).capture();
         helper.stop()?;
         self.backend.shut_down(instance)
     }

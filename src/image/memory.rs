@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::builder::Builder;
 use super::cache::{Build, Cache};
-use crate::backend::{self, Instance, Launch, Memory, Origin};
+use crate::backend::{self, Alive, Endpoint, Instance, Launch, Memory, Origin};
 use crate::error::{Context, Error, Result};
 use crate::guest::root::Root;
 use crate::guest::wake;
@@ -37,6 +37,15 @@ impl SavedMemory {
             size: self.size,
             ..cache.instance(build)
         }
+    }
+}
+
+impl Cache<'_> {
+    /// The next new VM saves it anew, and the next sweep deletes what no VM rests on.
+    pub fn forget_memory(&self, saved: &SavedMemory) -> Result<()> {
+        let file = self.memory_dir(&saved.build, &saved.id).join(SavedMemory::RECORD);
+        let _references = self.store.lock_references()?;
+        if file.exists() { record::write(&file, &SavedMemory { fit: None, ..saved.clone() }) } else { Ok(()) }
     }
 }
 
@@ -76,17 +85,21 @@ impl Builder<'_> {
             self.backend.clone_system(&instance, &build.disk)?;
             self.backend.create_data(&saved.data_disk, None, size.disk)?;
             let launch = Launch { origin: Origin::BootToSave(&folder), confined: true };
-            backend::start_and_reach(self.backend, &instance, launch, self.progress, |endpoint, alive| {
-                let root = Root::Agent(endpoint.agent_socket.ok_or_else(|| Error::failed("the guest has no agent"))?);
-                root.await_boot(alive)?;
-                root.run(&wake::saving_script()?)
+            let agent = |endpoint: &Endpoint| {
+                endpoint.agent_socket.clone().map(Root::Agent).ok_or_else(|| Error::failed("the guest has no agent"))
+            };
+            let await_boot = |endpoint: &Endpoint, alive: Alive| agent(endpoint)?.await_boot(alive);
+            backend::start_and_reach(self.backend, &instance, launch, self.progress, await_boot, |endpoint, _| {
+                agent(&endpoint)?.run(&wake::saving_script()?)
             })
         };
         let outcome = boot().map(|()| memory.save(&instance, &folder));
         let stopped = self.dismiss(&instance);
-        if let (Ok(Ok(())), Ok(())) = (&outcome, &stopped) {
-            // Only now: the boot may have shown that another accelerator is needed.
-            saved.fit = Some(fit(memory, size)?);
+        // Only now: the boot may have shown that another accelerator is needed, for which there may be memory already.
+        let fit = fit(memory, size)?;
+        let earlier = self.find_memory(build, &fit)?;
+        if let (Ok(Ok(())), Ok(()), None) = (&outcome, &stopped, &earlier) {
+            saved.fit = Some(fit);
             record::write(&record_file, &saved)?;
             return Ok(Some(saved));
         }
@@ -100,7 +113,7 @@ impl Builder<'_> {
             cancel::check()?;
             self.progress.warn(&format!("this VM has to boot, as memory could not be saved: {error}"));
         }
-        stopped.map(|()| None)
+        stopped.map(|()| earlier)
     }
 }
 

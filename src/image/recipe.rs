@@ -9,6 +9,7 @@ use minijinja::value::Serde;
 use serde::{Deserialize, Serialize};
 
 use super::tools::{mise_step, tools_step};
+use crate::backend::Hypervisor;
 use crate::catalog::script::render;
 use crate::catalog::{Base, Catalog, CloudImage, Pack, PackManifest};
 use crate::error::{Error, Result};
@@ -48,6 +49,7 @@ impl From<&Project> for Contents {
 pub struct Recipe {
     pub contents: Contents,
     pub backend: BackendKind,
+    pub hypervisor: Hypervisor,
     /// The base first; never empty.
     pub layers: Vec<Layer>,
     /// Of the user's own template and packs among its layers.
@@ -103,12 +105,18 @@ impl Source {
 }
 
 impl Recipe {
-    pub fn new(contents: Contents, backend: BackendKind, sources: &Sources, catalog: &Catalog) -> Result<Self> {
+    pub fn new(
+        contents: Contents,
+        (backend, hypervisor): (BackendKind, Hypervisor),
+        sources: &Sources,
+        catalog: &Catalog,
+    ) -> Result<Self> {
         let base = catalog.base(&contents.base)?;
         let packs = catalog.packs_in_build_order(&contents.packs)?;
         let services = |pack: &Pack| pack.manifest.services.clone();
         let mut recipe = Self {
             backend,
+            hypervisor,
             layers: Vec::new(),
             own_digest: own_digest(&base, &packs)?,
             pack_state: PackState {
@@ -158,7 +166,7 @@ impl Recipe {
     }
 
     fn push(&mut self, name: &str, work: Work) -> Result<()> {
-        let backend = self.backend.to_string();
+        let backend = format!("{} on {}", self.backend, self.hypervisor.name());
         let parts = [KEY_FORMAT, &backend, Arch::of_guests().name(), self.key(), &serde_json::to_string(&work)?];
         let key = digest(&parts.map(str::as_bytes));
         self.layers.push(Layer { name: name.to_owned(), key, work, is_the_projects: false });
@@ -267,7 +275,7 @@ mod tests {
         let owned = |names: &[&str]| names.iter().map(|&name| name.to_owned()).collect();
         let contents =
             Contents { base: "debian-13".into(), packs: owned(packs), apt: owned(apt), tools: BTreeMap::new() };
-        Recipe::new(contents, backend, &SOURCES, catalog).unwrap()
+        Recipe::new(contents, (backend, Hypervisor::Qemu), &SOURCES, catalog).unwrap()
     }
 
     const SOURCES: Sources = Sources { base: BaseSource::Bootstrap, mise: None };
@@ -277,7 +285,7 @@ mod tests {
         let with_tool = |name: &str| {
             let tools = [(name.to_owned(), "1".to_owned())].into();
             let contents = Contents { base: "debian-13".into(), tools, ..Contents::default() };
-            Recipe::new(contents, BackendKind::Qemu, &SOURCES, &Catalog::builtin()).unwrap()
+            Recipe::new(contents, (BackendKind::Qemu, Hypervisor::Qemu), &SOURCES, &Catalog::builtin()).unwrap()
         };
         let (first, second) = (with_tool("node"), with_tool("go"));
         let layers = first.layers.iter().zip(&second.layers);

@@ -89,7 +89,7 @@ impl Machines {
     }
 
     fn enforcement_for_new_vms(&self) -> Enforcement {
-        if self.backends.get(self.settings.backend).can_confine() {
+        if self.backends.get(self.settings.backend).hypervisor(None).can_confine() {
             self.settings.enforcement
         } else {
             Enforcement::Guest

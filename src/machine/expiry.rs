@@ -1,8 +1,6 @@
 //! VMs that end by themselves: when their command does, when their time is up, or when nobody uses them.
 
-use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
 use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
@@ -10,7 +8,8 @@ use jiff::Timestamp;
 use super::record::Expiry;
 use super::{Machines, Vm};
 use crate::error::Result;
-use crate::host::process;
+use crate::host::cancel;
+use crate::plan::Ttl;
 use crate::progress::Progress;
 use crate::store::lock::{self, Lock};
 
@@ -30,12 +29,7 @@ impl Machines {
 
     /// Leaves a process behind that ends this VM when it is due.
     pub(super) fn watch_expiry(&self, name: &str) -> Result<()> {
-        let mut command = Command::new("env");
-        command.args(self.store.own_command()?).args([EXPIRE_COMMAND, name]).current_dir("/");
-        let mut watcher =
-            process::spawn(command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0))?;
-        std::thread::spawn(move || watcher.wait());
-        Ok(())
+        self.start_in_background(&[EXPIRE_COMMAND, name])
     }
 
     /// Returns once the VM has no expiry left. It goes by the clock, which runs on while the host sleeps.
@@ -44,7 +38,8 @@ impl Machines {
         loop {
             match self.load(name)? {
                 _ if lock::is_held(&self.owner_file(name)) => {}
-                Some(vm) if vm.is_due() => return vm.expire(progress),
+                // Its time may be set anew while this waits for its lock.
+                Some(vm) if vm.is_due() => vm.expire(progress)?,
                 Some(vm) if vm.record.expiry.is_some() => {}
                 _ => return Ok(()),
             }
@@ -73,17 +68,32 @@ impl Vm<'_> {
 
     fn expire(self, progress: &dyn Progress) -> Result<()> {
         let Some(mut vm) = self.claim(progress)?.filter(Vm::is_due) else { return Ok(()) };
-        if vm.record.expiry.is_some_and(|expiry| expiry.removes) {
-            progress.step(&format!("Removing {}, whose time is up", vm.name));
+        if vm.record.holds_no_work() {
             return vm.destroy(progress);
+        }
+        if vm.record.expiry.is_some_and(|expiry| expiry.removes) {
+            let (machines, name) = (vm.machines, vm.name.clone());
+            progress.step(&format!("Removing {name}, whose time is up"));
+            let error = match vm.look_for_work(progress).and_then(|inspection| inspection.remove_unasked(progress)) {
+                Ok(item) => {
+                    let id = item.unwrap_or_default();
+                    progress.note(&format!("the time of {name} was up; `bothy trash restore {id}` brings it back"));
+                    return Ok(());
+                }
+                Err(error) => error,
+            };
+            cancel::check()?;
+            let Some(spared) = machines.named(&name)?.claim(progress)?.filter(Vm::is_due) else { return Ok(()) };
+            progress.note(&format!("the time of {name} was up, but it is only stopped: {error}"));
+            vm = spared;
         }
         vm.stop(progress)?;
         vm.update(|record| record.expiry = None)
     }
 
-    pub(super) fn set_ttl(&mut self, ttl: Duration) -> Result<()> {
+    pub(super) fn set_ttl(&mut self, ttl: Ttl) -> Result<()> {
         let removes = self.record.expiry.is_some_and(|expiry| expiry.removes);
-        self.update(|record| record.expiry = Some(Expiry::after(ttl, removes)))
+        self.update(|record| record.expiry = ttl.length().map(|length| Expiry::after(length, removes)))
     }
 
     /// Best effort: without it, the VM only looks idle for longer than it has been.

@@ -1,16 +1,18 @@
 //! New VMs that begin with another's disks.
 
+use std::path::Path;
+
 use jiff::Timestamp;
 use uuid::Uuid;
 
 use super::connect::Waking;
 use super::record::{Intent, Secrets, Snapshot, System};
 use super::snapshot::copy_notes;
-use super::{Record, Vm};
-use crate::backend::{Launch, Origin};
+use super::{Machines, Record, Vm};
 use crate::error::{Error, Result};
 use crate::host::cancel;
 use crate::progress::Progress;
+use crate::secrets::Vault;
 use crate::store::lock::Lock;
 use crate::store::{self, record};
 
@@ -22,28 +24,8 @@ impl<'a> Vm<'a> {
                 Error::usage(format!("the files of {} are the host's own, so a fork would have none", self.name));
             return Err(error.hint("fork a VM with `workspace: copy`, or make a git worktree"));
         }
-        if let Some(tag) = from.filter(|_| self.record.system.locked)
-            && !self.snapshot(tag)?.system.locked
-        {
-            return Err(Error::in_the_way(format!(
-                "{tag} is from before {} was locked, and a fork has to be locked too",
-                self.name
-            ))
-            .hint("fork it as it is now, without --from"));
-        }
-        from.map(|tag| self.snapshot(tag)).transpose()?;
-        let reserve = |name: &String| {
-            crate::project::check_name(name)?;
-            let lock = self.machines.try_lock_name(name)?.filter(|_| !self.machines.record_file(name).exists());
-            Ok((
-                name.clone(),
-                lock.ok_or_else(|| {
-                    Error::in_the_way(format!("there is already a VM named {name}"))
-                        .hint(format!("choose another name, or `bothy rm {name}` first"))
-                })?,
-            ))
-        };
-        names.iter().map(reserve).collect()
+        from.map(|tag| self.record.check_lock_allows_fork(self.snapshot(tag)?)).transpose()?;
+        names.iter().map(|name| self.machines.reserve_name(name)).collect()
     }
 
     /// Makes and starts them. One that fails leaves nothing; those before it stay.
@@ -58,71 +40,98 @@ impl<'a> Vm<'a> {
             Some(tag) => self.snapshot(tag)?.clone(),
             None => self.capture(None, progress)?,
         };
-        let forks = names.into_iter().map(|name| self.fork_once(name, &snapshot, grants, progress)).collect();
+        let (notes, vault) = (self.notes_of(&snapshot), grants.then(|| self.vault()));
+        let fork =
+            |name| self.machines.fork_from(name, self.record.clone(), (&snapshot, &notes), vault.as_ref(), progress);
+        let forks = names.into_iter().map(fork).collect();
         cancel::shielded(|| self.drop_snapshots(None, progress))?;
         forks
     }
 
-    fn fork_once(
+    fn start_from(
+        &mut self,
+        snapshot: &Snapshot,
+        notes: &Path,
+        grants: Option<&Vault>,
+        progress: &dyn Progress,
+    ) -> Result<()> {
+        self.backend().clone_system(&self.instance(), &snapshot.system.disk)?;
+        self.backend().create_data(&self.record.data_disk, Some(&snapshot.data_disk), self.record.size.disk)?;
+        copy_notes(notes, &self.workspace_notes())?;
+        grants.map(|vault| vault.copy_to(&self.vault())).transpose()?;
+        self.boot(self.must_be_confined(), Waking::New, progress)?;
+        self.update(|record| record.intent = None)?;
+        self.reopen_ports()
+    }
+}
+
+impl Record {
+    pub(super) fn check_lock_allows_fork(&self, snapshot: &Snapshot) -> Result<()> {
+        if self.system.locked && !snapshot.system.locked {
+            let (what, name) = (snapshot.tag.as_deref().unwrap_or("it"), &self.wanted_name);
+            let message = format!("{what} is from before {name} was locked, and a fork has to be locked too");
+            return Err(Error::in_the_way(message).hint("fork it as it is now, or restore the snapshot first"));
+        }
+        Ok(())
+    }
+}
+
+impl Machines {
+    /// For a VM that has to get exactly this name.
+    pub(super) fn reserve_name(&self, name: &str) -> Result<(String, Lock)> {
+        crate::project::check_name(name)?;
+        let lock = self.try_lock_name(name)?.filter(|_| !self.record_file(name).exists());
+        lock.map(|lock| (name.to_owned(), lock)).ok_or_else(|| {
+            Error::in_the_way(format!("there is already a VM named {name}"))
+                .hint(format!("choose another name, or `bothy rm {name}` first"))
+        })
+    }
+
+    /// `notes` are what `sync` knew at the snapshot, and `grants` is the source's vault.
+    pub(super) fn fork_from(
         &self,
         (name, lock): (String, Lock),
-        snapshot: &Snapshot,
-        grants: bool,
+        source: Record,
+        (snapshot, notes): (&Snapshot, &Path),
+        grants: Option<&Vault>,
         progress: &dyn Progress,
-    ) -> Result<Self> {
+    ) -> Result<Vm<'_>> {
         progress.step(&format!("Forking {name}"));
-        let (machines, source) = (self.machines, self.record.clone());
         let Snapshot { system, code, earlier_code, vars, setup, claude, .. } = snapshot.clone();
         // Even with none, it is due a delivery: that removes the links to the source's.
         let secrets = Secrets {
             due: source.secrets.are_in_play(),
             in_memory: None,
-            ..if grants { source.secrets } else { Secrets::default() }
+            ..if grants.is_some() { source.secrets.clone() } else { Secrets::default() }
         };
         let record = Record {
             id: Uuid::new_v4(),
             created: Timestamp::now(),
-            wanted_name: name.clone(),
-            folder: None,
-            origin: source.folder.or(source.origin),
             system: System { disk: store::new_id(), locked: source.system.locked, ..system },
             data_disk: store::new_id(),
             intent: Some(Intent::Create),
             suspended: false,
-            ports: source.ports.iter().map(|port| port.elsewhere()).collect(),
             forwards: Vec::new(),
             expiry: None,
             snapshots: Vec::new(),
+            next_disks: None,
             code,
             earlier_code,
             vars,
             setup,
             claude,
             secrets,
-            ..source
+            ..source.apart_as(&name)
         };
-        store::remove(&machines.vm_dir(&name))?;
-        record::write(&machines.record_file(&name), &record)?;
-        let mut fork = Vm { machines, name, record, lock: Some(lock) };
-        if let Err(error) = fork.start_from(self, snapshot, grants, progress) {
+        store::remove(&self.vm_dir(&name))?;
+        record::write(&self.record_file(&name), &record)?;
+        let mut fork = Vm { machines: self, name, record, lock: Some(lock) };
+        if let Err(error) = fork.start_from(snapshot, notes, grants, progress) {
             let error = error.context(format_args!("cannot make the fork {}", fork.name));
             // Its intent stands, so whatever stays now is cleared by the next command.
             let _ = cancel::shielded(|| fork.destroy(progress));
             return Err(error);
         }
         fork.resume_work(progress).map(|()| Vm { lock: None, ..fork })
-    }
-
-    fn start_from(&mut self, source: &Self, snapshot: &Snapshot, grants: bool, progress: &dyn Progress) -> Result<()> {
-        self.backend().clone_system(&self.instance(), &snapshot.system.disk)?;
-        self.backend().create_data(&self.record.data_disk, Some(&snapshot.data_disk), self.record.size.disk)?;
-        copy_notes(&source.notes_of(snapshot), &self.workspace_notes())?;
-        if grants {
-            source.vault().copy_to(&self.vault())?;
-        }
-        progress.step(&format!("Booting {}", self.name));
-        self.launch(Launch { origin: Origin::Boot, confined: self.must_be_confined() }, Waking::New, progress)?;
-        self.update(|record| record.intent = None)?;
-        self.reopen_ports()
     }
 }

@@ -60,7 +60,7 @@ impl Machines {
             }
         }
         let mut images = Vec::new();
-        for id in cache.build_ids()? {
+        for id in self.builds_in_use()? {
             let mut below = cache.ancestry(&id)?;
             below.reverse();
             let Some(build) = below.pop().filter(|build| build.complete) else { continue };

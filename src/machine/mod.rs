@@ -2,6 +2,7 @@
 
 mod agents;
 mod apply;
+mod background;
 mod code;
 mod connect;
 mod consent;
@@ -28,8 +29,10 @@ mod ssh_config;
 mod status;
 mod sweep;
 mod system;
+mod trash;
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 pub use self::doctor::Health;
 pub use self::expiry::EXPIRE_COMMAND;
@@ -44,6 +47,7 @@ pub use self::secrets::{Refresh, SecretRow};
 pub use self::ssh_config::CONNECT_COMMAND;
 pub use self::status::Status;
 pub use self::sweep::Leftover;
+pub use self::trash::{Fate, Restored, TIDY_COMMAND, TrashRow};
 use crate::backend::{Backend, Backends, Instance};
 use crate::catalog::Catalog;
 use crate::error::Result;
@@ -52,8 +56,13 @@ use crate::image::{Builder, Cache, Contents, Recipe};
 use crate::network::log::Log;
 use crate::progress::Progress;
 use crate::settings::{BackendKind, Settings};
+use crate::size::Bytes;
 use crate::store::lock::Lock;
 use crate::store::{self, Store};
+
+const RECORD_FILE: &str = "vm.json";
+/// How long a command that can do without the guest's answer waits for it.
+const PATIENCE: Duration = Duration::from_secs(30);
 
 /// All of one user's VMs, and what they share.
 pub struct Machines {
@@ -78,7 +87,8 @@ impl Machines {
     }
 
     fn recipe(&self, contents: Contents, backend: BackendKind) -> Result<Recipe> {
-        Recipe::new(contents, backend, &self.settings.sources, &self.catalog)
+        let hypervisor = self.backends.get(backend).hypervisor(None);
+        Recipe::new(contents, (backend, hypervisor), &self.settings.sources, &self.catalog)
     }
 
     fn vm_dir(&self, name: &str) -> PathBuf {
@@ -86,7 +96,7 @@ impl Machines {
     }
 
     fn record_file(&self, name: &str) -> PathBuf {
-        self.vm_dir(name).join("vm.json")
+        self.vm_dir(name).join(RECORD_FILE)
     }
 
     fn lock_name(&self, name: &str, progress: &dyn Progress) -> Result<Lock> {
@@ -139,6 +149,11 @@ impl<'a> Vm<'a> {
 
     pub fn console_log(&self) -> PathBuf {
         self.backend().logs(&self.instance()).console
+    }
+
+    /// Of these disks' own files, without the layers below them.
+    fn size_of(&self, disks: impl IntoIterator<Item = String>) -> Bytes {
+        Bytes(disks.into_iter().map(|disk| store::disk_use(&self.backend().disk_path(&disk))).sum())
     }
 
     /// Changes the record on disk, and only then here.

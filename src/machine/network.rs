@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use super::Vm;
 use super::record::Intent;
 use crate::approvals::Approvals;
+use crate::backend::Hypervisor;
 use crate::error::{Error, Result};
 use crate::guest::wake;
 use crate::network::allowlist::{Allowlist, Limits};
@@ -38,6 +39,16 @@ impl Vm<'_> {
 
     pub(super) fn must_be_confined(&self) -> bool {
         self.record.allow.is_some() && self.record.enforcement == Enforcement::Host
+    }
+
+    /// A VM that was promised the host's confinement never runs without it.
+    pub(super) fn check_can_be_confined(&self, hypervisor: Hypervisor) -> Result<()> {
+        if !self.must_be_confined() || hypervisor.can_confine() || self.record.intent == Some(Intent::Stop) {
+            return Ok(());
+        }
+        let message =
+            format!("the host enforces the allowlist of {}, which {} cannot do", self.name, hypervisor.name());
+        Err(Error::in_the_way(message).hint(format!("to put it on QEMU: BOTHY_ACCEL=tcg bothy rebuild {}", self.name)))
     }
 
     /// Whether someone else started it, with a route out. A hypervisor that does not answer proves nothing.

@@ -1,17 +1,22 @@
 //! Starting, stopping and suspending a VM, and clearing up after a command that was cut short.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use super::connect::Waking;
-use super::record::Intent;
+use super::record::{Intent, System};
+use super::system::rebuild_advice;
 use super::{Refresh, Vm};
-use crate::backend::{self, Instance, Launch, Origin, Trouble};
+use crate::backend::{self, Alive, Endpoint, Instance, Launch, Origin, Trouble};
 use crate::error::{Context, Error, Result};
 use crate::guest::wake;
 use crate::host::cancel;
 use crate::progress::Progress;
 use crate::size::Size;
 use crate::store;
+
+/// A guest that takes longer to stop its programs is shut down instead.
+const PARK_LIMIT: Duration = Duration::from_secs(60);
 
 impl Vm<'_> {
     fn memory_file(&self) -> PathBuf {
@@ -25,37 +30,76 @@ impl Vm<'_> {
     }
 
     pub(super) fn power_on(&mut self, confined: bool, progress: &dyn Progress) -> Result<()> {
-        let file = self.memory_file();
-        let suspended = self.record.suspended;
-        // Before the guest can write: after that, the memory no longer fits the disks.
+        if self.record.suspended {
+            return self.resume(confined, progress);
+        }
+        self.note_power_on()?;
+        store::remove(&self.memory_file())?;
+        self.boot(confined, Waking::Again, progress).map_err(|error| match error.detail {
+            Some(_) => error.hint(rebuild_advice(&self.name)),
+            None => error,
+        })
+    }
+
+    /// Before the guest can write: after that, saved memory no longer fits the disks.
+    fn note_power_on(&mut self) -> Result<()> {
         self.update(|record| {
             (record.suspended, record.secrets.due) = (false, record.secrets.are_in_play());
             record.forwards.clear();
             record.secrets.in_memory = None;
-        })?;
-        if suspended {
-            progress.step(&format!("Resuming {}", self.name));
-            let resumed = self.launch(Launch { origin: Origin::Suspended(&file), confined }, Waking::Again, progress);
-            store::remove(&file)?;
-            match resumed {
-                Err(error) if !error.is_cancelled() => progress.warn(&format!("it has to boot instead: {error}")),
-                resumed => return resumed,
-            }
-        }
-        store::remove(&file)?;
-        progress.step(&format!("Booting {}", self.name));
-        self.launch(Launch { origin: Origin::Boot, confined }, Waking::Again, progress)
+        })
     }
 
-    pub(super) fn launch(&mut self, launch: Launch, waking: Waking, progress: &dyn Progress) -> Result<()> {
-        self.check_mount()?;
+    /// Until the guest runs, a failure leaves it suspended. After that it is left running, for the next command to
+    /// connect to. So its programs outlast both.
+    fn resume(&mut self, confined: bool, progress: &dyn Progress) -> Result<()> {
+        progress.step(&format!("Resuming {}", self.name));
+        let (backend, instance, file) = (self.backend(), self.instance(), self.memory_file());
         self.helper()?.stop()?;
-        let reached =
-            backend::start_and_reach(self.backend(), &self.instance(), launch, progress, |endpoint, alive| {
-                self.reach(&self.record.system, waking, endpoint, alive)
-            });
+        let loaded = backend.start(&instance, Launch { origin: Origin::Suspended(&file), confined });
+        if let Err(error) = loaded.and_then(|()| self.note_power_on()) {
+            cancel::shielded(|| backend.power_off(&instance))?;
+            cancel::check()?;
+            let error =
+                backend::with_logs(error, backend, &instance).context(format_args!("cannot resume {}", self.name));
+            return Err(
+                error.hint(format!("it stays suspended; `bothy restart {}` gives its memory up and boots", self.name))
+            );
+        }
+        backend.unpause(&instance)?;
+        store::remove(&file)?;
+        self.machines.start_watching_room();
+        let reach = |alive: Alive| self.reach(&self.record.system, Waking::Again, backend.endpoint(&instance)?, alive);
+        let settings = backend::watch(backend, &instance, reach).context(format_args!("cannot reach {}", self.name))?;
+        self.update(|record| record.system.host_settings = settings)
+    }
+
+    pub(super) fn boot(&mut self, confined: bool, waking: Waking, progress: &dyn Progress) -> Result<()> {
+        progress.step(&format!("Booting {}", self.name));
+        self.helper()?.stop()?;
+        let launch = Launch { origin: Origin::Boot, confined };
+        let reached = self.launch(&self.record.system, &self.instance(), launch, waking, progress);
         let settings = reached.context(format_args!("cannot start {}", self.name))?;
         self.update(|record| record.system.host_settings = settings)
+    }
+
+    /// Returns the digest of the host's settings, which the guest now has.
+    pub(super) fn launch(
+        &self,
+        system: &System,
+        instance: &Instance,
+        launch: Launch,
+        waking: Waking,
+        progress: &dyn Progress,
+    ) -> Result<Option<String>> {
+        self.check_mount()?;
+        self.check_can_be_confined(self.backend().hypervisor(Some(&system.disk)))?;
+        self.backend().shortcomings(instance).iter().for_each(|shortcoming| progress.warn(shortcoming));
+        let await_boot = |endpoint: &Endpoint, alive: Alive| self.root(endpoint, false)?.await_boot(alive);
+        let reach = |endpoint, alive: Alive| self.reach(system, waking, endpoint, alive);
+        let settings = backend::start_and_reach(self.backend(), instance, launch, progress, await_boot, reach)?;
+        self.machines.start_watching_room();
+        Ok(settings)
     }
 
     /// Shuts it down, if it runs.
@@ -168,13 +212,20 @@ impl Vm<'_> {
         self.backend().power_off(instance)
     }
 
-    /// The quick way down, for a system that is about to be dropped: only the data disk has to be left in order.
+    pub(super) fn power_off_every_system(&self) -> Result<()> {
+        self.record
+            .systems()
+            .try_for_each(|system| self.power_off(&self.record.instance(self.machines.cache(), system)))
+    }
+
+    /// The quick way down, for disks that are about to be dropped or replaced: all is written out, and nothing more.
     pub(super) fn park(&self) -> Result<()> {
         let (backend, instance) = (self.backend(), self.instance());
         if self.is_running() && backend.trouble(&instance).is_none() {
             self.helper()?.stop()?;
             let parked = backend::watch(backend, &instance, |_| {
-                wake::park(&self.root(&backend.endpoint(&instance)?, true)?, &self.record.system.pack_state)
+                let root = self.root(&backend.endpoint(&instance)?, true)?;
+                cancel::within("the guest", PARK_LIMIT, || wake::park(&root, &self.record.system.pack_state))
             });
             cancel::check()?;
             if parked.is_err() && self.is_running() {
@@ -218,7 +269,7 @@ impl Vm<'_> {
             Some(Trouble::Paused | Trouble::HostDiskFull) => {
                 backend.unpause(&instance)?;
                 // QEMU first repeats the write that failed.
-                std::thread::sleep(std::time::Duration::from_millis(500));
+                std::thread::sleep(Duration::from_millis(500));
                 if let Some(trouble) = backend.trouble(&instance) {
                     return Err(trouble.into_error());
                 }

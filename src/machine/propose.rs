@@ -3,12 +3,14 @@
 use std::time::Duration;
 
 use super::record::Intent;
-use super::{Machines, Vm};
+use super::system::rebuild_advice;
+use super::{Machines, PATIENCE, Vm};
 use crate::error::{Error, Result};
 use crate::helper::Forward;
+use crate::host::cancel;
 use crate::host::programs::Program;
 use crate::image::Recipe;
-use crate::plan::{self, Desired, Mount, Observed, Plan};
+use crate::plan::{self, Desired, Mount, Observed, Plan, Ttl};
 use crate::progress::Progress;
 use crate::project::{Checkout, Folder, MAX_NAME_LENGTH, Port, Project, Workspace};
 use crate::size::Bytes;
@@ -29,7 +31,7 @@ pub struct Flags {
     /// `None` leaves it as it is remembered.
     pub untrusted: Option<bool>,
     pub ssh_agent: bool,
-    pub ttl: Option<Duration>,
+    pub ttl: Option<Ttl>,
     /// A person will read the plan and answer.
     pub may_grant: bool,
 }
@@ -74,6 +76,8 @@ pub struct Proposal<'a> {
     pub plan: Plan,
     pub desired: Desired,
     pub observed: Option<Observed>,
+    /// Its guest runs, but could not be asked.
+    pub(super) is_unanswered: bool,
     pub(super) machines: &'a Machines,
     pub(super) vm: Option<Vm<'a>>,
     pub(super) recipe: Recipe,
@@ -105,7 +109,10 @@ impl Machines {
         };
         let Subject { mut project, mut vm, folder, folder_lock, name_lock } =
             self.subject(request.target, access, progress)?;
-        vm.iter_mut().try_for_each(|vm| vm.reconnect_if_due(progress))?;
+        // A broken system is the very reason for a rebuild, and must not stand in its way.
+        let (rebuilds, looks) = (request.flags.force_rebuild, access == Access::Look);
+        let unreached = vm.iter_mut().filter(|_| !rebuilds).find_map(|vm| vm.reconnect_if_due(progress).err());
+        cancel::check()?;
         progress.finish();
 
         let (vm_name, name_lock) = match &vm {
@@ -137,10 +144,14 @@ impl Machines {
             .map(|folder| workspace::host_head(&folder.path))
             .transpose()?
             .flatten();
-        let observed = vm.as_ref().map(|vm| vm.observe(folder.as_ref(), head.as_ref())).transpose()?;
+        let patience = if rebuilds || looks { PATIENCE } else { Duration::MAX };
+        let seen = vm.as_ref().map(|vm| vm.observe(folder.as_ref(), head.as_ref(), patience)).transpose()?;
+        let (observed, silence) = seen.unzip();
+        let silence = unreached.or(silence.flatten().map(|error| error.context("the guest does not answer")));
         let own_path = path.or(vm.as_ref().and_then(|vm| vm.record.mount.as_deref()).map(std::path::Path::new));
         let mount = own_path.filter(|_| project.workspace == Workspace::Mount).map(|path| {
-            let guards_git = self.backends.get(backend).can_confine() && path.join(".git").exists();
+            let present = self.backends.get(backend).hypervisor(vm.as_ref().map(|vm| &*vm.record.system.disk));
+            let guards_git = present.can_confine() && recipe.hypervisor.can_confine() && path.join(".git").exists();
             self.mountable(path).map(|path| Mount { path, guards_git })
         });
         let writers = path.map(|path| self.mounts_around(path, vm.as_ref().map(|vm| &*vm.name))).transpose()?;
@@ -160,8 +171,16 @@ impl Machines {
             for_one_command,
         };
         let owner = for_one_command.then(|| self.own(&desired.vm_name)).transpose()?;
-        let plan = plan::plan(&desired, observed.as_ref());
+        let mut plan = plan::plan(&desired, observed.as_ref());
+        if let Some(error) = silence.clone().filter(|_| !plan.makes_a_system()) {
+            let advice = rebuild_advice(&desired.vm_name);
+            if !looks && !plan.powers_on() {
+                return Err(error.hint(advice));
+            }
+            plan.warnings.push(format!("{error}; {advice}"));
+        }
         Ok(Proposal {
+            is_unanswered: silence.is_some(),
             plan,
             desired,
             observed,
@@ -260,7 +279,7 @@ impl Vm<'_> {
         }
         progress.step(&format!("Reconnecting to {}", self.name));
         // One that was on its way down is simply stopped.
-        self.reconnect().or_else(|error| if self.is_running() || error.is_cancelled() { Err(error) } else { Ok(()) })
+        self.reconnect().or_else(|error| if self.is_running() { Err(error) } else { Ok(()) })
     }
 }
 

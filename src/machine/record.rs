@@ -72,8 +72,11 @@ pub struct Expiry {
 /// Both disks at one moment, and what the record said of their contents.
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub struct Snapshot {
-    /// `None` for one that only serves a fork under way.
+    /// `None` for one that only serves a fork under way, or is on its way to the trash.
     pub tag: Option<String>,
+    /// For the state that a restore has dropped, the tag that was restored.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replaced_by: Option<String>,
     pub created: Timestamp,
     pub system: System,
     pub data_disk: String,
@@ -82,6 +85,12 @@ pub struct Snapshot {
     pub vars: BTreeMap<String, String>,
     pub setup: Option<Setup>,
     pub claude: Merged,
+}
+
+impl Snapshot {
+    pub(super) fn disks(&self) -> Vec<String> {
+        vec![self.system.disk.clone(), self.data_disk.clone()]
+    }
 }
 
 /// Disks that are being made for a snapshot or a restore.
@@ -198,6 +207,30 @@ impl Record {
     /// Those of its snapshots too.
     pub(super) fn kept_systems(&self) -> impl Iterator<Item = &System> {
         self.systems().chain(self.snapshots.iter().map(|snapshot| &snapshot.system))
+    }
+
+    /// Half made, or made for one command.
+    pub(super) fn holds_no_work(&self) -> bool {
+        self.intent == Some(Intent::Create) || self.expiry.is_some_and(|expiry| expiry.at.is_none())
+    }
+
+    /// Both disks as they are, under no tag.
+    pub(super) fn as_snapshot(&self) -> Snapshot {
+        let Self { system, data_disk, code, earlier_code, vars, setup, claude, .. } = self.clone();
+        let created = Timestamp::now();
+        Snapshot { tag: None, replaced_by: None, created, system, data_disk, code, earlier_code, vars, setup, claude }
+    }
+
+    /// For a VM that stands beside its folder's own: it knows the checkout, but has neither its mount nor its ports.
+    pub(super) fn apart_as(self, name: &str) -> Self {
+        Self {
+            wanted_name: name.to_owned(),
+            folder: None,
+            origin: self.folder.or(self.origin),
+            mount: None,
+            ports: self.ports.iter().map(|port| port.elsewhere()).collect(),
+            ..self
+        }
     }
 
     /// Its present disks become layers under these.

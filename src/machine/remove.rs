@@ -1,11 +1,12 @@
 //! Removing a VM, and first looking for work that would go with it.
 
 use super::record::Intent;
-use super::{Machines, Vm};
+use super::{Fate, Machines, Vm};
 use crate::backend::Power;
 use crate::error::{Error, Result};
 use crate::host::cancel;
 use crate::progress::Progress;
+use crate::project::Folder;
 use crate::store;
 use crate::workspace::Unsaved;
 
@@ -18,28 +19,44 @@ pub struct Inspection<'a> {
 }
 
 impl Machines {
-    /// Removes a VM in any state, even one whose record cannot be read, once `approve` has agreed.
+    /// The VMs whose folder has been deleted.
+    pub fn orphans(&self) -> Result<Vec<Vm<'_>>> {
+        let mut vms = self.readable_vms()?;
+        vms.retain(|vm| vm.record.folder.as_ref().is_some_and(Folder::seems_deleted));
+        Ok(vms)
+    }
+
+    /// Removes a VM in any state, even one whose record cannot be read, once `approve` has agreed to its fate. Returns
+    /// its id in the trash.
     pub fn remove_unseen(
         &self,
         name: &str,
+        purge: bool,
         progress: &dyn Progress,
-        approve: impl FnOnce() -> Result<()>,
-    ) -> Result<()> {
+        approve: impl FnOnce(&Fate) -> Result<()>,
+    ) -> Result<Option<String>> {
         crate::project::check_name(name)?;
         if !self.record_file(name).exists() {
             return Err(self.no_such_vm(name));
         }
-        approve()?;
+        // Under the lock, or a VM that is being made would pass for one that holds nothing.
         let lock = self.lock_name(name, progress)?;
+        let vm = self.load(name);
+        let fate = match &vm {
+            Ok(Some(vm)) if !purge => vm.fate()?,
+            Err(_) if !purge => Fate::CannotBeKept("its record cannot be read".to_owned()),
+            _ => Fate::Deletion,
+        };
+        approve(&fate)?;
         progress.step(&format!("Removing {name}"));
-        match self.load(name) {
-            Ok(Some(vm)) => Vm { lock: Some(lock), ..vm }.destroy(progress),
-            Ok(None) => Ok(()),
+        match vm {
+            Ok(Some(vm)) => Vm { lock: Some(lock), ..vm }.remove(&fate, progress),
+            Ok(None) => Ok(None),
             Err(_) => {
                 store::remove(&self.vm_dir(name))?;
                 self.release(&[], progress);
                 progress.note("its disks could not be told from the record; `bothy gc` finds them");
-                Ok(())
+                Ok(None)
             }
         }
     }
@@ -55,8 +72,13 @@ impl<'a> Vm<'a> {
         if let Some(vm) = machines.load(&name)?.filter(is_half_made) {
             return Ok(Inspection { vm: Vm { lock: Some(lock), ..vm }, unsaved: None, was_suspended: false });
         }
-        let vm = self.claim_with(lock, progress)?.ok_or_else(|| machines.no_such_vm(&name))?;
-        let mut inspection = Inspection { was_suspended: vm.record.suspended, vm, unsaved: None };
+        self.claim_with(lock, progress)?.ok_or_else(|| machines.no_such_vm(&name))?.look_for_work(progress)
+    }
+
+    /// For a VM that is locked.
+    pub(super) fn look_for_work(self, progress: &dyn Progress) -> Result<Inspection<'a>> {
+        let name = self.name.clone();
+        let mut inspection = Inspection { was_suspended: self.record.suspended, vm: self, unsaved: None };
         match inspection.vm.find_unsaved(progress) {
             Ok(unsaved) => Ok(Inspection { unsaved: Some(unsaved), ..inspection }),
             Err(error) => {
@@ -90,22 +112,38 @@ impl<'a> Vm<'a> {
         Ok(unsaved)
     }
 
+    fn remove(self, fate: &Fate, progress: &dyn Progress) -> Result<Option<String>> {
+        if *fate == Fate::Trash {
+            return self.discard(progress).map(Some);
+        }
+        let (machines, parts) = (self.machines, if *fate == Fate::Deletion { self.own_items()? } else { Vec::new() });
+        self.destroy(progress)?;
+        if !parts.is_empty() {
+            machines.delete_items(&parts, progress)?;
+        }
+        Ok(None)
+    }
+
     /// It is a VM until its record goes; what is left after that, `gc` finds.
     pub(super) fn destroy(self, progress: &dyn Progress) -> Result<()> {
         let machines = self.machines;
-        for system in self.record.systems() {
-            self.power_off(&self.record.instance(machines.cache(), system))?;
-        }
+        self.power_off_every_system()?;
         store::remove(&machines.record_file(&self.name))?;
         cancel::shielded(|| {
-            self.vault().destroy()?;
+            self.drop_remote(progress);
+            self.destroy_vault(progress);
             store::remove(&self.dir())?;
             store::remove(&machines.store.runs_dir().join(self.record.short_id()))?;
-            self.drop_remote(progress);
             machines
                 .release(&Vec::from_iter(self.record.disks().into_iter().chain(self.record.frozen.clone())), progress);
             Ok(())
         })
+    }
+
+    pub(super) fn destroy_vault(&self, progress: &dyn Progress) {
+        if let Err(error) = self.vault().destroy() {
+            progress.warn(&format!("cannot delete the secrets of {}: {error}; `bothy gc` tries again", self.name));
+        }
     }
 }
 
@@ -134,9 +172,24 @@ impl Inspection<'_> {
         })
     }
 
-    pub fn remove(self, progress: &dyn Progress) -> Result<()> {
+    /// Returns its id in the trash.
+    pub fn remove(self, fate: &Fate, progress: &dyn Progress) -> Result<Option<String>> {
         progress.step(&format!("Removing {}", self.vm.name));
-        self.vm.destroy(progress)
+        self.vm.remove(fate, progress)
+    }
+
+    /// With nobody to ask, a VM goes only if its work is saved and the trash has room.
+    pub fn remove_unasked(self, progress: &dyn Progress) -> Result<Option<String>> {
+        let name = &self.vm.name;
+        let reason = match self.vm.fate() {
+            _ if self.unsaved.as_ref().is_some_and(|unsaved| !unsaved.is_empty()) => {
+                format!("{name} holds work that exists nowhere else")
+            }
+            Ok(Fate::CannotBeKept(reason)) => format!("{name} cannot be kept in the trash ({reason})"),
+            Ok(fate) => return self.remove(&fate, progress),
+            Err(error) => error.message,
+        };
+        self.keep(progress).and(Err(Error::in_the_way(reason)))
     }
 }
 

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 
-use super::Vm;
 use super::record::{NextDisks, Snapshot, System};
+use super::{Fate, Vm};
 use crate::backend::{Instance, Layers};
 use crate::error::{Context, Error, Result, unknown_name};
 use crate::guest::wake;
@@ -67,9 +67,11 @@ impl Vm<'_> {
     /// Oldest first.
     pub fn snapshot_rows(&self) -> Vec<SnapshotRow> {
         let row = |snapshot: &Snapshot| {
-            let files = [&snapshot.system.disk, &snapshot.data_disk].map(|disk| self.backend().disk_path(disk));
-            let size = Bytes(files.iter().map(|file| store::disk_use(file)).sum());
-            Some(SnapshotRow { tag: snapshot.tag.clone()?, created: snapshot.created, size })
+            Some(SnapshotRow {
+                tag: snapshot.tag.clone()?,
+                created: snapshot.created,
+                size: self.size_of(snapshot.disks()),
+            })
         };
         self.record.snapshots.iter().filter_map(row).collect()
     }
@@ -97,27 +99,13 @@ impl Vm<'_> {
     }
 
     fn take_snapshot(&mut self, tag: Option<String>) -> Result<Snapshot> {
-        let (layers, record) = (self.backend().layers(), self.record.clone());
+        let (layers, mut snapshot) = (self.backend().layers(), Snapshot { tag, ..self.record.as_snapshot() });
         layers.map(|layers| layers.await_merge(&self.instance())).transpose()?;
-        let next = self.make_next_disks(Some(&record.system), &record.data_disk)?;
+        let next = self.make_next_disks(&snapshot.system, &snapshot.data_disk)?;
         // A layer is kept as it is, with a new one on top. A copy is itself what is kept.
-        let (disk, data_disk) = match layers {
-            Some(_) => (record.system.disk.clone(), record.data_disk),
-            None => (next.system.clone(), next.data.clone()),
-        };
-        let (code, earlier_code, vars, setup) = (record.code, record.earlier_code, record.vars, record.setup);
-        let system = System { disk, ..record.system };
-        let snapshot = Snapshot {
-            tag,
-            created: Timestamp::now(),
-            system,
-            data_disk,
-            code,
-            earlier_code,
-            vars,
-            setup,
-            claude: record.claude,
-        };
+        if layers.is_none() {
+            (snapshot.system.disk, snapshot.data_disk) = (next.system.clone(), next.data.clone());
+        }
         self.with_workspace(|_| copy_notes(&self.workspace_notes(), &self.notes_of(&snapshot)))?;
         if let Some(layers) = layers.filter(|_| self.is_running()) {
             self.switch_while_running(layers, &next)?;
@@ -135,55 +123,75 @@ impl Vm<'_> {
         wake::while_frozen(&root, || layers.switch(&self.instance_on(next)))
     }
 
-    /// Returns whether the system disk was left as it is: a locked VM gets none on which its user had root.
-    pub fn restore_snapshot(&mut self, tag: &str, progress: &dyn Progress) -> Result<bool> {
-        let snapshot = self.snapshot(tag)?.clone();
-        let keeps_system = self.record.system.locked && !snapshot.system.locked;
+    /// `fate` is that of its present state, whose id in the trash is returned.
+    pub fn restore_snapshot(&mut self, tag: &str, fate: &Fate, progress: &dyn Progress) -> Result<Option<String>> {
+        let mut snapshot = self.snapshot(tag)?.clone();
         let (was_running, old_disks, old_notes) = (self.is_running(), self.record.disks(), self.workspace_notes());
+        if self.record.system.locked && !snapshot.system.locked {
+            // A locked VM gets no system on which its user had root.
+            progress.note(&format!("{tag} is from before the lock, so the system disk stays as it is"));
+            self.stop(progress)?;
+            let Snapshot { system, vars, setup, .. } = self.record.as_snapshot();
+            snapshot = Snapshot { system, vars, setup, ..snapshot };
+        }
         progress.step(&format!("Restoring {tag}"));
-        let restored = self
-            .make_next_disks(Some(&snapshot.system).filter(|_| !keeps_system), &snapshot.data_disk)
-            .and_then(|next| {
-                // A kill from here on leaves it stopped, with the old disks in order or with the new.
-                if keeps_system { self.stop(progress) } else { self.park() }?;
-                self.resize(self.record.size)?;
-                let notes = format!("restored-{}", next.data);
-                copy_notes(&self.notes_of(&snapshot), &self.dir().join(&notes))?;
-                self.update(|record| {
-                    let Snapshot { system, code, earlier_code, vars, setup, claude, .. } = snapshot.clone();
-                    if !keeps_system {
-                        record.system = System { disk: next.system, locked: record.system.locked, ..system };
-                        (record.vars, record.setup) = (vars, setup);
-                    }
-                    (record.data_disk, record.code, record.earlier_code) = (next.data, code, earlier_code);
-                    (record.claude, record.notes, record.next_disks) = (claude, Some(notes), None);
-                })
-            });
+        let replaced = Snapshot { replaced_by: Some(tag.to_owned()), ..self.record.as_snapshot() };
+        let replaced = Some(replaced).filter(|_| *fate == Fate::Trash);
+        let restored = self.switch_to(snapshot, replaced.clone());
         cancel::shielded(|| self.settle_next_disks(progress))?;
         restored.context(format_args!("cannot restore {tag}"))?;
         store::remove(&old_notes)?;
+        self.drop_snapshots(None, progress)?;
         self.machines.release(&old_disks, progress);
         if was_running {
             self.start_as_it_was(progress)?;
         }
-        Ok(keeps_system)
+        Ok(replaced.map(|replaced| replaced.item_id().to_owned()))
     }
 
-    pub fn remove_snapshot(&mut self, tag: &str, progress: &dyn Progress) -> Result<()> {
-        self.snapshot(tag)?;
-        self.drop_snapshots(Some(tag), progress)
+    /// A kill leaves it with the old disks in order, or with the new and with `replaced` among its snapshots.
+    fn switch_to(&mut self, snapshot: Snapshot, replaced: Option<Snapshot>) -> Result<()> {
+        let next = self.make_next_disks(&snapshot.system, &snapshot.data_disk)?;
+        self.park()?;
+        self.resize(self.record.size)?;
+        let notes = format!("restored-{}", next.data);
+        copy_notes(&self.notes_of(&snapshot), &self.dir().join(&notes))?;
+        replaced.iter().try_for_each(|replaced| copy_notes(&self.workspace_notes(), &self.notes_of(replaced)))?;
+        let below = self.backend().layers().map(|_| snapshot.disks());
+        self.update(|record| {
+            let Snapshot { system, code, earlier_code, vars, setup, claude, .. } = snapshot;
+            record.system = System { disk: next.system, locked: record.system.locked, ..system };
+            (record.data_disk, record.code, record.earlier_code) = (next.data, code, earlier_code);
+            (record.vars, record.setup, record.claude) = (vars, setup, claude);
+            (record.notes, record.next_disks) = (Some(notes), None);
+            record.frozen.extend(below.into_iter().flatten());
+            record.snapshots.extend(replaced);
+        })
     }
 
+    /// Returns its id in the trash.
+    pub fn remove_snapshot(&mut self, tag: &str, fate: &Fate, progress: &dyn Progress) -> Result<Option<String>> {
+        let kept = Some(self.snapshot(tag)?.clone()).filter(|_| *fate == Fate::Trash);
+        kept.iter().try_for_each(|snapshot| self.discard_snapshot(snapshot))?;
+        self.drop_snapshots(Some(tag), progress)?;
+        let id = kept.map(|snapshot| snapshot.item_id().to_owned());
+        id.iter().for_each(|id| self.machines.make_room(id, progress));
+        Ok(id)
+    }
+
+    /// The state that a restore has replaced goes to the trash.
     pub(super) fn drop_snapshots(&mut self, tag: Option<&str>, progress: &dyn Progress) -> Result<()> {
         let (dropped, kept): (Vec<_>, Vec<_>) =
             self.record.snapshots.iter().cloned().partition(|it| it.tag.as_deref() == tag);
         if dropped.is_empty() {
             return Ok(());
         }
-        let disks = self.record.disks();
+        let (disks, replaced) = (self.record.disks(), dropped.iter().filter(|it| it.replaced_by.is_some()));
+        replaced.clone().try_for_each(|snapshot| self.discard_snapshot(snapshot))?;
         self.update(|record| record.snapshots = kept)?;
         dropped.iter().try_for_each(|snapshot| store::remove(&self.notes_of(snapshot)))?;
         self.machines.release(&disks, progress);
+        replaced.for_each(|snapshot| self.machines.make_room(snapshot.item_id(), progress));
         self.release_frozen(progress)
     }
 
@@ -213,10 +221,10 @@ impl Vm<'_> {
         Ok(())
     }
 
-    fn make_next_disks(&mut self, system: Option<&System>, data_disk: &str) -> Result<NextDisks> {
+    fn make_next_disks(&mut self, system: &System, data_disk: &str) -> Result<NextDisks> {
         let next = NextDisks { system: store::new_id(), data: store::new_id(), may_be_live: false };
         self.update(|record| record.next_disks = Some(next.clone()))?;
-        system.map(|system| self.backend().clone_system(&self.instance_on(&next), &system.disk)).transpose()?;
+        self.backend().clone_system(&self.instance_on(&next), &system.disk)?;
         self.backend().create_data(&next.data, Some(data_disk), self.record.size.disk).map(|()| next)
     }
 

@@ -1,15 +1,17 @@
 //! One VM in detail: what it is doing, and how it differs from its project.
 
 use super::propose::{Access, Flags, Overrides, Request, Target};
-use super::{NetworkStatus, Row, Vm};
+use super::system::rebuild_advice;
+use super::{NetworkStatus, PATIENCE, Row, Vm};
 use crate::error::{Kind, Result};
 use crate::helper::Forward;
+use crate::host::cancel;
 use crate::plan::{Code, Plan, State};
 use crate::progress::Progress;
 
 pub struct Status {
     pub state: State,
-    /// `running`, `exited` or `none`; unknown for a VM that is not running.
+    /// `running`, `exited` or `none`; unknown for a VM that is not running, or does not answer.
     pub start: Option<&'static str>,
     /// `same`, `behind` or `differs`, where there are two commits to compare.
     pub code: Option<&'static str>,
@@ -27,11 +29,10 @@ impl Vm<'_> {
         let state = Row::state(&self.record, self.backend().status(&[self.instance()])?[0].power);
         let has_unsent_edits = self.has_unsent_edits().unwrap_or(false);
         let network = self.record.network_status();
-        if let Err(error) = self.reconnect_unless_busy(progress) {
-            progress.warn(&error.message);
-        }
+        let unreached = cancel::within("the guest", PATIENCE, || self.reconnect_unless_busy(progress)).err();
+        cancel::check()?;
         let look = |target| machines.propose(Request { target, flags: Flags::default() }, Access::Look, progress);
-        let proposal = match look(Target::Named(name.clone(), Overrides::default())) {
+        let mut proposal = match look(Target::Named(name.clone(), Overrides::default())) {
             Err(error) if error.kind == Kind::Usage => {
                 let mut proposal = look(Target::AsItIs(name.clone()))?;
                 proposal.plan.warnings.push(format!("pending changes are unknown: {error}"));
@@ -40,11 +41,13 @@ impl Vm<'_> {
             proposal => proposal?,
         };
 
+        let can_tell = state == State::Running && unreached.is_none() && !proposal.is_unanswered;
+        proposal.plan.warnings.extend(unreached.map(|error| format!("{error}; {}", rebuild_advice(&name))));
         let observed = proposal.observed.as_ref();
         let start = observed.and_then(|observed| match observed.start {
             None => Some("none"),
             Some(_) if observed.start_is_running => Some("running"),
-            Some(_) => (state == State::Running).then_some("exited"),
+            Some(_) => can_tell.then_some("exited"),
         });
         let code = observed.and_then(|observed| match observed.code {
             Code::Undelivered | Code::Unrelated => None,

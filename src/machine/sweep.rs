@@ -6,8 +6,9 @@ use std::path::PathBuf;
 use serde::Serialize;
 use uuid::Uuid;
 
-use super::Machines;
-use crate::backend::Instance;
+use super::trash::Item;
+use super::{Machines, Record};
+use crate::backend::{Backend, Instance};
 use crate::error::{Context, Result};
 use crate::helper::Helper;
 use crate::progress::Progress;
@@ -41,6 +42,22 @@ struct Marks {
     disks: BTreeSet<String>,
     /// Those of the builds and memories that are leftovers.
     dropped_disks: Vec<String>,
+}
+
+impl Marks {
+    fn add_vm(&mut self, record: &Record) {
+        self.vms.insert(record.id);
+        self.runs.insert(record.short_id());
+        self.disks.extend(record.disks());
+        self.builds.extend(record.kept_systems().map(|system| system.build.clone()));
+    }
+
+    /// Not its secrets.
+    fn add_item(&mut self, item: &Item) {
+        self.runs.extend(item.is_a_vm().then(|| item.record.short_id()));
+        self.disks.extend(item.disks());
+        self.builds.extend(item.builds());
+    }
 }
 
 impl Machines {
@@ -77,9 +94,11 @@ impl Machines {
     fn find_leftovers(&self, released: Option<&[String]>) -> Result<Vec<Leftover>> {
         let mut marks = Marks::default();
         let mut folders = Vec::new();
-        let marked = self.mark_vms(&mut marks, &mut folders).and_then(|()| self.mark_images(&mut marks, &mut folders));
+        let marked = self.mark_vms(&mut marks, &mut folders);
         let hint = "`bothy ls` shows a damaged VM, and `bothy rm NAME --force` removes it";
-        marked.context("nothing is deleted while a record cannot be read").map_err(|error| error.hint(hint))?;
+        let marked = marked.map_err(|error| error.hint(hint)).and_then(|()| self.mark_trash(&mut marks, &mut folders));
+        let marked = marked.and_then(|()| self.mark_images(&mut marks, &mut folders));
+        marked.context("nothing is deleted while a record cannot be read")?;
 
         let runs = store::names_in(&self.store.runs_dir())?.into_iter().filter(|id| !marks.runs.contains(id));
         let runs = runs.map(|id| leftover("abandoned machine", self.store.runs_dir().join(&id), Kind::Run(id)));
@@ -93,19 +112,9 @@ impl Machines {
             found.push(leftover(what, self.store.secrets_dir().join(name), Kind::Folder));
         }
         for backend in self.backends.all() {
-            let with_backing = |tops: &mut dyn Iterator<Item = &String>| -> Result<BTreeSet<String>> {
-                let mut chain = BTreeSet::new();
-                for top in tops {
-                    let mut next = Some(top.clone());
-                    while let Some(disk) = next.take().filter(|disk| chain.insert(disk.clone())) {
-                        next = backend.backing_disk(&disk)?;
-                    }
-                }
-                Ok(chain)
-            };
-            let needed = with_backing(&mut marks.disks.iter())?;
+            let needed = with_backing(backend, &marks.disks)?;
             let let_go =
-                released.map(|disks| with_backing(&mut disks.iter().chain(&marks.dropped_disks))).transpose()?;
+                released.map(|disks| with_backing(backend, disks.iter().chain(&marks.dropped_disks))).transpose()?;
             for disk in backend.disks()? {
                 if !needed.contains(&disk) && let_go.as_ref().is_none_or(|let_go| let_go.contains(&disk)) {
                     found.push(leftover("disk", backend.disk_path(&disk), Kind::Disk(backend.kind(), disk)));
@@ -120,14 +129,63 @@ impl Machines {
         for (name, record) in self.records()? {
             let record = record?;
             without_record.remove(&name);
-            marks.vms.insert(record.id);
-            marks.runs.insert(record.short_id());
-            marks.disks.extend(record.disks());
-            marks.builds.extend(record.kept_systems().map(|system| system.build.clone()));
+            marks.add_vm(&record);
         }
         without_record.retain(|name| !lock::is_held(&self.store.locks_dir().join(format!("vm-{name}"))));
         folders.extend(without_record.iter().map(|name| leftover("keys and logs", self.vm_dir(name), Kind::Folder)));
         Ok(())
+    }
+
+    fn mark_trash(&self, marks: &mut Marks, folders: &mut Vec<Leftover>) -> Result<()> {
+        for id in self.trash_ids()? {
+            match self.item(&id)? {
+                Some(item) => marks.add_item(&item),
+                None if lock::is_held(&self.store.locks_dir().join(Self::item_lock_name(&id))) => {}
+                None => folders.push(leftover("part of a trashed item", self.item_dir(&id), Kind::Folder)),
+            }
+        }
+        Ok(())
+    }
+
+    /// What each of these items, the oldest first, keeps on disk that no VM, image or newer item does.
+    pub(super) fn weigh(&self, items: &[Item]) -> Result<Vec<Bytes>> {
+        let marks = self.marks_without_trash()?;
+        let (mut counted, mut sizes) = (self.paths_of(&marks)?, Vec::new());
+        for item in items.iter().rev() {
+            let mut own = Marks::default();
+            own.add_item(item);
+            for id in item.builds() {
+                own.builds.extend(self.cache().ancestry(&id)?.into_iter().map(|build| build.id));
+            }
+            for id in own.builds.difference(&marks.builds) {
+                own.disks.extend(self.cache().build(id)?.map(|build| build.disk));
+            }
+            let paths = self.paths_of(&own)?.into_iter().chain([self.item_dir(&item.id)]);
+            sizes.push(Bytes(
+                paths.filter(|path| counted.insert(path.clone())).map(|path| store::disk_use(&path)).sum(),
+            ));
+        }
+        Ok(sizes.into_iter().rev().collect())
+    }
+
+    /// The builds that a VM or a key needs. Any other is on disk for the trash alone, or until the next sweep.
+    pub(super) fn builds_in_use(&self) -> Result<BTreeSet<String>> {
+        self.marks_without_trash().map(|marks| marks.builds)
+    }
+
+    /// For figures only: it passes over the records that cannot be read.
+    fn marks_without_trash(&self) -> Result<Marks> {
+        let mut marks = Marks::default();
+        self.readable_vms()?.iter().for_each(|vm| marks.add_vm(&vm.record));
+        self.mark_images(&mut marks, &mut Vec::new()).map(|()| marks)
+    }
+
+    fn paths_of(&self, marks: &Marks) -> Result<BTreeSet<PathBuf>> {
+        let mut paths: BTreeSet<PathBuf> = marks.builds.iter().map(|id| self.cache().build_dir(id)).collect();
+        for backend in self.backends.all() {
+            paths.extend(with_backing(backend, &marks.disks)?.iter().map(|disk| backend.disk_path(disk)));
+        }
+        Ok(paths)
     }
 
     fn mark_images(&self, marks: &mut Marks, folders: &mut Vec<Leftover>) -> Result<()> {
@@ -193,6 +251,18 @@ impl Machines {
             }
         }
     }
+}
+
+/// These disks, and all that they rest on.
+fn with_backing<'a>(backend: &dyn Backend, tops: impl IntoIterator<Item = &'a String>) -> Result<BTreeSet<String>> {
+    let mut chain = BTreeSet::new();
+    for top in tops {
+        let mut next = Some(top.clone());
+        while let Some(disk) = next.take().filter(|disk| chain.insert(disk.clone())) {
+            next = backend.backing_disk(&disk)?;
+        }
+    }
+    Ok(chain)
 }
 
 fn leftover(what: &'static str, path: PathBuf, kind: Kind) -> Leftover {

@@ -6,12 +6,12 @@ use uuid::Uuid;
 use super::connect::Waking;
 use super::record::{Code, Expiry, Intent, System};
 use super::{Machines, Record, Vm};
-use crate::backend::{self, Instance, Launch, Origin};
+use crate::backend::{Instance, Launch, Origin};
 use crate::error::{Context, Result};
 use crate::host::cancel;
 use crate::image::{Build, Recipe, SavedMemory};
 use crate::network::allowlist::Limits;
-use crate::plan::{Desired, Outcome};
+use crate::plan::{Desired, Outcome, Ttl};
 use crate::progress::Progress;
 use crate::project::Folder;
 use crate::size::Size;
@@ -42,6 +42,10 @@ impl Source<'_> {
             locked,
         }
     }
+}
+
+pub(super) fn rebuild_advice(vm: &str) -> String {
+    format!("if its system is broken, `bothy rebuild {vm}` gives it a new one and keeps its work")
 }
 
 impl Machines {
@@ -86,7 +90,7 @@ impl Machines {
             forwards: Vec::new(),
             expiry: match desired.for_one_command {
                 true => Some(Expiry { at: None, removes: true }),
-                false => desired.ttl.map(|ttl| Expiry::after(ttl, true)),
+                false => desired.ttl.and_then(Ttl::length).map(|ttl| Expiry::after(ttl, true)),
             },
             claude: Default::default(),
             snapshots: Vec::new(),
@@ -140,6 +144,7 @@ impl Vm<'_> {
 
     /// The old system stays until the new one has booted.
     pub(super) fn rebuild(&mut self, source: &Source, locked: bool, progress: &dyn Progress) -> Result<()> {
+        self.check_can_be_confined(source.recipe.hypervisor)?;
         progress.step(&format!("Rebuilding {}", self.name));
         let (old_disk, next) = (self.record.system.disk.clone(), source.new_system(locked));
         let intent = Some(Intent::Rebuild(Box::new(next.clone())));
@@ -171,9 +176,7 @@ impl Vm<'_> {
     pub(super) fn abandon_rebuild(&mut self, progress: &dyn Progress) -> Result<()> {
         let disks = self.record.disks();
         self.park()?;
-        for system in self.record.systems() {
-            self.power_off(&self.record.instance(self.machines.cache(), system))?;
-        }
+        self.power_off_every_system()?;
         self.update(|record| record.intent = None)?;
         self.machines.release(&disks, progress);
         Ok(())
@@ -181,20 +184,29 @@ impl Vm<'_> {
 
     /// Clones a new system's disk and starts it: from saved memory where there is some.
     fn bring_up(&self, system: System, source: &Source, waking: Waking, progress: &dyn Progress) -> Result<System> {
-        self.check_mount()?;
         let (backend, cache) = (self.backend(), self.machines.cache());
         let instance = Instance { size: source.size, ..self.record.instance(cache, &system) };
         let saved = source.memory.as_ref();
         backend.clone_system(&instance, saved.map_or(&source.build.disk, |saved| &saved.system_disk))?;
 
-        let folder = saved.map(|saved| cache.memory_dir(&saved.build, &saved.id));
-        let origin = folder.as_deref().map_or(Origin::Boot, Origin::Saved);
-        if origin.boots() {
+        let confined = self.must_be_confined();
+        let launch = |origin| self.launch(&system, &instance, Launch { origin, confined }, waking, progress);
+        let boot = || {
             progress.step(&format!("Booting {}", self.name));
-        }
-        let launch = Launch { origin, confined: self.must_be_confined() };
-        let reach = |endpoint, alive: backend::Alive| self.reach(&system, waking, endpoint, alive);
-        let settings = backend::start_and_reach(backend, &instance, launch, progress, reach).context("starting")?;
-        Ok(System { host_settings: settings, ..system })
+            launch(Origin::Boot)
+        };
+        let settings = match saved {
+            None => boot(),
+            Some(saved) => launch(Origin::Saved(&cache.memory_dir(&saved.build, &saved.id))).or_else(|error| {
+                cancel::check()?;
+                progress.warn(&format!("the image's saved memory does not run, so it has to boot: {error}"));
+                // Only a boot of the same disks proves that the memory was at fault.
+                let settings = boot()?;
+                cache.forget_memory(saved)?;
+                self.machines.release(&[], progress);
+                Ok(settings)
+            }),
+        };
+        Ok(System { host_settings: settings.context("starting")?, ..system })
     }
 }

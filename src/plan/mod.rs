@@ -35,9 +35,22 @@ pub struct Desired {
     pub mount: Option<Mount>,
     /// Other VMs that can write to the project's folder.
     pub mounted_in: Vec<String>,
-    pub ttl: Option<Duration>,
+    pub ttl: Option<Ttl>,
     /// It is not the folder's own VM, and goes when one command has run.
     pub for_one_command: bool,
+}
+
+/// When a VM ends by itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ttl {
+    After(Duration),
+    Off,
+}
+
+impl Ttl {
+    pub fn length(self) -> Option<Duration> {
+        if let Self::After(length) = self { Some(length) } else { None }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -107,6 +120,7 @@ pub struct Observed {
     pub mount: Option<String>,
     pub marketplaces: Vec<Marketplace>,
     pub is_throwaway: bool,
+    pub has_ttl: bool,
     pub limits: Limits,
     pub untrusted: bool,
     /// It runs with a route out that its limits forbid.
@@ -215,7 +229,7 @@ pub enum Step {
     },
     DeliverSecrets,
     SetMarketplaces(Vec<Marketplace>),
-    SetTtl(Duration),
+    SetTtl(Ttl),
     /// Leaves it stopped.
     SetMount(Option<String>),
     Create(Size),

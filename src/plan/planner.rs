@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Action, Change, Code, Desired, Mount, Observed, Outcome, Plan, State, Step, network, secrets};
+use super::{Action, Change, Code, Desired, Mount, Observed, Outcome, Plan, State, Step, Ttl, network, secrets};
 use crate::project::Project;
 use crate::size::Size;
 
@@ -44,7 +44,7 @@ fn create(plan: &mut Plan, desired: &Desired) {
         code,
         Change::of_list("ports", action, &[], &project.ports),
         Change::of_list("claude.marketplaces", action, &[], project.marketplaces()),
-        desired.ttl.map(|ttl| ttl_change(action, ttl, true)),
+        desired.ttl.and_then(Ttl::length).map(|ttl| ttl_change(action, ttl, true)),
     ];
     plan.changes.extend(fixed.into_iter().flatten());
     plan.changes.extend(Change::of_map("tools", action, &Default::default(), &project.tools));
@@ -91,8 +91,11 @@ fn mount_change(plan: &mut Plan, action: Action, from: Option<&str>, desired: &D
 
 fn ttl_change(action: Action, ttl: Duration, removes: bool) -> Change {
     let span = jiff::SignedDuration::try_from(ttl).unwrap_or_default();
-    let end = if removes { "it is removed, with all that is in it," } else { "it is stopped" };
-    Change::new("ttl", action, (), ttl.as_secs(), format!("{end} in {span:#}"))
+    let summary = match removes {
+        true => format!("it is removed in {span:#}, or stopped if it holds unsaved work"),
+        false => format!("it is stopped in {span:#}"),
+    };
+    Change::new("ttl", action, (), ttl.as_secs(), summary)
 }
 
 fn trust_change(action: Action, untrusted: bool) -> Change {
@@ -167,8 +170,15 @@ impl Planner<'_> {
             let step = Step::Rename { name: to.clone(), wanted_name: self.project.name.clone() };
             self.change(Change::new("name", Action::Live, from, to, summary), step);
         }
-        if let Some(ttl) = desired.ttl {
-            self.change(ttl_change(Action::Live, ttl, observed.is_throwaway), Step::SetTtl(ttl));
+        let ttl = match desired.ttl {
+            Some(Ttl::After(length)) => Some(ttl_change(Action::Live, length, observed.is_throwaway)),
+            Some(Ttl::Off) if observed.has_ttl => {
+                Some(Change::new("ttl", Action::Live, (), (), "it no longer ends by itself".to_owned()))
+            }
+            _ => None,
+        };
+        if let Some((change, ttl)) = ttl.zip(desired.ttl) {
+            self.change(change, Step::SetTtl(ttl));
         }
         let untrusted = desired.consent.untrusted;
         if untrusted != observed.untrusted {

@@ -97,6 +97,7 @@ fn fresh(desired: &Desired, size: Size, limits: Limits) -> Observed {
         mount: desired.mount.clone().map(|mount| mount.path),
         marketplaces: Vec::new(),
         is_throwaway: false,
+        has_ttl: false,
         limits,
         untrusted: desired.consent.untrusted,
         unconfined: false,

@@ -39,6 +39,13 @@ pub enum Presence {
 }
 
 impl Folder {
+    /// Gone, and not just renamed where it stood.
+    pub fn seems_deleted(&self) -> bool {
+        let mut siblings = self.path.parent().and_then(|parent| parent.read_dir().ok()).into_iter().flatten().flatten();
+        self.presence() == Presence::Gone
+            && !siblings.any(|entry| Self::at(&entry.path()).is_ok_and(|other| self.same_identity(&other)))
+    }
+
     pub fn at(path: &Path) -> Result<Self> {
         let path = fs_err::canonicalize(path)?;
         let metadata = fs_err::metadata(&path)?;
@@ -104,9 +111,11 @@ mod tests {
 
         fs::rename(&shop.path, dir.path().join("moved")).unwrap();
         assert_eq!(shop.presence(), Presence::Gone);
-        assert!(shop.same_identity(&Folder::at(&dir.path().join("moved")).unwrap()));
+        assert!(shop.same_identity(&Folder::at(&dir.path().join("moved")).unwrap()) && !shop.seems_deleted());
         assert!(!shop.same_identity(&made(&shop.path)));
         assert_eq!(shop.presence(), Presence::Replaced);
+        [shop.path.clone(), dir.path().join("moved")].iter().for_each(|path| fs::remove_dir_all(path).unwrap());
+        assert!(shop.seems_deleted());
     }
 
     #[test]

@@ -61,6 +61,10 @@ impl Store {
         self.state_dir.join("secrets")
     }
 
+    pub fn trash_dir(&self) -> PathBuf {
+        self.state_dir.join("trash")
+    }
+
     pub fn locks_dir(&self) -> PathBuf {
         self.state_dir.join("locks")
     }

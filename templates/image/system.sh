@@ -58,6 +58,13 @@ if sshd -t -o PerSourcePenalties=no 2>/dev/null; then
 fi
 put 644 /etc/bothy/keys/bothy "$(cat ~bothy/.ssh/authorized_keys)"
 put 644 /etc/motd ''
+# vz's only console is hvc0. Named first, it does not take the place of a serial port.
+if [ -e /boot/grub/grub.cfg ]; then
+  # shellcheck disable=SC2016 # for GRUB's scripts
+  put 644 /etc/default/grub.d/99-bothy.cfg 'GRUB_CMDLINE_LINUX="console=hvc0 $GRUB_CMDLINE_LINUX"
+'
+  update-grub
+fi
 # Every program that starts then opens one file for its locale, and not a dozen.
 localedef --add-to-archive --replace /usr/lib/locale/C.utf8
 

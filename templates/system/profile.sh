@@ -2,6 +2,8 @@
 # Read by every login and every `bothy exec`, so it starts no program.
 PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 export PATH LANG="${LANG:-C.UTF-8}"
+# Any npm but Debian's looks for the host's mirror under its own prefix.
+export NPM_CONFIG_GLOBALCONFIG=/etc/npmrc
 . /etc/bothy/network.sh
 
 if [ "${PS1-}" ] && [ "${BASH-}" ] && [ "$BASH" != /bin/sh ]; then

@@ -5,12 +5,12 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use crate::backend::accel::Accel;
-use crate::backend::{Arch, Extras, INITRD, Instance, KERNEL, MANAGER, MANAGER_HOME, MANAGER_UID};
+use crate::backend::{Arch, Hypervisor, INITRD, Instance, KERNEL, MANAGER, MANAGER_HOME, MANAGER_UID};
 use crate::error::{Error, Result};
 use crate::size::Bytes;
 
 /// The template of a base. Every other instance descends from one by `limactl clone`.
-pub fn template(instance: &Instance, image: &Path, arch: Arch, uses_qemu: bool) -> Value {
+pub fn template(instance: &Instance, image: &Path, arch: Arch, hypervisor: Hypervisor) -> Value {
     let mut image = json!({"location": image, "arch": arch.name()});
     if let Some(folder) = &instance.kernel_dir {
         image["kernel"] = json!({"location": folder.join(KERNEL), "cmdline": Accel::Kvm.kernel_command_line(arch)});
@@ -18,12 +18,12 @@ pub fn template(instance: &Instance, image: &Path, arch: Arch, uses_qemu: bool) 
     }
     json!({
         "minimumLimaVersion": "2.1.0",
-        "vmType": if uses_qemu { "qemu" } else { "vz" },
+        "vmType": hypervisor.name(),
         // No mounts, no port forwards, no guest agent and no containerd.
         "plain": true,
         "propagateProxyEnv": false,
         "hostResolver": {"enabled": false},
-        "firmware": {"legacyBIOS": uses_qemu && arch == Arch::X86_64},
+        "firmware": {"legacyBIOS": hypervisor == Hypervisor::Qemu && arch == Arch::X86_64},
         "images": [image],
         "user": {"name": MANAGER, "uid": MANAGER_UID, "home": MANAGER_HOME, "comment": MANAGER},
         "cpus": instance.size.cpus,
@@ -42,12 +42,11 @@ pub fn edits(instance: &Instance) -> String {
 }
 
 /// For vz, where a shared folder and Rosetta are Lima's to give, and plain mode drops both.
-pub fn vz_edits(extras: &Extras, arch: Arch) -> String {
-    let rosetta = extras.runs_amd64 && arch == Arch::Aarch64;
+pub fn vz_edits(share: Option<&Path>, rosetta: bool) -> String {
     // Lima reads a location as a template.
     let mount =
         |folder: &Path| json!({"location": folder.to_string_lossy().replace("{{", r#"{{"{{"}}"#), "writable": true});
-    let mounts = Vec::from_iter(extras.share.as_deref().map(mount));
+    let mounts = Vec::from_iter(share.map(mount));
     let ignored = json!([{"guestIP": "0.0.0.0", "proto": "any", "ignore": true}]);
     let settings = [
         (".plain", json!(mounts.is_empty() && !rosetta)),
@@ -98,7 +97,7 @@ mod tests {
 
     #[test]
     fn a_mac_gets_vz_and_shares_nothing() {
-        let template = template(&instance(), Path::new("/a b/disk.qcow2"), Arch::Aarch64, false);
+        let template = template(&instance(), Path::new("/a b/disk.qcow2"), Arch::Aarch64, Hypervisor::Vz);
         assert_eq!((&template["vmType"], &template["plain"]), (&json!("vz"), &json!(true)));
         assert_eq!(template["images"], json!([{"location": "/a b/disk.qcow2", "arch": "aarch64"}]));
         assert!(template.get("base").is_none() && template.get("mounts").is_none());
@@ -106,11 +105,10 @@ mod tests {
 
     #[test]
     fn vz_leaves_plain_mode_only_for_a_share_or_rosetta() {
-        let with_docker = Extras { runs_amd64: true, ..Extras::default() };
-        assert!(vz_edits(&with_docker, Arch::X86_64).starts_with(".plain = true | .mounts = []"));
-        let edits = vz_edits(&with_docker, Arch::Aarch64);
+        assert!(vz_edits(None, false).starts_with(".plain = true | .mounts = []"));
+        let edits = vz_edits(None, true);
         assert!(edits.starts_with(".plain = false") && edits.contains("rosetta.enabled = true"), "{edits}");
-        let edits = vz_edits(&Extras { share: Some("/a \" | b".into()), runs_amd64: false }, Arch::Aarch64);
+        let edits = vz_edits(Some(Path::new("/a \" | b")), false);
         assert!(edits.starts_with(r#".plain = false | .mounts = [{"location":"/a \" | b","#), "{edits}");
     }
 

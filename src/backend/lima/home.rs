@@ -5,6 +5,7 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
 use super::listing;
+use crate::backend::Hypervisor;
 use crate::error::{Error, Result};
 use crate::store::{self, Store, record};
 
@@ -76,6 +77,13 @@ impl Home {
 
     pub fn has_instance(&self, name: &str) -> bool {
         self.instance_dir(name).join("lima.yaml").exists()
+    }
+
+    /// `None` if there is no such instance.
+    pub fn hypervisor(&self, name: &str) -> Option<Hypervisor> {
+        let file = std::fs::read(self.instance_dir(name).join("lima.yaml")).ok()?;
+        let settings: serde_yaml::Value = serde_yaml::from_slice(&file).ok()?;
+        Some(if settings["vmType"] == Hypervisor::Qemu.name() { Hypervisor::Qemu } else { Hypervisor::Vz })
     }
 
     pub fn data_disk_dir(&self, name: &str) -> PathBuf {

@@ -3,6 +3,7 @@
 mod config;
 mod home;
 mod listing;
+mod mac;
 
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
@@ -11,12 +12,12 @@ use std::time::Duration;
 
 use self::home::Home;
 use self::listing::Listed;
-use super::accel::Accel;
+use super::accel::kernel_release;
 use super::qcow2::Header;
 use super::share::Share;
 use super::{
-    Accelerator, Arch, Backend, BaseDisk, Endpoint, Instance, Launch, Layers, Logs, Memory, Power, Status, Trouble,
-    boot, qmp,
+    Accelerator, Arch, Backend, BaseDisk, Endpoint, Hypervisor, Instance, Launch, Layers, Logs, Memory, Power, Status,
+    Trouble, boot, qmp,
 };
 use crate::catalog::script;
 use crate::error::{Error, Result};
@@ -33,6 +34,7 @@ use crate::store::{self, Store};
 const COMMAND_LIMIT: Duration = Duration::from_secs(1800);
 const START_LIMIT: Duration = Duration::from_secs(300);
 const SHUTDOWN_LIMIT: Duration = Duration::from_secs(200);
+const EXIT_LIMIT: Duration = Duration::from_secs(20);
 
 const OLDEST_VERSION: [u32; 2] = [2, 1];
 
@@ -40,18 +42,22 @@ pub struct Lima {
     store: Store,
     home: Home,
     accelerator: Accelerator,
+    for_new_bases: Hypervisor,
 }
 
 impl Lima {
     pub fn new(store: Store, accel: AccelSetting) -> Self {
+        let takes_vz = cfg!(target_os = "macos")
+            && accel != AccelSetting::Tcg
+            && mac::vz_runs_linux(Arch::of_guests(), &kernel_release());
         // An instance that was made for vz stays on vz, so there a failed boot cannot be tried again with emulation.
-        let takes_vz = cfg!(target_os = "macos") && accel == AccelSetting::Auto;
         let accelerator = Accelerator::new(&store, if takes_vz { AccelSetting::Hvf } else { accel });
-        Self { home: Home::new(store.clone()), store, accelerator }
+        let for_new_bases = if takes_vz { Hypervisor::Vz } else { Hypervisor::Qemu };
+        Self { home: Home::new(store.clone()), store, accelerator, for_new_bases }
     }
 
-    fn uses_qemu(&self) -> bool {
-        !cfg!(target_os = "macos") || self.accelerator.current() == Accel::Tcg
+    fn uses_qemu(&self, instance: &Instance) -> bool {
+        self.hypervisor(Some(&instance.system_disk)) == Hypervisor::Qemu
     }
 
     fn limactl(&self) -> Result<Command> {
@@ -95,6 +101,7 @@ impl Lima {
     /// Lima's word on how to run QEMU is one variable: a program, and options that replace Lima's own.
     fn qemu_override(&self, instance: &Instance, confined: bool) -> Result<[(String, String); 2]> {
         let mut added = Vec::from_iter(confined.then(|| "-set netdev.net0.restrict=on".to_owned()));
+        added.extend(instance.display_device(Arch::of_guests()).map(|device| format!("-device {device}")));
         if let Some(folder) = &instance.extras.share {
             let mib = self.listed(instance)?.size().memory.0 >> 20;
             added.push(format!(
@@ -127,10 +134,13 @@ impl Lima {
         // Lima's host agent would open the terminal, and keep it open for as long as the VM runs.
         let mut start = detach::detached(&self.limactl()?)?;
         store::create_private_dir(&self.store.runs_dir().join(&instance.id))?;
-        if self.uses_qemu() {
+        let uses_qemu = self.uses_qemu(instance);
+        if uses_qemu {
             start.envs(self.qemu_override(instance, launch.confined)?);
         } else {
-            self.change(lock, &["edit", name, "--set", &config::vz_edits(&instance.extras, Arch::of_guests())])?;
+            let edits =
+                config::vz_edits(instance.extras.share.as_deref(), wants_rosetta(instance) && mac::has_rosetta());
+            self.change(lock, &["edit", name, "--set", &edits])?;
         }
         let log = fs_err::File::create(&logs.hypervisor)?.into_file();
         start.args(["start", name]).stdin(lock.share()?).stdout(Stdio::null()).stderr(log);
@@ -138,7 +148,7 @@ impl Lima {
         let started = wait::until_true("Lima to start the VM", START_LIMIT, || {
             let exited = starting.try_wait()?.is_some();
             // QEMU opens its socket first, and answers on it only once it has opened its disks and ports.
-            let is_ready = || !self.uses_qemu() || qmp::Qmp::connect(&self.home.qmp_socket(name)).is_ok();
+            let is_ready = || !uses_qemu || qmp::Qmp::connect(&self.home.qmp_socket(name)).is_ok();
             if self.home.is_up(name) && is_ready() && self.listed(instance)?.is_running() {
                 return Ok(true);
             }
@@ -172,6 +182,10 @@ impl Lima {
     }
 }
 
+fn wants_rosetta(instance: &Instance) -> bool {
+    instance.extras.runs_amd64 && Arch::of_guests() == Arch::Aarch64
+}
+
 impl Backend for Lima {
     fn kind(&self) -> BackendKind {
         BackendKind::Lima
@@ -179,7 +193,7 @@ impl Backend for Lima {
 
     fn programs(&self) -> Vec<Program> {
         let mut programs = vec![Program::Limactl];
-        if self.uses_qemu() {
+        if self.for_new_bases == Hypervisor::Qemu {
             programs.extend([Program::Qemu, Program::QemuImg]);
             programs.extend((Arch::of_guests() == Arch::Aarch64).then_some(Program::UefiFirmware));
         }
@@ -193,7 +207,7 @@ impl Backend for Lima {
             Ok(numbers) if numbers[..] < OLDEST_VERSION[..] => {
                 Err(Error::failed(format!("Lima {version} is too old")).hint("upgrade it to 2.1 or newer"))
             }
-            _ => Ok(format!("Lima {version}")),
+            _ => Ok(format!("Lima {version}, on {}", self.for_new_bases.name())),
         }
     }
 
@@ -209,8 +223,14 @@ impl Backend for Lima {
         None
     }
 
-    fn can_confine(&self) -> bool {
-        self.uses_qemu()
+    fn hypervisor(&self, system_disk: Option<&str>) -> Hypervisor {
+        system_disk.and_then(|name| self.home.hypervisor(name)).unwrap_or(self.for_new_bases)
+    }
+
+    fn shortcomings(&self, instance: &Instance) -> Vec<String> {
+        let lacks_rosetta = wants_rosetta(instance) && !self.uses_qemu(instance) && !mac::has_rosetta();
+        let advice = "amd64 containers need Rosetta: run `softwareupdate --install-rosetta`, then `bothy restart`";
+        Vec::from_iter(lacks_rosetta.then(|| advice.to_owned()))
     }
 
     fn is_confined(&self, instance: &Instance) -> Result<bool> {
@@ -226,7 +246,7 @@ impl Backend for Lima {
             Header::read(base.image).map_or(Bytes(fs_err::metadata(base.image)?.len()), |qcow2| qcow2.size);
         let mut instance = instance.clone();
         instance.size.disk = instance.size.disk.max(image_size);
-        let text = config::template(&instance, base.image, Arch::of_guests(), self.uses_qemu()).to_string();
+        let text = config::template(&instance, base.image, Arch::of_guests(), self.for_new_bases).to_string();
         fs_err::write(template.path(), text)?;
         self.change(&lock, &["create", "--name", &instance.system_disk, &template.path().to_string_lossy()])
     }
@@ -323,7 +343,7 @@ impl Backend for Lima {
     }
 
     fn logs(&self, instance: &Instance) -> Logs {
-        let console = if self.uses_qemu() { "serial.log" } else { "serialv.log" };
+        let console = if self.uses_qemu(instance) { "serial.log" } else { "serialv.log" };
         Logs {
             console: self.home.instance_dir(&instance.system_disk).join(console),
             hypervisor: self.store.runs_dir().join(&instance.id).join("limactl.log"),
@@ -333,7 +353,12 @@ impl Backend for Lima {
     fn shut_down(&self, instance: &Instance) -> Result<()> {
         let lock = self.lock(&instance.system_disk)?;
         let mut stop = self.limactl()?;
-        run(stop.args(["stop", &instance.system_disk])).stdin(lock.share()?).limit(SHUTDOWN_LIMIT).text().map(drop)
+        let stopped = run(stop.args(["stop", &instance.system_disk])).stdin(lock.share()?).limit(SHUTDOWN_LIMIT).text();
+        // Lima will not stop a guest that has powered itself off, or is just doing so.
+        stopped.map(drop).or_else(|error| {
+            let is_off = wait::until_true("Lima to stop", EXIT_LIMIT, || Ok(!self.is_running(instance)));
+            is_off.map_err(|_| error)
+        })
     }
 
     fn power_off(&self, instance: &Instance) -> Result<()> {
@@ -342,9 +367,25 @@ impl Backend for Lima {
         // Asked to quit, QEMU first writes out what it holds of the disks, and Lima's host agent follows it.
         if let Ok(mut qmp) = qmp::Qmp::connect(&self.home.qmp_socket(name)) {
             let _ = qmp.execute("quit");
-            let _ = wait::until_true("Lima to stop", Duration::from_secs(20), || Ok(!self.home.has_processes(name)));
+            let _ = wait::until_true("Lima to stop", EXIT_LIMIT, || Ok(!self.home.has_processes(name)));
         }
         self.force_stop(&lock, name)?;
         Share::of(&self.store, instance)?.stop()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_instance_keeps_its_hypervisor_whatever_the_setting_says() {
+        let home = tempfile::tempdir().unwrap();
+        let lima = Lima::new(Store::under(home.path()), AccelSetting::Tcg);
+        for (name, text) in [("old", "cpus: 2\nvmType: vz\n"), ("new", r#"{"vmType": "qemu", "cpus": 2}"#)] {
+            store::record::replace(&lima.home.instance_dir(name).join("lima.yaml"), text.as_bytes()).unwrap();
+        }
+        let can_confine = [Some("old"), Some("new"), None].map(|disk| lima.hypervisor(disk).can_confine());
+        assert_eq!(can_confine, [false, true, true]);
     }
 }

@@ -99,6 +99,9 @@ pub fn arguments(platform: &Platform, instance: &Instance, launch: Launch) -> Ve
     if returns_memory {
         add("-device", "virtio-balloon-pci,free-page-reporting=on");
     }
+    if let Some(display) = instance.display_device(arch) {
+        add("-device", display);
+    }
     add("-serial", &format!("file:{run}/{CONSOLE_LOG}"));
     add("-qmp", &format!("unix:{run}/{QMP_SOCKET},server=on,wait=off"));
     arguments
@@ -157,6 +160,13 @@ mod tests {
         assert!(direct.contains("console=ttyAMA0") && !direct.contains("-bios") && !direct.contains("mitigations"));
         let firmware = line(Arch::Aarch64, Accel::Hvf, (10, 0), false, BOOT);
         assert!(firmware.contains("-accel hvf") && firmware.contains("-bios /usr/share/efi.fd"), "{firmware}");
+    }
+
+    #[test]
+    fn only_a_pcs_boot_loader_gets_a_display() {
+        let has_display = |arch, direct| line(arch, Accel::Kvm, (10, 0), direct, BOOT).contains("-device VGA");
+        assert!(has_display(Arch::X86_64, false));
+        assert!(!has_display(Arch::X86_64, true) && !has_display(Arch::Aarch64, false));
     }
 
     #[test]

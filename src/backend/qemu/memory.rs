@@ -12,7 +12,7 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::{Qemu, command, relative};
-use crate::backend::accel::Accel;
+use crate::backend::accel::{Accel, kernel_release};
 use crate::backend::qmp::Qmp;
 use crate::backend::{Instance, Launch, Memory, Origin};
 use crate::error::{Context, Error, Result};
@@ -42,7 +42,8 @@ impl Memory for Qemu {
         let platform = self.platform(&sample)?;
         let line = command::arguments(&platform, &sample, Launch { origin: Origin::Boot, confined: true }).join(" ");
         let program = fs_err::metadata(Program::Qemu.path()?)?;
-        let processor = if platform.accel == Accel::Tcg { String::new() } else { host_processor() };
+        // Each kernel saves its own list of registers.
+        let processor = if platform.accel == Accel::Tcg { String::new() } else { host_processor() + &kernel_release() };
         let rest = format!("{} {} {} {processor}", size.disk.0, program.len(), program.mtime());
         Ok(store::digest(&[line.as_bytes(), rest.as_bytes()]))
     }
@@ -63,7 +64,7 @@ impl Memory for Qemu {
 }
 
 impl Qemu {
-    /// Feeds a QEMU that waits for its memory, and lets the guest run.
+    /// Feeds a QEMU that waits for its memory.
     pub(super) fn load_memory(&self, qmp: &mut Qmp, instance: &Instance, origin: Origin) -> Result<()> {
         let file = match origin {
             Origin::Saved(folder) => leave_ram_out(qmp, true).map(|()| folder.join(DEVICES))?,
@@ -76,7 +77,10 @@ impl Qemu {
         copy(&mut fs_err::File::open(file)?, &mut stream, &Silent).context("QEMU did not take the saved memory")?;
         drop(stream);
         wait::until_true("QEMU to load memory", STALL_LIMIT, || Ok(qmp.run_state()? != "inmigrate"))?;
-        qmp.execute("cont").map(drop)
+        if matches!(origin, Origin::Saved(_)) {
+            qmp.execute("cont")?;
+        }
+        Ok(())
     }
 
     fn write_stream(&self, qmp: &mut Qmp, instance: &Instance, path: &Path, progress: &dyn Progress) -> Result<()> {

@@ -14,13 +14,16 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use self::command::Platform;
 use self::pool::Pool;
+use super::accel::Accel;
 use super::qmp::{self, Qmp};
 use super::share::Share;
 use super::{
-    Accelerator, Arch, Backend, BaseDisk, Endpoint, Instance, Launch, Layers, Logs, Memory, Origin, Power, Status,
-    Trouble, boot,
+    Accelerator, Arch, Backend, BaseDisk, Endpoint, Hypervisor, Instance, Launch, Layers, Logs, Memory, Origin, Power,
+    Status, Trouble, boot,
 };
 use crate::error::{Error, Result};
 use crate::host::programs::Program;
@@ -28,14 +31,21 @@ use crate::host::{cancel, process, wait};
 use crate::settings::BackendKind;
 use crate::size::Bytes;
 use crate::store::daemon::Daemon;
-use crate::store::{self, Store};
+use crate::store::{self, Store, record};
 
 const QMP_SOCKET: &str = "qmp.sock";
 const AGENT_SOCKET: &str = "agent.sock";
 const CONSOLE_LOG: &str = "console.log";
+/// Names the accelerator of its last start, the only one under which its memory can run on.
+const LAST_START: &str = "start.json";
 const SEED: &str = "seed.img";
 const START_LIMIT: Duration = Duration::from_secs(60);
 const SHUTDOWN_LIMIT: Duration = Duration::from_secs(180);
+
+#[derive(Deserialize, Serialize)]
+struct LastStart {
+    accel: Accel,
+}
 
 pub struct Qemu {
     store: Store,
@@ -82,6 +92,19 @@ impl Qemu {
         })
     }
 
+    fn accel_for(&self, instance: &Instance, origin: Origin) -> Result<Accel> {
+        let file = self.run_dir(instance).join(LAST_START);
+        let last = record::read::<LastStart>(&file).ok().flatten().map(|last| last.accel);
+        let accel = match origin {
+            Origin::Suspended(_) => last.unwrap_or_else(|| self.accelerator.of_unmarked_memory()),
+            _ => self.accelerator.current(),
+        };
+        if last != Some(accel) {
+            record::write(&file, &LastStart { accel })?;
+        }
+        Ok(accel)
+    }
+
     fn await_monitor(&self, instance: &Instance) -> Result<Qmp> {
         wait::until("QEMU to start", START_LIMIT, || {
             if !self.is_running(instance) {
@@ -118,8 +141,8 @@ impl Backend for Qemu {
         Some(self)
     }
 
-    fn can_confine(&self) -> bool {
-        true
+    fn hypervisor(&self, _system_disk: Option<&str>) -> Hypervisor {
+        Hypervisor::Qemu
     }
 
     fn is_confined(&self, instance: &Instance) -> Result<bool> {
@@ -172,7 +195,8 @@ impl Backend for Qemu {
 
         let log = fs_err::File::create(self.logs(instance).hypervisor)?.into_file();
         let mut qemu = Program::Qemu.command()?;
-        qemu.args(command::arguments(&self.platform(instance)?, instance, launch));
+        let platform = Platform { accel: self.accel_for(instance, launch.origin)?, ..self.platform(instance)? };
+        qemu.args(command::arguments(&platform, instance, launch));
         if let Some(folder) = &instance.extras.share {
             qemu.args(Share::of(&self.store, instance)?.start(folder)?);
         }

@@ -68,12 +68,10 @@ impl Pool {
         run(rebase.arg(file_name(layer))).limit(super::layers::MERGE_LIMIT).text().map(drop)
     }
 
-    /// None too for a layer that an interrupted operation has yet to write.
+    /// None too for a layer that an interrupted operation has yet to write, or whose header is destroyed.
     pub fn parent(&self, layer: &str) -> Result<Option<String>> {
-        if std::fs::metadata(self.path(layer)).map_or(true, |file| file.len() == 0) {
-            return Ok(None);
-        }
-        Ok(self.header(layer)?.backing_file.map(|file| file.trim_end_matches(EXTENSION).to_owned()))
+        let header = if self.path(layer).exists() { Header::read_if_qcow2(&self.path(layer))? } else { None };
+        Ok(header.and_then(|header| header.backing_file).map(|file| file.trim_end_matches(EXTENSION).to_owned()))
     }
 
     fn header(&self, layer: &str) -> Result<Header> {

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::plan;
 use super::vm::Named;
 use crate::error::{Error, Result};
-use crate::machine::{Access, Flags, Inspection, Request, Vm};
+use crate::machine::{Access, Fate, Flags, Inspection, Request, Vm};
 use crate::mcp::call::{Call, Outcome};
 use crate::mcp::question::Question;
 use crate::progress::Progress;
@@ -24,23 +24,29 @@ pub struct Restore {
 
 pub fn remove(Named { vm: name }: Named, call: &Call) -> Outcome {
     let vm = call.vm(&name)?;
-    call.confirm(Question::about(&vm, &format!("Remove {name}, with its disks and snapshots?")))?;
-    all_saved(vm, call.progress)?.remove(call.progress)?;
-    Ok(json!({"vm": name, "state": "removed"}))
+    let fate = vm.fate()?;
+    let text = with_fate(&format!("Remove {name}, with its disks and snapshots?"), "It", &fate);
+    call.confirm(Question::about(&vm, &text))?;
+    let item = all_saved(vm, call.progress)?.remove(&fate, call.progress)?;
+    Ok(json!({"vm": name, "state": "removed", "trash": item}))
 }
 
 pub fn restore(Restore { vm: name, tag }: Restore, call: &Call) -> Outcome {
     let vm = call.vm(&name)?;
-    let saved = vm.snapshot(&tag)?.created;
-    let text = format!("Take {name} back to {tag}, of {saved:.0}? What has changed since is lost; its programs end.");
+    let (saved, fate) = (vm.snapshot(&tag)?.created, vm.fate_of_state()?);
+    let text = format!("Take {name} back to {tag}, of {saved:.0}? Its programs end.");
+    let text = with_fate(&text, "Its present state", &fate);
     call.confirm(Question::about(&vm, &text))?;
     all_saved(vm, call.progress)?.keep(call.progress)?;
     let mut vm = call.vm(&name)?.locked(call.progress)?;
     call.confirm(Question::about(&vm, &text))?;
-    if vm.restore_snapshot(&tag, call.progress)? {
-        call.progress.note(&format!("{tag} is from before the lock, so the system disk stays as it is"));
-    }
-    Ok(json!({"vm": name, "tag": tag}))
+    let item = vm.restore_snapshot(&tag, &fate, call.progress)?;
+    Ok(json!({"vm": name, "tag": tag, "trash": item}))
+}
+
+fn with_fate(question: &str, what: &str, fate: &Fate) -> String {
+    let outcome = if *fate == Fate::Trash { "stays in the trash for a week" } else { "is deleted" };
+    format!("{question} {}.", fate.warning(what).unwrap_or_else(|| format!("{what} {outcome}")))
 }
 
 pub fn rebuild(Named { vm: name }: Named, call: &Call) -> Outcome {

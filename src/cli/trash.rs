@@ -1,0 +1,111 @@
+use serde_json::json;
+
+use super::Context;
+use super::ui::{counted, local_time};
+use crate::error::Result;
+use crate::machine::{Restored, TrashRow};
+use crate::progress::Progress;
+use crate::size::Bytes;
+
+/// Get back a VM, snapshot or state that was removed in the last week
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// List what is in the trash
+    Ls {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Put an item back where it was; it gets no secrets back
+    Restore {
+        /// The item's id, or a VM's name for its newest item
+        id: String,
+        /// Make a VM of this name from it instead
+        #[arg(long = "as", value_name = "NEW")]
+        new_name: Option<String>,
+        /// Ask no question before a VM's present state is replaced
+        #[arg(short, long)]
+        yes: bool,
+    },
+    /// Delete all of it for good
+    Empty {
+        /// Ask no question
+        #[arg(short, long)]
+        yes: bool,
+    },
+}
+
+pub fn run(args: Args, context: &Context) -> Result<()> {
+    match args.command {
+        Command::Ls { json } => list(json, context),
+        Command::Restore { id, new_name, yes } => restore(&id, new_name.as_deref(), yes, context),
+        Command::Empty { yes } => empty(yes, context),
+    }
+}
+
+/// One line that says what was done and, if an item was made, how to undo that.
+pub fn with_undo(done: &str, item: Option<&str>) -> String {
+    item.map_or_else(|| done.to_owned(), |id| format!("{done} To undo that within a week: bothy trash restore {id}"))
+}
+
+fn list(json: bool, context: &Context) -> Result<()> {
+    let (ui, machines) = (context.ui, &context.machines);
+    machines.tidy_trash(ui);
+    let rows = machines.trash_rows(ui)?;
+    if json {
+        ui.json(json!({"items": rows}));
+    } else if rows.is_empty() {
+        ui.say("The trash is empty.");
+    } else {
+        let cells = |row: TrashRow| vec![row.id, row.name, row.what, local_time(row.removed), row.size.to_string()];
+        ui.table(&["ID", "NAME", "WHAT", "REMOVED", "SIZE"], rows.into_iter().map(cells).collect());
+    }
+    Ok(())
+}
+
+fn restore(wanted: &str, new_name: Option<&str>, yes: bool, context: &Context) -> Result<()> {
+    let (ui, machines) = (context.ui, &context.machines);
+    let item = machines.find_item(wanted)?;
+    let restored = machines.restore_item(&item, new_name, ui, |vm, fate| {
+        let warning = fate.warning(&format!("the present state of {}", vm.name));
+        warning.iter().for_each(|warning| ui.warn(warning));
+        // A script that names the item has said what it means, so long as that can be undone in turn.
+        let question = format!("Take {} back to its {}, and end its programs?", vm.name, item.what());
+        context.approve(yes || (!ui.can_ask() && warning.is_none()), &question)
+    })?;
+    ui.finish();
+    ui.say(&match restored {
+        Restored::Vm(vm) if vm.is_running() => format!("{0} is up, with no secrets. To get in: bothy ssh {0}", vm.name),
+        Restored::Vm(vm) => {
+            if new_name.is_none() && vm.record.folder.is_none() && item.had_a_folder() {
+                ui.note(&format!("its folder has another VM now, so {} goes by its name alone", vm.name));
+            }
+            format!("{0} is back, with no secrets. To start it: bothy up {0}", vm.name)
+        }
+        Restored::Snapshot { vm, tag } => format!("{vm} has its snapshot {tag} again."),
+        Restored::State { vm, replaced } => with_undo(&format!("{vm} is as it was then."), replaced.as_deref()),
+    });
+    Ok(())
+}
+
+fn empty(yes: bool, context: &Context) -> Result<()> {
+    let (ui, machines) = (context.ui, &context.machines);
+    let ids = machines.trash_ids()?;
+    if ids.is_empty() {
+        ui.say("The trash is empty.");
+        return Ok(());
+    }
+    let total = Bytes(machines.trash_rows(ui).iter().flatten().map(|row| row.size.0).sum());
+    // All of it has been removed once already, so a script need not say so twice.
+    let question = format!("Delete {} for good, freeing {total}?", counted(ids.len(), "item"));
+    context.approve(yes || !ui.can_ask(), &question)?;
+    machines.delete_items(&ids, ui)?;
+    ui.say(&format!("Freed {total}."));
+    Ok(())
+}
