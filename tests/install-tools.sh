@@ -8,7 +8,7 @@ packages=(
   ca-certificates debian-archive-keyring e2fsprogs fakeroot git git-lfs mmdebstrap openssh-client
   openssh-server uidmap
   # The scenarios
-  iproute2 procps python3-pip python3-venv rsync
+  dosfstools fdisk iproute2 mtools procps python3-pip python3-venv rsync
   # The sandbox
   curl fish zsh
   # For building virtiofsd
@@ -26,8 +26,8 @@ conda_folder=/var/tmp/bothy-test-tools
 case $(uname -m) in
   x86_64)
     qemu_packages=(qemu-system-x86 qemu-utils)
-    # Lima's firmware, and the making of a cloud image.
-    packages+=(ovmf dosfstools fdisk mtools syslinux syslinux-common)
+    # Lima's firmware.
+    packages+=(ovmf)
     ;;
   *)
     qemu_packages=(qemu-system-arm qemu-utils)
@@ -91,6 +91,20 @@ install_mise() {
   [[ -z ${BOTHY_MISE-} ]] || return 0
   from_conda_forge mise
   export BOTHY_MISE=$conda_folder/mise/bin/mise
+}
+
+# For the long runs: an aarch64 machine, and a way for mmdebstrap to run that architecture's programs.
+install_aarch64() {
+  local formats=/proc/sys/fs/binfmt_misc release=()
+  [[ $(uname -m) == x86_64 ]] || return 0
+  if [[ -z $(installed_version qemu-user-binfmt) || -z $(installed_version qemu-system-arm) ]]; then
+    if [[ -n $(apt_sources 'Codename: bookworm-backports') ]]; then release=(--target-release bookworm-backports); fi
+    apt_update
+    apt_install "${release[@]}" arch-test qemu-efi-aarch64 qemu-system-arm qemu-user-binfmt
+  fi
+  # Where systemd runs, it has done both.
+  [[ -e $formats/register ]] || as_root mount -t binfmt_misc binfmt_misc $formats
+  [[ -e $formats/qemu-aarch64 ]] || as_root cp /usr/lib/binfmt.d/qemu-aarch64.conf $formats/register
 }
 
 install_language_server() {

@@ -2,20 +2,16 @@
 
 use serde_json::json;
 
-use crate::support::{Project, Scenario, changes};
-
-const SIX: &str = "six-1.17.0";
-const SIX_PROJECT: &str = "packs: [python]\nsetup: pip install --no-compile --target ~/deps pytest";
-const RUN_TESTS: &str = "PYTHONPATH=~/deps python -m pytest -q -p no:cacheprovider test_six.py";
+use crate::support::{Project, RUN_PYTHON_TESTS, Scenario, changes};
 
 #[test]
 #[ignore = "needs VM tools"]
 fn a_python_package_passes_its_tests_and_keeps_its_files() {
     let scenario = Scenario::begin();
-    let project = source_package(&scenario);
+    let project = scenario.python_package();
     project.bothy("up --yes").ok().says("Successfully installed").says("bothy ssh");
     project.assert_settled();
-    project.exec(RUN_TESTS).ok().says(" passed");
+    project.exec(RUN_PYTHON_TESTS).ok().says(" passed");
 
     let work = project.plant_work();
     // Not flushed: stopping has to do that.
@@ -59,15 +55,6 @@ fn a_second_copy_of_the_example_builds_nothing_and_is_no_twin() {
     assert!(second.vm_name().starts_with("t-twin-"));
     assert_ne!(first.host_port(8000), second.host_port(8000));
     projects.iter().for_each(|project| project.await_page(8000, "index.html"));
-}
-
-fn source_package(scenario: &Scenario) -> Project<'_> {
-    let download = format!("-m pip download --quiet --no-deps --no-binary six {}", SIX.replace('-', "=="));
-    scenario.command("python3").words(&download).ok();
-    let project = scenario.plain_folder("t-six", SIX_PROJECT);
-    project.host(&format!("tar xf ../{SIX}.tar.gz --no-same-owner --strip-components 1"));
-    project.host("git init -q && git add -A && git commit -qm import");
-    project
 }
 
 /// What must differ between any two VMs.

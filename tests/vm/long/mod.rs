@@ -1,5 +1,6 @@
 //! Scenarios that build their own images or boot dozens of times. `tests/run --all` includes them.
 
+mod aarch64;
 // The image that it makes boots through a PC's BIOS.
 #[cfg(target_arch = "x86_64")]
 mod cloud_image;

@@ -1,10 +1,12 @@
 //! What the scenarios and the benchmark share.
 
+mod cloud;
 mod command;
 mod fixtures;
 mod internet;
 mod processes;
 mod project;
+mod python_package;
 pub mod report;
 mod scenario;
 mod terminal;
@@ -12,11 +14,13 @@ mod web;
 
 use std::time::Duration;
 
+pub use self::cloud::cloud_image;
 pub use self::command::{Cmd, Outcome, Running};
 pub use self::fixtures::{LEDGER, Replaced, files_under, read, read_json, write};
 pub use self::internet::{Internet, TOKEN};
 pub use self::processes::{Machinery, Signal, is_alive, send};
 pub use self::project::Project;
+pub use self::python_package::RUN_PYTHON_TESTS;
 pub(crate) use self::report::check_all;
 pub use self::report::run_checks;
 pub use self::scenario::{Scenario, backend, on_lima};

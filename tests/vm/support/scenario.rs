@@ -47,7 +47,7 @@ pub fn on_lima() -> bool {
     backend() == "lima"
 }
 
-fn shared_home() -> PathBuf {
+pub(super) fn shared_home() -> PathBuf {
     let home = std::env::var_os("BOTHY_TEST_HOME").expect("use tests/run, or set BOTHY_TEST_HOME to a spare folder");
     std::path::absolute(home).unwrap().components().collect()
 }
@@ -91,6 +91,12 @@ impl Scenario {
     pub fn on_a_copy_of_the_cache(mut self, images: &[&str]) -> Self {
         images.iter().for_each(|file| self.build_image(file));
         Cmd::new("cp").arg("-a").arg(&self.home).arg(copied_home()).ok();
+        self.home = copied_home();
+        self
+    }
+
+    /// Moves to a home that has nothing yet, as on a first run.
+    pub fn on_an_empty_home(mut self) -> Self {
         self.home = copied_home();
         self
     }
@@ -218,7 +224,10 @@ impl Scenario {
         for home in [shared_home(), copied_home()] {
             let vms = std::fs::read_dir(home.join("state/vms")).into_iter().flatten().flatten();
             for name in vms.map(|vm| vm.file_name()).filter(|name| name.to_string_lossy().starts_with(VM_PREFIX)) {
-                self.bothy("rm --yes --force").arg(name).env("BOTHY_HOME", &home).limit(SHORT_DEADLINE).run();
+                self.bothy("rm --yes --force --purge").arg(name).env("BOTHY_HOME", &home).limit(SHORT_DEADLINE).run();
+            }
+            if home.join("state/trash").exists() {
+                self.bothy("trash empty").env("BOTHY_HOME", &home).limit(SHORT_DEADLINE).run();
             }
         }
         if Path::exists(&copied_home()) {

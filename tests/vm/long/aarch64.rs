@@ -1,0 +1,43 @@
+//! The guest of every Apple silicon Mac and Arm server, emulated.
+
+use serde_json::json;
+
+use crate::support::{DEADLINE, Scenario, cloud_image};
+
+#[test]
+#[ignore = "needs VM tools"]
+fn without_firmware() {
+    lives_a_whole_life(&scenario(), "no firmware");
+}
+
+#[test]
+#[ignore = "needs VM tools"]
+fn with_firmware() {
+    let mut scenario = scenario();
+    // The host installs core's packages many times faster.
+    let core: serde_yaml::Value = serde_yaml::from_str(include_str!("../../../packs/core/pack.yaml")).unwrap();
+    let packages: Vec<String> = serde_yaml::from_value(core["apt"].clone()).unwrap();
+    let _server = scenario.publish_base(&cloud_image(&scenario, "arm64", &packages.join(" ")));
+    lives_a_whole_life(&scenario, "UEFI");
+}
+
+fn scenario() -> Scenario {
+    let mut scenario = Scenario::begin().on_an_empty_home();
+    scenario.variables.extend([("BOTHY_TEST_ARCH", "aarch64".into()), ("BOTHY_ACCEL", "tcg".into())]);
+    scenario
+}
+
+fn lives_a_whole_life(scenario: &Scenario, firmware: &str) {
+    let project = scenario.checkout("t-arm", "packs: [sqlite]");
+    let created = project.bothy("up --yes --json").limit(2 * DEADLINE).ok();
+    assert_eq!(created.json()["built"], json!(["debian-13", "core", "sqlite"]));
+    assert!(!created.stderr.contains("has to boot"), "it did not resume from saved memory");
+    let facts = "uname -m; sqlite3 :memory: 'select 6 * 7'; cat README
+        [ -d /sys/firmware/efi ] && echo UEFI || echo no firmware";
+    assert_eq!(project.guest(facts), format!("aarch64\n42\nfirst\n{firmware}"));
+
+    project.guest("echo unflushed >~/late");
+    assert!(!project.bothy("down").ok().stderr.contains("cutting the power"));
+    project.up();
+    assert_eq!(project.guest("cat ~/late"), "unflushed");
+}
