@@ -67,7 +67,7 @@ pub fn fork(scenario: &Scenario) {
         let mut samples = Samples::default();
         for _ in 0..SLOW_RUNS {
             samples.time(|| project.bothy(&format!("fork {VM} {VM}-fork")).ok());
-            project.bothy(&format!("rm {VM}-fork --yes --force")).ok();
+            project.bothy(&format!("rm {VM}-fork --yes --force --purge")).ok();
         }
         samples
     };

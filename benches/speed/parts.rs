@@ -202,7 +202,7 @@ pub fn up_and_exec(project: &Project) {
 }
 
 pub fn remove(project: &Project) {
-    project.bothy("rm --yes --force").arg(VM).ok();
+    project.bothy("rm --yes --force --purge").arg(VM).ok();
 }
 
 /// Plain ssh, on the connection that the helper holds.

@@ -114,6 +114,7 @@ impl Machines {
         let recipe = self.recipe(contents, self.settings.backend)?;
         let cached = if stale_before.is_some() { 0 } else { self.cache().cached_depth(&recipe)? };
         programs::require(&self.programs_for(&recipe, cached))?;
+        self.start_watching_room();
         Ok(self.prepare(&recipe, size, (stale_before, true), progress)?.built)
     }
 

@@ -100,11 +100,12 @@ impl Machines {
     }
 
     fn lock_name(&self, name: &str, progress: &dyn Progress) -> Result<Lock> {
-        self.store.lock(&format!("vm-{name}"), &format!("another bothy to finish with {name}"), progress)
+        let holder = format!("another bothy to finish with {name}");
+        self.store.lock(&format!("vm-{name}"), &holder, progress).inspect(|_| self.start_watching_room())
     }
 
     fn try_lock_name(&self, name: &str) -> Result<Option<Lock>> {
-        self.store.try_lock(&format!("vm-{name}"))
+        Ok(self.store.try_lock(&format!("vm-{name}"))?.inspect(|_| self.start_watching_room()))
     }
 }
 

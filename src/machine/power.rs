@@ -68,7 +68,6 @@ impl Vm<'_> {
         }
         backend.unpause(&instance)?;
         store::remove(&file)?;
-        self.machines.start_watching_room();
         let reach = |alive: Alive| self.reach(&self.record.system, Waking::Again, backend.endpoint(&instance)?, alive);
         let settings = backend::watch(backend, &instance, reach).context(format_args!("cannot reach {}", self.name))?;
         self.update(|record| record.system.host_settings = settings)
@@ -97,9 +96,7 @@ impl Vm<'_> {
         self.backend().shortcomings(instance).iter().for_each(|shortcoming| progress.warn(shortcoming));
         let await_boot = |endpoint: &Endpoint, alive: Alive| self.root(endpoint, false)?.await_boot(alive);
         let reach = |endpoint, alive: Alive| self.reach(system, waking, endpoint, alive);
-        let settings = backend::start_and_reach(self.backend(), instance, launch, progress, await_boot, reach)?;
-        self.machines.start_watching_room();
-        Ok(settings)
+        backend::start_and_reach(self.backend(), instance, launch, progress, await_boot, reach)
     }
 
     /// Shuts it down, if it runs.

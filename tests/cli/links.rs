@@ -10,7 +10,7 @@ pub fn files(folder: &str, extension: &str) -> Vec<(PathBuf, String)> {
 }
 
 pub fn pages() -> Vec<(PathBuf, String)> {
-    ["docs", "README.md", "CONTRIBUTING.md"].map(|place| files(place, "md")).concat()
+    ["docs", "README.md", "CONTRIBUTING.md", "CHANGELOG.md"].map(|place| files(place, "md")).concat()
 }
 
 #[test]

@@ -10,7 +10,7 @@ use crate::store::lock::Lock;
 use crate::store::{self, record};
 
 pub enum Restored<'a> {
-    Vm(Vm<'a>),
+    Vm(Box<Vm<'a>>),
     Snapshot {
         vm: String,
         tag: String,
@@ -34,7 +34,7 @@ impl Machines {
     ) -> Result<Restored<'_>> {
         let owner = self.readable_vms()?.into_iter().find(|vm| vm.record.id == item.record.id);
         match (&item.label.snapshot, new_name, owner) {
-            (None, ..) => self.restore_vm(item, new_name, progress).map(Restored::Vm),
+            (None, ..) => self.restore_vm(item, new_name, progress).map(Box::new).map(Restored::Vm),
             (Some(snapshot), Some(name), owner) => {
                 // Its VM's network may have been tightened since.
                 let source = owner.map_or_else(|| item.record.clone(), |owner| owner.record);
@@ -43,7 +43,7 @@ impl Machines {
                 let notes = self.item_dir(&item.id).join(NOTES);
                 let fork = self.fork_from(name, source, (snapshot, &notes), None, progress)?;
                 self.release(&self.forget_item(&item.id, &held)?, progress);
-                Ok(Restored::Vm(fork))
+                Ok(Restored::Vm(Box::new(fork)))
             }
             (Some(snapshot), None, Some(owner)) => owner.locked(progress)?.take_back(item, snapshot, progress, approve),
             (Some(_), None, None) => Err(Error::in_the_way(format!("it is part of {}, which is gone", item.name()))

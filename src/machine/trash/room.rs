@@ -11,10 +11,11 @@ use crate::machine::record::Snapshot;
 use crate::machine::{Machines, Vm};
 use crate::progress::Progress;
 use crate::size::Bytes;
-use crate::store;
+use crate::store::{self, lock};
 
 /// The hidden command that runs [`Machines::watch_room`].
 pub const TIDY_COMMAND: &str = "_tidy";
+const WATCHER_LOCK: &str = "tidy";
 const KEPT_FOR: SignedDuration = SignedDuration::from_hours(7 * 24);
 /// What the trash leaves free on a disk, or a tenth of a smaller one. No guest writes that much between two looks.
 const RESERVE: Bytes = Bytes::gib(5);
@@ -119,30 +120,43 @@ impl Machines {
         shortfall(&self.backends.get(item.record.backend).disk_path(&item.disks()[0])) > 0
     }
 
-    /// A guest fills the host's disk while no command runs, so a process watches while there is trash to give way.
+    /// A guest or a copy can fill the host's disk at any moment, so a process watches while there is trash to give way.
     pub(in crate::machine) fn start_watching_room(&self) {
-        if self.needs_watching() {
-            // The next command tidies too.
+        if self.has_trash() && !lock::is_held(&self.store.locks_dir().join(WATCHER_LOCK)) {
+            // The next `up` tidies too.
             let _ = self.start_in_background(&[TIDY_COMMAND]);
         }
     }
 
+    /// Returns once no VM runs and no command is at work, or the trash is empty.
     pub fn watch_room(&self, progress: &dyn Progress) -> Result<()> {
-        // The second look is for a command that found the lock taken just before it was given up.
-        while let Some(_only_watcher) =
-            self.needs_watching().then(|| self.store.try_lock("tidy")).transpose()?.flatten()
-        {
+        while let Some(only_watcher) = self.store.try_lock(WATCHER_LOCK)? {
+            std::thread::sleep(POLL_INTERVAL);
             while self.needs_watching() {
                 self.tidy_trash(progress);
                 std::thread::sleep(POLL_INTERVAL);
+            }
+            drop(only_watcher);
+            // A command may have begun since the last look, and counted on this process.
+            if !self.needs_watching() {
+                break;
             }
         }
         Ok(())
     }
 
-    fn needs_watching(&self) -> bool {
+    fn has_trash(&self) -> bool {
         self.trash_ids().is_ok_and(|ids| !ids.is_empty())
-            && self.readable_vms().is_ok_and(|vms| vms.iter().any(Vm::is_running))
+    }
+
+    fn needs_watching(&self) -> bool {
+        let locks = self.store.locks_dir();
+        let is_work = |name: &String| {
+            (name.starts_with("vm-") || name.starts_with("making-")) && lock::is_held(&locks.join(name))
+        };
+        self.has_trash()
+            && (store::names_in(&locks).is_ok_and(|names| names.iter().any(is_work))
+                || self.readable_vms().is_ok_and(|vms| vms.iter().any(Vm::is_running)))
     }
 }
 

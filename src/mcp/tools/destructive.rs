@@ -8,7 +8,8 @@ use serde_json::json;
 use super::plan;
 use super::vm::Named;
 use crate::error::{Error, Result};
-use crate::machine::{Access, Fate, Flags, Inspection, Request, Vm};
+use crate::host::cancel;
+use crate::machine::{Access, Fate, Flags, Inspection, Request};
 use crate::mcp::call::{Call, Outcome};
 use crate::mcp::question::Question;
 use crate::progress::Progress;
@@ -27,7 +28,7 @@ pub fn remove(Named { vm: name }: Named, call: &Call) -> Outcome {
     let fate = vm.fate()?;
     let text = with_fate(&format!("Remove {name}, with its disks and snapshots?"), "It", &fate);
     call.confirm(Question::about(&vm, &text))?;
-    let item = all_saved(vm, call.progress)?.remove(&fate, call.progress)?;
+    let item = all_saved(vm.inspect(call.progress)?, call.progress)?.remove(&fate, call.progress)?;
     Ok(json!({"vm": name, "state": "removed", "trash": item}))
 }
 
@@ -37,7 +38,7 @@ pub fn restore(Restore { vm: name, tag }: Restore, call: &Call) -> Outcome {
     let text = format!("Take {name} back to {tag}, of {saved:.0}? Its programs end.");
     let text = with_fate(&text, "Its present state", &fate);
     call.confirm(Question::about(&vm, &text))?;
-    all_saved(vm, call.progress)?.keep(call.progress)?;
+    all_saved(vm.inspect(call.progress)?, call.progress)?.keep(call.progress)?;
     let mut vm = call.vm(&name)?.locked(call.progress)?;
     call.confirm(Question::about(&vm, &text))?;
     let item = vm.restore_snapshot(&tag, &fate, call.progress)?;
@@ -58,12 +59,15 @@ pub fn rebuild(Named { vm: name }: Named, call: &Call) -> Outcome {
     };
     // The look takes the VM's lock, so the plan is made and compared again after it.
     drop(approved()?);
-    all_saved(call.vm(&name)?, call.progress)?.keep(call.progress)?;
+    match call.vm(&name)?.inspect(call.progress) {
+        Ok(inspection) => all_saved(inspection, call.progress)?.keep(call.progress)?,
+        // A system that is too broken to look into is what a rebuild is for, and the work stays.
+        Err(_) => cancel::check()?,
+    }
     plan::carry_out(approved()?, call)
 }
 
-fn all_saved<'a>(vm: Vm<'a>, progress: &dyn Progress) -> Result<Inspection<'a>> {
-    let inspection = vm.inspect(progress)?;
+fn all_saved<'a>(inspection: Inspection<'a>, progress: &dyn Progress) -> Result<Inspection<'a>> {
     let Some(unsaved) = inspection.unsaved.as_ref().filter(|unsaved| !unsaved.is_empty()) else {
         return Ok(inspection);
     };

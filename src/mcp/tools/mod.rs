@@ -109,7 +109,7 @@ pub fn offered(allow_destructive: bool) -> Vec<Tool> {
             "vm_remove",
             Discards,
             destructive::remove,
-            "Remove a VM and its disks, once the user has confirmed it. Refused while it holds unsaved work.",
+            "Move a VM to the trash, once the user has confirmed it. Refused while it holds unsaved work.",
         ),
     ];
     tools.extend(destructive.into_iter().filter(|_| allow_destructive));

@@ -49,7 +49,7 @@ fn a_vm_is_used_and_removed_without_a_trace() {
     let machinery = project.machinery();
     project.bothy("rm").exits(2);
     project.bothy("rm t-everyday").exits(3);
-    project.bothy("rm t-everyday --yes").ok();
+    project.bothy("rm t-everyday --yes --purge").ok();
     machinery.assert_gone();
     scenario.assert_state_files(&before);
     assert_eq!(project.host("git status --porcelain --ignored"), "!! .project.yaml");

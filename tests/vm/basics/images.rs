@@ -1,8 +1,10 @@
 //! The image cache.
 
+use std::path::Path;
+
 use serde_json::json;
 
-use crate::support::{Scenario, items, on_lima, string};
+use crate::support::{Scenario, files_under, items, on_lima, string, write};
 
 #[test]
 #[ignore = "needs VM tools"]
@@ -42,12 +44,25 @@ fn a_failed_build_names_its_step_shows_its_log_and_leaves_nothing() {
 fn rm_and_prune_spare_what_a_vm_needs() {
     let scenario = Scenario::begin().on_a_copy_of_the_cache(&["", "packs: [python]", "packs: [ledger]"]);
     let project = scenario.checkout("t-pruned", "");
-    assert_eq!(project.up().json()["built"], json!([]));
+    let saved_devices = || {
+        let mut files = files_under(string(&scenario.image("core")["path"]).as_ref());
+        files.retain(|file| file.ends_with("devices"));
+        files
+    };
+    // Memory that will not load, as after a change to the host, gives way to a boot.
+    let spoiled = saved_devices();
+    spoiled.iter().for_each(|file| write(Path::new(&string(&scenario.image("core")["path"])).join(file), "spoiled"));
+    let created = project.up();
+    assert_eq!(created.json()["built"], json!([]));
+    if !on_lima() {
+        created.says("has to boot");
+        assert_eq!(saved_devices().len(), spoiled.len() - 1);
+    }
 
     let python = scenario.image("python");
     scenario.bothy("images rm").arg(&string(&python["key"])[..12]).ok();
     assert!(!scenario.images("python").contains(&python));
-    assert!(!std::path::Path::new(&string(&python["disk"])).exists());
+    assert!(!Path::new(&string(&python["disk"])).exists());
     scenario.bothy("images rm").arg(string(&python["key"])).exits(4);
 
     scenario.bothy("images prune").exits(3);

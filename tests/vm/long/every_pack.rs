@@ -71,7 +71,7 @@ fn build(scenario: &Scenario, name: &str, pack: &Value) {
     if let Some((_, write, read)) = DATABASES.into_iter().find(|(database, ..)| *database == name) {
         keeps_a_row(&project, write, read);
     }
-    project.bothy(&format!("rm t-{name} --yes --force")).ok();
+    project.bothy(&format!("rm t-{name} --yes --force --purge")).ok();
 }
 
 fn keeps_a_row(project: &Project, write: &str, read: &str) {

@@ -14,9 +14,10 @@ fn mount_small_disk(folder: &Path) -> Running {
 
 #[test]
 #[ignore = "needs VM tools"]
+#[expect(clippy::print_stderr, reason = "says that it was skipped")]
 fn a_guest_waits_for_room_and_loses_nothing() {
     if on_lima() {
-        // Lima refuses root, which the user is in these namespaces.
+        eprintln!("skipped: Lima refuses root, which the user is in these namespaces");
         return;
     }
     let scenario = Scenario::begin();
@@ -37,6 +38,12 @@ fn a_guest_waits_for_room_and_loses_nothing() {
     inside(copy).env("CACHE", &scenario.home).ok();
     let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
         inside("bothy up --yes; bothy snapshot save before").ok();
+        inside("bothy up t-spare --memory 1GiB --disk 8GiB --yes; bothy rm t-spare --yes").ok().says("trash restore");
+        resize("$(($(df --output=used -k ../d | tail -n 1) * 21 / 20))k");
+        eventually("the trash to give way unasked", || inside("ls \"$BOTHY_HOME/state/trash\"").ok().text().is_empty());
+        eventually("that to be told", || inside("bothy ls").ok().stderr.contains("deleted t-spare"));
+        inside("bothy rm t-full --force").exits(3).says("cannot be kept").says("nearly full");
+
         let writer =
             inside("bothy exec -- sh -ec 'echo waiting; sleep 8; yes work | head -c 50M >~/work; sync'").start();
         eventually("the writer", || writer.stdout().contains("waiting"));
@@ -53,6 +60,6 @@ fn a_guest_waits_for_room_and_loses_nothing() {
         assert_eq!(inside("bothy snapshot ls | wc -l; bothy ls | wc -l").ok().text(), "2\n2");
     }));
     resize("90%");
-    inside("for vm in t-fork t-full; do bothy rm $vm --yes --force || true; done").ok();
+    inside("for vm in t-fork t-full; do bothy rm $vm --yes --force --purge || true; done").ok();
     outcome.unwrap();
 }

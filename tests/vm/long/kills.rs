@@ -57,6 +57,7 @@ fn strike(command: Cmd, blow: &Blow) -> bool {
 fn assert_all_can_be_cleared(scenario: &Scenario, vm: &str, files: &BTreeSet<PathBuf>) {
     let machinery = Machinery::of(scenario, vm);
     scenario.bothy("rm --yes --force").arg(vm).ok();
+    scenario.bothy("trash empty").ok();
     scenario.bothy("gc --yes").ok();
     machinery.assert_gone();
     scenario.assert_no_process_uses_the_home();
@@ -104,7 +105,7 @@ fn during_a_build() {
         assert_eq!(project.guest("cat /etc/brief"), "once");
         assert_eq!(scenario.images("brief").len(), 1);
 
-        scenario.bothy("rm t-build --yes --force").ok();
+        scenario.bothy("rm t-build --yes --force --purge").ok();
         scenario.bothy("images rm").arg(string(&scenario.image("brief")["key"])).ok();
         scenario.bothy("gc --yes").ok();
         scenario.assert_no_process_uses_the_home();
@@ -173,7 +174,11 @@ fn during_a_snapshot_a_restore_and_a_fork() {
     at_every_step(|disturb| {
         note("later");
         disturb(project.bothy(&format!("snapshot restore {tag} --vm t-saved --yes")));
-        assert!(["saved\nsaved", "later\nlater"].contains(&&*notes_after_up()));
+        if notes_after_up() != "later\nlater" {
+            assert_eq!(notes_after_up(), "saved\nsaved");
+            project.bothy("trash restore t-saved").ok();
+            assert_eq!(notes_after_up(), "later\nlater", "the restore cannot be undone");
+        }
     });
     at_every_step(|disturb| {
         disturb(project.bothy("fork t-saved t-fork --yes"));
@@ -190,10 +195,14 @@ fn during_rm() {
     let files = scenario.state_files();
     let project = scenario.checkout("t-remove", "");
     project.up();
+    let work = project.plant_work();
     at_every_step(|disturb| {
         disturb(project.bothy("rm t-remove --yes"));
-        // Whether it is the old VM or a new one, it has to work.
+        if scenario.vms().is_empty() {
+            scenario.bothy("trash restore t-remove").ok();
+        }
         project.up();
+        project.assert_whole(&work);
         assert_eq!(project.guest("cat README"), "first");
         assert_eq!(scenario.vms().len(), 1);
     });

@@ -25,6 +25,7 @@ fn snapshots_go_back_and_forks_are_independent() {
             removing_the_source_leaves_a_fork_whole,
         ]
     );
+    scenario.bothy("trash empty").ok();
     assert_eq!(disks(&scenario), disks_before);
 }
 
@@ -51,6 +52,7 @@ fn a_long_chain_is_merged_and_its_snapshots_stay_whole() {
     for number in (1..=2 * count).filter(|number| *number != kept) {
         project.bothy(&format!("snapshot rm n{number} --vm t-chain --yes")).ok();
     }
+    project.bothy("trash empty").ok();
     project.up();
     holds_up_to(count);
     project.bothy(&format!("snapshot restore n{kept} --vm t-chain --yes")).ok();
@@ -162,6 +164,7 @@ fn removing_the_source_leaves_a_fork_whole(project: &Project) {
     project.bothy("snapshot rm first --vm t-saved --yes").ok();
     assert_eq!(tags(project), [""; 0]);
     project.bothy("rm t-saved --yes --force").ok();
+    project.bothy("trash empty").ok();
     project.bothy("gc --yes").ok();
     let read_anew = "sync; echo 3 | sudo tee /proc/sys/vm/drop_caches >/dev/null; git fsck; cat ~/note /etc/note";
     assert_eq!(in_vm(project, "t-earlier", read_anew), "before\nbefore");

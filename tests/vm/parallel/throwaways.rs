@@ -1,6 +1,10 @@
 //! VMs that end by themselves.
 
-use crate::support::{Project, SHORT_DEADLINE, Scenario, Signal, check_all, eventually, eventually_within, on_lima};
+use serde_json::{Value, json};
+
+use crate::support::{
+    Project, SHORT_DEADLINE, Scenario, Signal, check_all, eventually, eventually_within, on_lima, read_json,
+};
 
 #[test]
 #[ignore = "needs VM tools"]
@@ -12,7 +16,8 @@ fn only_a_throwaway_is_ever_removed_unasked() {
         [
             run_gives_the_commands_streams_and_code_and_leaves_nothing,
             a_signal_removes_it_too,
-            a_new_vm_with_a_ttl_is_removed,
+            a_new_vm_with_a_ttl_goes_to_the_trash,
+            a_ttl_can_be_cancelled_and_only_stops_a_vm_with_unsaved_work,
             run_gets_secrets_with_grants_only,
             idle_spares_what_is_in_use,
             an_existing_vm_with_a_ttl_is_only_stopped,
@@ -37,9 +42,14 @@ fn a_signal_removes_it_too(project: &Project) {
         }
         eventually("the VM to go", || project.scenario.vms().is_empty());
     }
+    assert_eq!(trash(project), json!([]));
 }
 
-fn a_new_vm_with_a_ttl_is_removed(project: &Project) {
+fn trash(project: &Project) -> Value {
+    project.bothy("trash ls --json").ok().json()["items"].take()
+}
+
+fn a_new_vm_with_a_ttl_goes_to_the_trash(project: &Project) {
     project.bothy("up --ttl 2").exits(2).says("unit");
     project.bothy("up --ttl 1h --yes").ok().says("it is removed");
     project.bothy("gc --yes").ok();
@@ -47,6 +57,24 @@ fn a_new_vm_with_a_ttl_is_removed(project: &Project) {
     project.bothy("up --ttl 1s --yes").ok();
     let lock = project.scenario.state().join("locks/vm-t-once");
     eventually("the VM to go, and its name to be free", || project.scenario.vms().is_empty() && !lock.exists());
+    eventually("it to be told", || project.bothy("ls").ok().stderr.contains("bothy trash restore"));
+    assert_eq!(trash(project)[0]["name"], "t-once");
+}
+
+fn a_ttl_can_be_cancelled_and_only_stops_a_vm_with_unsaved_work(project: &Project) {
+    let expiry = || read_json(project.scenario.record("t-once"))["expiry"].take();
+    project.bothy("up --ttl 1h --yes").ok();
+    project.guest("echo mine >draft");
+    project.bothy("up --ttl 1s --yes").ok().says("it is removed");
+    eventually_within(SHORT_DEADLINE, "its time to end", || expiry().is_null());
+    project.bothy("ls").ok().says("only stopped").says("exists nowhere else");
+    assert_eq!(project.scenario.vm("t-once")["state"], "stopped");
+
+    project.bothy("up --ttl 1h --yes").ok();
+    assert!(!expiry().is_null());
+    project.bothy("up --ttl off --yes").ok().says("no longer ends");
+    assert!(expiry().is_null());
+    assert_eq!(project.guest("cat draft"), "mine");
 }
 
 fn run_gets_secrets_with_grants_only(project: &Project) {

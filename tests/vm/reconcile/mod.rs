@@ -6,4 +6,5 @@ mod live;
 mod power;
 mod rebuild;
 mod settings;
+mod trash;
 mod work;

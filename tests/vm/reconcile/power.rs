@@ -3,7 +3,7 @@
 use std::thread::sleep;
 use std::time::Duration;
 
-use crate::support::{Project, SHORT_DEADLINE, Scenario, check_all, eventually, on_lima, read};
+use crate::support::{Project, SHORT_DEADLINE, Scenario, Signal, check_all, eventually, on_lima, read};
 
 /// Long enough for a clock that stood still to be plainly wrong.
 const NAP: Duration = Duration::from_secs(12);
@@ -58,6 +58,7 @@ fn a_vm_sleeps_and_wakes() {
                 the_clock_comes_right_after_the_hosts_sleep,
                 a_clone_cannot_cut_pages_out_of_the_shared_memory,
                 processes_continue_after_a_suspension,
+                an_interrupted_or_failed_resume_loses_no_memory,
                 saved_memory_is_used_once,
                 a_booted_guest_gives_freed_memory_back,
                 saved_memory_is_dropped_when_a_disk_changes,
@@ -111,6 +112,31 @@ fn processes_continue_after_a_suspension(project: &Project) {
     sleep(NAP);
     project.bothy("up").ok();
     assert!(project.clock_is_right());
+    assert_eq!(project.guest(in_memory), before);
+}
+
+fn an_interrupted_or_failed_resume_loses_no_memory(project: &Project) {
+    let in_memory = "cat /dev/shm/note; pgrep -fx 'sleep 7003'";
+    let before = project.guest(in_memory);
+    // While memory loads, and while the guest is being connected.
+    for (signal, delay) in [(Signal::INT, 100), (Signal::INT, 500), (Signal::KILL, 200), (Signal::INT, 1500)] {
+        project.bothy("down --suspend").ok();
+        let mut up = project.bothy("up").start();
+        up.await_step(1);
+        sleep(Duration::from_millis(delay));
+        up.signal(signal);
+        up.wait();
+        project.bothy("up").ok();
+        assert_eq!(project.guest(in_memory), before, "after {signal:?} at {delay} ms");
+    }
+    project.bothy("down --suspend").ok();
+    let qemu = format!("qemu-system-{}", std::env::consts::ARCH);
+    let broken = project.scenario.stand_ins(&[(&qemu, "echo out of order >&2; exit 1")]);
+    let path = format!("{}:{}", broken.display(), std::env::var("PATH").unwrap());
+    project.bothy("up").env("PATH", path).exits(1).says("stays suspended");
+    // The memory runs on under the accelerator that it was saved from, so this opens no device.
+    let other = if Scenario::accelerator() == "tcg" { "hvf" } else { "tcg" };
+    project.bothy("up").env("BOTHY_ACCEL", other).ok();
     assert_eq!(project.guest(in_memory), before);
 }
 

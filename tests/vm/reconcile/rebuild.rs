@@ -1,6 +1,9 @@
 //! A new system disk under the same data disk.
 
-use crate::support::{Project, Replaced, Scenario, check_all, items};
+use crate::support::{
+    Project, Replaced, Scenario, Signal, assert_warns, check_all, eventually, is_alive, items, on_lima, read_json,
+    send, string, write,
+};
 
 const FILE: &str = "packs: [ledger]\nsetup: echo ran >>~/setups";
 const SQL: &str = "sudo sqlite3 /var/lib/ledger/db";
@@ -15,7 +18,12 @@ fn a_rebuild_replaces_the_system_and_keeps_the_data() {
     project.guest(&format!("{SQL} 'create table rows (n); insert into rows values (42)'; echo mine >>README"));
     check_all!(
         &project,
-        [each_part_of_the_image_asks_for_a_rebuild, a_new_package_adds_one_layer, a_rebuild_can_be_asked_for,]
+        [
+            each_part_of_the_image_asks_for_a_rebuild,
+            a_new_package_adds_one_layer,
+            a_rebuild_can_be_asked_for,
+            a_broken_system_is_no_obstacle
+        ]
     );
     project.assert_whole(&work);
     assert_eq!(project.guest(&format!("{SQL} 'select n from rows'; cat README")), "42\nfirst\nmine");
@@ -63,6 +71,40 @@ fn a_rebuild_can_be_asked_for(project: &Project) {
     project.assert_settled();
     project.exec("test -e /etc/installed-by-hand").exits(1);
     assert_eq!(project.guest("cat ~/setups"), "ran");
+}
+
+fn a_broken_system_is_no_obstacle(project: &Project) {
+    let rebuild = || {
+        project.bothy("rebuild t-rebuild --yes").ok();
+        project.assert_settled();
+    };
+    let is_reported = || {
+        let status = project.ps();
+        assert_eq!(status["state"], "running");
+        assert_warns(&status, "bothy rebuild");
+    };
+    let helper = project.machinery().helper();
+    project.guest("echo unflushed >~/late; sudo mv /usr/bin/bash /usr/bin/bash.x");
+    is_reported();
+    project.bothy("up").exits(1).says("bothy rebuild");
+    send(helper, Signal::KILL);
+    eventually("the helper to die", || !is_alive(helper));
+    is_reported();
+    rebuild();
+    assert_eq!(project.guest("cat ~/late"), "unflushed");
+
+    // Now it takes connections and never answers.
+    let machinery = project.machinery();
+    let _hanging = project.exec("sync; sudo pkill -STOP sshd").start();
+    eventually("the guest to hang", || !items(&project.ps()["warnings"]).is_empty());
+    is_reported();
+    machinery.cut_power();
+    let disk = string(&read_json(project.scenario.record("t-rebuild"))["system"]["disk"]);
+    let file = if on_lima() { format!("lima/{disk}/disk") } else { format!("pool/{disk}.qcow2") };
+    write(project.scenario.state().join(&file), [7; 4096]);
+    assert_eq!(project.ps()["state"], "stopped");
+    rebuild();
+    assert!(!project.scenario.state().join(file).exists());
 }
 
 /// That `setup` runs again is checked by its effect.

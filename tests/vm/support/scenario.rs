@@ -177,7 +177,8 @@ impl Scenario {
     }
 
     pub fn state_files(&self) -> BTreeSet<PathBuf> {
-        files_under(&self.state())
+        // The process that watches the trash ends a moment after the command that emptied it.
+        &files_under(&self.state()) - &BTreeSet::from(["locks/tidy".into()])
     }
 
     #[track_caller]
