@@ -1,4 +1,4 @@
-use std::io::{ErrorKind, Read};
+use std::io::Read;
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
@@ -7,6 +7,7 @@ use super::ui::Ui;
 use super::{Context, VmName};
 use crate::error::Result;
 use crate::guest::jobs::Extent;
+use crate::guest::log::Reader;
 use crate::host::{cancel, process};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
@@ -56,15 +57,12 @@ fn print_output(mut ssh: Command, ui: &Ui) -> Result<()> {
 }
 
 fn print_file(path: &Path, follow: bool, ui: &Ui) -> Result<()> {
-    let mut file = match fs_err::File::open(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => {
-            ui.say("There is no such log yet.");
-            return Ok(());
-        }
-        file => file?,
+    let Some(mut log) = Reader::open(path)? else {
+        ui.say("There is no such log yet.");
+        return Ok(());
     };
     loop {
-        copy(&mut file, ui)?;
+        copy(&mut log, ui)?;
         if !follow || ui.stdout_closed() {
             return Ok(());
         }

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use minijinja::context;
 use serde::{Deserialize, Serialize};
 
+use super::log;
 use super::user::{Place, User, enter_script};
 use crate::catalog::script::render;
 use crate::error::{Error, Result};
@@ -73,8 +74,7 @@ impl User {
         let id = store::new_id()[..ID_LENGTH].to_owned();
         let command = shlex::try_join(argv.iter().map(String::as_str)).unwrap_or_default();
         let note = Note { started: Timestamp::now(), command: command.chars().take(NOTED_CHARACTERS).collect() };
-        let script =
-            render("guest/job", context! { action => "start", id => &id, note => serde_json::to_string(&note)? })?;
+        let script = start_script(&id, &serde_json::to_string(&note)?)?;
         run(&mut self.connection.session(&script, false))
             .input(enter_script(&self.project_dir, place, argv)?)
             .text()?;
@@ -107,12 +107,7 @@ impl User {
 
     pub fn job_log(&self, id: &str, extent: Extent) -> Result<Command> {
         self.await_job(id, Some(Duration::ZERO))?;
-        let (action, amount) = match extent {
-            Extent::Whole => ("log", 0),
-            Extent::UntilItEnds => ("follow", 0),
-            Extent::LastBytes(count) => ("tail", count),
-        };
-        Ok(self.connection.session(&render("guest/job", context! { action, id, amount })?, false))
+        Ok(self.connection.session(&log_script(id, extent)?, false))
     }
 
     fn ask_job(&self, id: &str, action: &str, wait: Duration) -> Result<JobState> {
@@ -128,6 +123,20 @@ impl User {
         }
         Ok(JobState::parse(String::from_utf8_lossy(&finished.success()?).trim()))
     }
+}
+
+pub(super) fn start_script(id: &str, note: &str) -> Result<String> {
+    let writer = log::writer()?;
+    render("guest/job", context! { action => "start", id, note, writer, piece_bytes => log::PIECE_BYTES })
+}
+
+pub(super) fn log_script(id: &str, extent: Extent) -> Result<String> {
+    let (action, amount) = match extent {
+        Extent::Whole => ("all", 0),
+        Extent::UntilItEnds => ("follow", 0),
+        Extent::LastBytes(count) => ("last", count),
+    };
+    render("guest/job", context! { action, id, amount, reader => log::reader()? })
 }
 
 fn is_id(text: &str) -> bool {

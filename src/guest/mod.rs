@@ -5,6 +5,7 @@ pub mod agents;
 pub mod copy;
 pub mod jobs;
 pub mod keys;
+pub mod log;
 pub mod root;
 pub mod secrets;
 pub mod ssh;

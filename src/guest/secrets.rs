@@ -50,7 +50,12 @@ impl Parcel {
         self.entries.insert(entry, login);
     }
 
-    fn archive(&self) -> Result<Vec<u8>> {
+    pub(super) fn script(&self, dir: &str) -> Result<String> {
+        let entries: Vec<&String> = self.entries.keys().collect();
+        render("guest/secrets", context! { entries => Serde(&entries), links => Serde(&self.links), dir })
+    }
+
+    pub(super) fn archive(&self) -> Result<Vec<u8>> {
         let mut archive = tar::Builder::new(Vec::new());
         let given = self.entries.iter().filter_map(|(path, value)| Some((path.as_str(), value.as_deref()?)));
         let settings = [("gitconfig", self.git_config.as_bytes()), ("known_hosts", self.known_hosts.as_bytes())];
@@ -67,9 +72,7 @@ impl Parcel {
 impl User {
     /// Returns the paths in the project that are taken by other files.
     pub fn hand_over(&self, parcel: &Parcel) -> Result<Vec<String>> {
-        let entries: Vec<&String> = parcel.entries.keys().collect();
-        let values = context! { entries => Serde(&entries), links => Serde(&parcel.links), dir => &self.project_dir };
-        let mut command = self.connection.session(&render("guest/secrets", values)?, false);
+        let mut command = self.connection.session(&parcel.script(&self.project_dir)?, false);
         let taken = run(&mut command).input(parcel.archive()?).text()?;
         let paths = parcel.links.iter().map(|(_, path)| path.clone());
         Ok(paths.filter(|path| taken.lines().any(|line| line == path)).collect())

@@ -1,6 +1,5 @@
 //! Running a project's `setup`, and keeping its output.
 
-use std::io::Write;
 use std::path::PathBuf;
 use std::sync::Mutex;
 
@@ -8,6 +7,7 @@ use jiff::Timestamp;
 
 use super::Vm;
 use crate::error::{Error, Result};
+use crate::guest::log::Writer;
 use crate::host::{cancel, locked};
 use crate::plan::{Outcome, Setup};
 use crate::progress::Progress;
@@ -23,11 +23,11 @@ impl Vm<'_> {
         let began = Timestamp::now();
         let setup = |outcome| Some(Setup { script: script.to_owned(), outcome });
         self.update(|record| record.setup = setup(Outcome::Unfinished))?;
-        let (user, log) = (self.user()?, Mutex::new(fs_err::File::create(self.setup_log())?));
+        let (user, log) = (self.user()?, Mutex::new(Writer::create(&self.setup_log())?));
         let finished = user.run_setup(script, &|line| {
             progress.output(line);
             // The user has seen the line, so a full disk is no reason to stop.
-            let _ = writeln!(locked(&log), "{line}");
+            let _ = locked(&log).append(line);
         });
         let finished = finished.inspect_err(|_| drop(cancel::shielded(|| user.end_setup())))?;
         match finished.status.code() {

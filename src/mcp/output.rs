@@ -1,6 +1,6 @@
 //! The end of a log, small enough for a model to read.
 
-use std::io::{ErrorKind, Read};
+use std::io::Read;
 use std::path::Path;
 use std::process::Command;
 
@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use crate::error::Result;
 use crate::guest::jobs::Extent;
+use crate::guest::log::Reader;
 use crate::guest::user::User;
 use crate::host::process::run;
 use crate::safe;
@@ -32,10 +33,7 @@ impl Tail {
     }
 
     pub fn of_file(path: &Path) -> Result<Self> {
-        match fs_err::File::open(path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Self::default()),
-            file => Self::read(&mut file?),
-        }
+        Reader::open(path)?.map_or_else(|| Ok(Self::default()), |mut log| Self::read(&mut log))
     }
 
     fn read(source: &mut dyn Read) -> Result<Self> {

@@ -21,13 +21,12 @@ set -e
 mkdir -p "$job"
 cat >"$job/script"
 printf %s '{{ note }}' >"$job/note"
-: >"$job/log"
 exec 9>"$job/lock"
 flock 9
 # The supervisor stays outside the job's session, so that it outlives a kill and can note the exit code.
-supervise='setsid --wait bash -c "echo \$\$ >\"\$0/pid\"; . \"\$0/script\"" "$0" &>>"$0/log" 9>&-
+supervise='perl - "$0/log" "$1" setsid --wait bash -c "echo \$\$ >\"\$0/pid\"; . \"\$0/script\"" "$0" 9>&-
   echo $? >"$0/exit.new"; mv "$0/exit.new" "$0/exit"'
-setsid --fork bash -c "$supervise" "$job" </dev/null &>/dev/null
+setsid --fork bash -c "$supervise" "$job" '{{ piece_bytes }}' <<<'{{ writer }}' &>/dev/null
 until [ -s "$job/pid" ] || [ "$SECONDS" -gt 60 ]; do sleep 0.02; done
 #% elif action == "list" or action == "prune"
 for job in "$jobs"/*; do
@@ -54,13 +53,8 @@ if [ "$(state "$job")" = running ]; then
 fi
 state "$job"
 #% elif action == "follow"
-flock --shared "$job/lock" true &
-tail --lines=+1 --follow --sleep-interval=0.1 --pid=$! "$job/log"
-# Were tail the last command, it would replace the shell, and nobody would reap the process that it watches.
-wait
-#% elif action == "tail"
-exec tail --bytes='{{ amount }}' "$job/log"
+exec perl - "$job/log" follow "$job/lock" <<<'{{ reader }}'
 #% else
-exec cat "$job/log"
+exec perl - "$job/log" '{{ action }}' '{{ amount }}' <<<'{{ reader }}'
 #% endif
 #% endif

@@ -15,6 +15,8 @@ for file in "$secrets"/{vars,files,git}/*; do
   [ "${wanted[${file#"$secrets"/}]-}" ] || rm -f "$file"
 done
 tar --extract --touch --directory "$secrets"
+# Has the logs' writers learn the new values now.
+if [ -p "$secrets.bell" ]; then : <>"$secrets.bell"; fi
 
 if [ -e "$links" ]; then
   while IFS= read -r -d '' link; do

@@ -19,17 +19,22 @@ flock --nonblock 9 || exit 0
 #% if launch
 cat >"$task.sh"
 cd '{{ dir }}'
-supervise='echo $$ >"$1.pid"; trap : TERM; bash --login -e -- "$1.sh" 9>&-; status=$?'
+log='{{ log }}'
+for piece in "$log" "$log".*; do
+  if [ -e "$piece" ]; then rm -f "$piece"; fi
+done
+writer='{{ writer }}'
+logged=(perl - "$log" '{{ piece_bytes }}' bash -c)
+supervise='echo $PPID >"$1.pid"; trap : TERM; bash --login -e -- "$1.sh" 9>&-; status=$?'
 #% if detach
 : >"$task.pid"
-setsid --fork bash -c "$supervise"'; echo "[start exited with code $status]"' bash "$task" </dev/null &>'{{ log }}'
+setsid --fork "${logged[@]}" "$supervise"'; echo "[start exited with code $status]"' bash "$task" <<<"$writer" &>/dev/null
 until [ -s "$task.pid" ] || [ "$SECONDS" -gt 60 ]; do sleep 0.02; done
 #% else
-# Through a file, so that a daemon which it leaves behind cannot keep the connection open.
-: >'{{ log }}'
-setsid bash -c "$supervise"'; exit $status' bash "$task" </dev/null &>'{{ log }}' &
+# Through the log, so that a daemon which it leaves behind cannot keep the connection open.
+setsid "${logged[@]}" "$supervise"'; exit $status' bash "$task" <<<"$writer" &>/dev/null &
 exec 9>&-
-tail --lines=+1 --follow --sleep-interval=0.1 --pid=$! '{{ log }}'
+perl - "$log" follow "$task.lock" <<<'{{ reader }}'
 wait $!
 # The host is about to record it as done.
 sync

@@ -3,4 +3,5 @@
 mod allowlist;
 mod confinement;
 mod lock;
+mod logs;
 mod secrets;
