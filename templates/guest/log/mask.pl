@@ -1,6 +1,7 @@
 # Masks secrets in a stream. It goes before write.pl and read.pl, and all three use perl-base alone.
 use strict;
 use warnings;
+use feature 'signatures';
 
 my $SHORTEST_VALUE = 4;
 # A part is more often an everyday word, such as the `false` in a .env.
@@ -14,19 +15,16 @@ my (%known, %forms);
 # The end of the stream, which may be a secret's beginning; a 1 for each byte to mask; how much of it is out already.
 my ($held, $marks, $shown, $is_masking) = (q{}, q{}, 0, 0);
 
-sub escaped {
-  my ($text, $which) = @_;
+sub escaped :prototype($$) ($text, $which) {
   return $text =~ s{($which)}{'\\' . ($ESCAPES{$1} // sprintf '%03o', ord $1)}ger;
 }
 
-sub single_quoted {
-  my ($text) = @_;
+sub single_quoted :prototype($) ($text) {
   return $text =~ s/'/'\\''/gr;
 }
 
 # As it is, and as `set -x`, `export -p`, `printf %q` and JSON spell it.
-sub spellings {
-  my ($text) = @_;
+sub spellings :prototype($) ($text) {
   my @words = $text =~ /\S+/g;
   my $traced = join q{ }, map { /$SPECIAL/ ? q{'} . single_quoted($_) . q{'} : $_ } @words;
   return (
@@ -38,8 +36,7 @@ sub spellings {
 }
 
 # Its lines, and what they assign as in a .env, YAML or JSON.
-sub parts {
-  my ($value) = @_;
+sub parts :prototype($) ($value) {
   my @lines = $value =~ /(\S(?:[^\r\n]*\S)?)/g;
   my @assigned = map { /^(?:export\s+)?[^\s=]+?\s*(?:=|:\s)\s*(.+)/ } @lines;
   push @assigned, $value =~ /":\s*("(?:[^"\\]+|\\.)*)/g;
@@ -48,7 +45,7 @@ sub parts {
     (map { s/\\n/\n/gr =~ s/\\(.)/$1/gr } @quoted), (map { split /\\n/ } @quoted), map { /^([^"']+)["']\z/ } @lines;
 }
 
-sub learn_secrets {
+sub learn_secrets :prototype() () {
   for my $kind (qw(vars files git)) {
     opendir my $folder, "/run/bothy/user/secrets/$kind" or next;
     for my $path (grep { -f } map { "/run/bothy/user/secrets/$kind/$_" } readdir $folder) {
@@ -70,7 +67,7 @@ sub learn_secrets {
 }
 
 # Marks the secrets in what is held, and returns where an unfinished one may begin.
-sub mark {
+sub mark :prototype() () {
   my $unfinished = my $end = length $held;
   for my $form (keys %forms) {
     my ($size, $at) = (length $form, 0);
@@ -88,8 +85,7 @@ sub mark {
 
 # What can be shown after these bytes. A secret's possible beginning waits, unless the stream has `ended`, or has
 # `paused` after two bytes of it at most. The rest of that secret is masked even then.
-sub masked {
-  my ($bytes, $stream) = @_;
+sub masked :prototype($$) ($bytes, $stream) {
   $held .= $bytes;
   $marks .= '0' x length $bytes;
   my $end = my $unfinished = mark();

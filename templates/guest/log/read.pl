@@ -2,13 +2,14 @@
 # Prints what write.pl keeps. It follows until nobody holds the lock, or nobody reads.
 use strict;
 use warnings;
+use feature 'signatures';
 
 my ($log, $extent, $limit) = @ARGV;
 my ($folder, $name) = $log =~ m{(.*)/(.*)}s;
 my ($current, $position) = (undef, 0);
 
 # Those after the current one, oldest first. LOG itself, without an offset, was written with no mask.
-sub later_pieces {
+sub later_pieces :prototype() () {
   opendir my $listing, $folder or return;
   my @pieces;
   for my $entry (readdir $listing) {
@@ -21,8 +22,7 @@ sub later_pieces {
   return @pieces;
 }
 
-sub show {
-  my ($piece) = @_;
+sub show :prototype($) ($piece) {
   if ($piece->{start} > $position) {
     printf "%s[bothy: %d bytes of output were dropped here]\n", $position ? "\n" : q{}, $piece->{start} - $position;
     $position = $piece->{start};
@@ -36,7 +36,7 @@ sub show {
   return;
 }
 
-sub has_ended {
+sub has_ended :prototype() () {
   return 0 if !defined $limit;
   open my $lock, '<', $limit or return 1;
   my $shared_without_waiting = 1 | 4;
@@ -46,7 +46,7 @@ sub has_ended {
 }
 
 # A pipe that has lost its reader counts as readable.
-sub is_read_after_a_pause {
+sub is_read_after_a_pause :prototype() () {
   my $bits = q{};
   vec($bits, fileno STDOUT, 1) = -p STDOUT ? 1 : 0;
   return select($bits, undef, undef, 0.1) < 1;

@@ -3,6 +3,7 @@
 # program does, once that output is stored. The writer stays for as long as a daemon holds the pipe.
 use strict;
 use warnings;
+use feature 'signatures';
 
 my ($log, $piece_bytes, @program) = @ARGV;
 my $BELL = '/run/bothy/user/secrets.bell';
@@ -11,7 +12,7 @@ my $has_lock = -e '/proc/self/fd/9';
 my ($piece, @starts);
 my ($offset, $loss) = (0, q{});
 
-sub begin_piece {
+sub begin_piece :prototype() () {
   unlink "$log." . shift @starts if @starts > 1;
   open my $next, '>>:raw', "$log.$offset" or return 0;
   $piece = $next;
@@ -19,8 +20,7 @@ sub begin_piece {
 }
 
 # What cannot be written is dropped, since the program must go on.
-sub store {
-  my ($text) = @_;
+sub store :prototype($) ($text) {
   # A later run has the log now, or the job was pruned.
   return if $piece && !(stat $piece)[3];
   $text = $loss . $text;
@@ -35,15 +35,14 @@ sub store {
 }
 
 # secrets.sh opens and closes it, which wakes every writer: a secret may be gone again before the program prints it.
-sub open_bell {
+sub open_bell :prototype() () {
   POSIX::mkfifo($BELL, oct 600);
   sysopen my $bell, $BELL, POSIX::O_RDONLY() | POSIX::O_NONBLOCK() or return;
   return -p $bell ? $bell : undef;
 }
 
 # Returns the descriptors that can be read.
-sub await_any {
-  my ($seconds, @handles) = @_;
+sub await_any :prototype($@) ($seconds, @handles) {
   my $bits = q{};
   vec($bits, fileno $_, 1) = 1 for @handles;
   return if select($bits, undef, undef, $seconds) < 1;
@@ -51,8 +50,7 @@ sub await_any {
 }
 
 # `$running` ends with the program, and closing `$storing` answers that.
-sub keep {
-  my ($input, $running, $storing) = @_;
+sub keep :prototype($$$) ($input, $running, $storing) {
   local @SIG{qw(HUP INT TERM XFSZ)} = ('IGNORE') x 4;
   require POSIX;
   # It must neither end with the program's session nor hold the program's lock.
