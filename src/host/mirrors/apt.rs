@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::address;
 use super::settings::Settings;
+use super::{address, is_debian};
 
 /// Consulted only where apt has not fetched its lists yet.
 const DEBIAN_SUITES: [&str; 10] =
@@ -37,6 +37,10 @@ enum Evidence {
 pub fn archives(settings: &Settings) -> (Option<String>, Option<String>) {
     let sources = sources(settings);
     let mut known: Vec<_> = sources.iter().filter_map(|source| Some((identify(settings, source)?, source))).collect();
+    // On Ubuntu, `stable main` is a vendor's.
+    if !is_debian(settings) {
+        known.retain(|((_, evidence), _)| *evidence != Evidence::CodeName);
+    }
     known.sort_by_key(|((_, evidence), _)| *evidence);
     let best = |wanted| {
         let mut sources = known.iter().filter(|((archive, _), _)| *archive == wanted);
@@ -163,8 +167,14 @@ mod tests {
     use super::super::settings::fixture;
     use super::*;
 
+    fn found_on(system: &str, files: &[(&str, &str)]) -> [String; 2] {
+        let release = format!("ID={system}\n");
+        let host = fixture(&[files, &[("/etc/os-release", &release)]].concat(), &[]);
+        <[_; 2]>::from(archives(&host)).map(Option::unwrap_or_default)
+    }
+
     fn found(files: &[(&str, &str)]) -> [String; 2] {
-        <[_; 2]>::from(archives(&fixture(files, &[]))).map(Option::unwrap_or_default)
+        found_on("debian", files)
     }
 
     #[test]
@@ -230,7 +240,16 @@ mod tests {
 
     #[test]
     fn other_systems_have_no_debian_archive() {
-        assert_eq!(found(&[]), ["", ""]);
-        assert_eq!(found(&[("/etc/apt/sources.list", "deb http://mirror.test/ubuntu noble-security main")]), ["", ""]);
+        assert_eq!(found_on("fedora", &[]), ["", ""]);
+        let list = "deb http://mirror.test/ubuntu noble main\n\
+            deb http://mirror.test/ubuntu noble-security main\n\
+            deb [arch=amd64] https://browser.test/deb/ stable main\n";
+        assert_eq!(found_on("ubuntu", &[("/etc/apt/sources.list", list)]), ["", ""]);
+    }
+
+    #[test]
+    fn a_derivative_that_uses_debians_archive_passes_it_on() {
+        let list = "deb http://own.test/ trixie main\ndeb http://mirror.test/debian trixie-updates main\n";
+        assert_eq!(found_on("linuxmint", &[("/etc/apt/sources.list", list)]), ["http://mirror.test/debian", ""]);
     }
 }
