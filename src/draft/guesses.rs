@@ -30,6 +30,10 @@ impl List {
             self.0.push(Guess { value: value.to_owned(), source: source.to_owned() });
         }
     }
+
+    pub fn add_first(&mut self, value: &str, source: &str) {
+        self.0.insert(0, Guess { value: value.to_owned(), source: source.to_owned() });
+    }
 }
 
 #[derive(Default)]

@@ -24,6 +24,7 @@ mod secret;
 mod start;
 #[cfg(test)]
 mod tests;
+mod toolchains;
 mod versions;
 
 use std::path::Path;
@@ -80,6 +81,7 @@ pub fn draft(root: &Path, catalog: &Catalog) -> Result<Draft> {
     if let Some(container) = &container {
         container.convert_commands(&mut guesses);
     }
+    toolchains::settle(&mut guesses);
     start::settle(&mut guesses);
 
     let checked = |max_items| -> Result<Draft> {
