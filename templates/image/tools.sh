@@ -7,6 +7,10 @@ wanted=()
 wanted+=('{{ name }}@{{ version }}')
 #% endfor
 
+# OpenJDK's own builds get fixes for six months only, but Temurin lacks these releases.
+java_vendor=temurin
+if [[ " ${wanted[*]} " =~ \ java@(9|10|1[2-5])[^0-9] ]]; then java_vendor=openjdk; fi
+
 id bothy-tools &>/dev/null || useradd --system --uid 1999 --no-create-home --shell /bin/bash bothy-tools
 install -d -o bothy-tools "$folder"
 cd "$folder"
@@ -14,8 +18,8 @@ mise() {
   # shellcheck disable=SC2016 # for the inner shell
   runuser --user bothy-tools -- env "HOME=$folder/home" bash --login -c 'exec env "$@"' bash "MISE_DATA_DIR=$folder" \
     "MISE_GLOBAL_CONFIG_FILE=$folder/mise.toml" "MISE_RUSTUP_HOME=$folder/rustup" "MISE_CARGO_HOME=$folder/cargo" \
-    MISE_YES=1 MISE_EXPERIMENTAL=1 MISE_USE_VERSIONS_HOST=0 MISE_FETCH_REMOTE_VERSIONS_TIMEOUT=5m \
-    MISE_HTTP_TIMEOUT=5m /usr/local/bin/mise "$@"
+    MISE_YES=1 MISE_EXPERIMENTAL=1 MISE_USE_VERSIONS_HOST_TRACK=0 MISE_FETCH_REMOTE_VERSIONS_TIMEOUT=5m \
+    MISE_HTTP_TIMEOUT=5m "MISE_JAVA_SHORTHAND_VENDOR=$java_vendor" /usr/local/bin/mise "$@"
 }
 mise use --global --pin -- "${wanted[@]}"
 
