@@ -15,6 +15,7 @@ pub mod process;
 pub mod programs;
 pub mod relay;
 pub mod timer;
+pub mod user_namespaces;
 pub mod wait;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -1,7 +1,6 @@
 //! Looking for what would otherwise fail later, or silently.
 
 use std::path::Path;
-use std::process::Command;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -9,7 +8,7 @@ use serde::Serialize;
 use super::{Access, Flags, Machines, Proposal, Request, Target};
 use crate::error::{Error, Kind, Result};
 use crate::host::process::run;
-use crate::host::programs;
+use crate::host::{programs, user_namespaces};
 use crate::image::Contents;
 use crate::plan::{Outcome, Setup};
 use crate::progress::Silent;
@@ -83,6 +82,9 @@ impl Machines {
         let fix = "make hardware virtualization available, or set `accel: tcg` to accept this";
         let acceleration = accelerator.fallback_notice().map_or(Ok(accelerator.describe()), |why| problem(why, fix));
         findings.add("acceleration", Health::Warning, acceleration);
+        if cfg!(target_os = "linux") {
+            findings.add("namespaces", Health::Warning, namespaces());
+        }
 
         let folder = &self.store.state_dir;
         let free = folder.ancestors().find_map(|folder| rustix::fs::statvfs(folder).ok());
@@ -185,11 +187,19 @@ fn schema_fix(root: &Path) -> String {
     if file.is_symlink() { format!("rm {path} && bothy schema > {path}") } else { format!("bothy schema > {path}") }
 }
 
+fn namespaces() -> Result<String> {
+    user_namespaces::try_one().map(|()| "user namespaces are allowed".to_owned()).map_err(|error| {
+        let cause = error.detail.as_deref().and_then(|detail| detail.lines().last()).unwrap_or(&error.message);
+        let message = format!("the sandbox and `workspace: mount` need user namespaces: {cause}");
+        Error { message, ..error }.hint("a VM with a copy of the checkout runs without them")
+    })
+}
+
 fn ssh_agent(is_needed: bool) -> Result<String> {
     if std::env::var_os("SSH_AUTH_SOCK").is_none() && !is_needed {
         return Ok("there is none, and no VM asks for it".to_owned());
     }
-    let listing = run(Command::new("ssh-add").arg("-l")).limit(Duration::from_secs(10)).capture();
+    let listing = run(programs::command("ssh-add").arg("-l")).limit(Duration::from_secs(10)).capture();
     match listing.map_err(|error| error.hint("see that `ssh-add -l` answers; it comes with ssh"))?.status.code() {
         Some(0) => Ok("it holds keys".to_owned()),
         Some(1) => problem("the agent holds no key, so a VM that shares it can log in nowhere", "ssh-add"),

@@ -79,5 +79,6 @@ fn answer_file(store: &Store) -> PathBuf {
 
 fn unusable(problem: &str) -> Error {
     Error::failed(format!("the sandbox needs Bubblewrap {OLDEST} or newer, and {problem}"))
-        .hint("install or upgrade your distribution's package `bubblewrap`")
+        .hint("Debian 12 and 13 have it, as the package `bubblewrap` with its security updates")
+        .hint("where the package is older, as on Ubuntu 24.04, build it: https://github.com/containers/bubblewrap")
 }

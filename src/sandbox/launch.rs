@@ -18,7 +18,7 @@ use super::terminal::Terminal;
 use super::{Sandbox, environment, inside, mounts, shell};
 use crate::error::{Context, Error, Result};
 use crate::host::process::spawn;
-use crate::host::wait;
+use crate::host::{user_namespaces, wait};
 use crate::progress::Progress;
 
 const SET_UP_LIMIT: Duration = Duration::from_secs(120);
@@ -67,7 +67,7 @@ fn start(sandbox: &Sandbox, run_dir: &RunDir) -> Result<Started> {
         // Sockets come and go, and Bubblewrap cannot cover one that has gone.
         if masked.extract_if(.., |path| !path.exists()).count() == 0 {
             terminal.map(|terminal| terminal.relay()).transpose()?;
-            return Err(Error::failed("Bubblewrap could not set the sandbox up")
+            return Err(user_namespaces::explain(Error::failed("Bubblewrap could not set the sandbox up"))
                 .hint("it needs unprivileged user namespaces, and a home folder that overlayfs can cover"));
         }
     }

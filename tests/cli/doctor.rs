@@ -58,6 +58,35 @@ fn an_empty_or_dead_ssh_agent_is_named() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn a_program_and_those_that_it_starts_are_found_with_a_desktops_short_path() {
+    let world = World::with_file("").with_path("bin");
+    world.write("bothy/config.yaml", "{base_source: cloud-image, accel: tcg}");
+    for program in ["qemu-system-x86_64", "qemu-system-aarch64"] {
+        world.write_program(&format!(".local/bin/{program}"), "its-helper");
+    }
+    for program in ["qemu-img", "ssh", "git"] {
+        world.write_program(&format!(".local/bin/{program}"), "");
+    }
+    world.write(".local/share/qemu/edk2-aarch64-code.fd", "");
+    world.write_program(".nix-profile/bin/its-helper", "echo QEMU emulator version 10.7.0");
+    let found = findings(&world.bothy("doctor --json").json(), "backend").concat();
+    assert!(found.starts_with("ok") && found.contains("10.7"), "{found}");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn user_namespaces_are_tried() {
+    let world = World::with_file("").with_path("bin");
+    world.write("bothy/config.yaml", "accel: tcg");
+    for (script, expected) in [("exit 0", "ok"), ("echo no uid_map >&2; exit 1", "warning: the sandbox and")] {
+        world.write_program("bin/unshare", script);
+        let found = findings(&world.bothy("doctor --json").json(), "namespaces").concat();
+        assert!(found.starts_with(expected), "{found}");
+    }
+}
+
+#[test]
 fn an_include_that_has_slipped_below_a_host_is_named_and_added_again() {
     let world = World::with_file("");
     let status = || findings(&world.bothy("doctor --json").json(), "ssh config").concat();

@@ -122,7 +122,7 @@ fn a_missing_or_old_bubblewrap_is_named_and_one_in_the_repository_is_skipped() {
     for folder in [&outside, &within] {
         stand_in_for_bwrap(folder, "echo bubblewrap 0.11.2");
     }
-    host.sandbox("-- true").env("PATH", &outside).exits(1).says("0.12.0 or newer").says("0.11.2");
+    host.sandbox("-- true").env("PATH", &outside).exits(1).says("0.12.0 or newer").says("0.11.2").says("build it");
     let path = format!("{}:{}", within.display(), std::env::var("PATH").unwrap());
     assert_eq!(host.sandbox("-- echo real").env("PATH", path).ok().text(), "real");
 }
@@ -164,4 +164,16 @@ fn a_failed_set_up_is_tried_again_only_if_a_socket_has_gone() {
     };
     run("exit 1").exits(1).says("could not set the sandbox up");
     assert_eq!(run("rm -f \"$SOCKET\"").ok().text(), "once");
+}
+
+#[test]
+#[ignore = "needs Bubblewrap"]
+fn the_setting_that_refuses_user_namespaces_is_named() {
+    let host = Host::new();
+    // The limit is that of this namespace alone.
+    let script = "echo 0 >/proc/sys/user/max_user_namespaces; exec \"$0\" \"$@\"";
+    let refused =
+        |words| host.command("unshare").words("--map-root-user sh -ec").arg(script).arg(binary()).words(words);
+    refused("sandbox -- true").exits(1).says("sysctl -w user.max_user_namespaces=");
+    refused("doctor").env("BOTHY_ACCEL", "tcg").run().says("sysctl -w user.max_user_namespaces=");
 }

@@ -2,7 +2,7 @@
 
 mod installer;
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fmt, io};
@@ -11,12 +11,20 @@ pub use self::installer::Installer;
 use super::{Arch, cancel, process};
 use crate::error::{Error, Result};
 
+/// Searched after `PATH`. Debian leaves the sbin folders off a user's, and a desktop gives only the system's.
+const USUAL_FOLDERS: &[&str] = if cfg!(target_os = "macos") {
+    &["/usr/sbin", "/sbin", "/opt/homebrew/bin", "/usr/local/bin", "/opt/local/bin", "/run/current-system/sw/bin"]
+} else {
+    &["/usr/sbin", "/sbin", "/home/linuxbrew/.linuxbrew/bin"]
+};
+const USUAL_FOLDERS_IN_HOME: [&str; 3] = [".local/bin", ".cargo/bin", ".nix-profile/bin"];
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Program {
     /// The system emulator for the host's own architecture.
     Qemu,
     QemuImg,
-    /// A file, not a program. Needed on aarch64, and by Lima on QEMU with cloud images.
+    /// A file, not a program. Needed on aarch64.
     UefiFirmware,
     Ssh,
     Git,
@@ -35,7 +43,7 @@ impl Program {
     }
 
     pub fn command(self) -> Result<Command> {
-        self.path().map(Command::new)
+        self.path().map(command)
     }
 
     fn find(self) -> Option<PathBuf> {
@@ -145,15 +153,29 @@ fn not_installed(missing: &[Program], installer: Option<Installer>) -> Error {
     error
 }
 
-fn find_executable(name: &str) -> Option<PathBuf> {
-    let folders = env::join_paths(search_folders(&env::var_os("PATH").unwrap_or_default())).ok()?;
-    which::which_in_global(name, Some(folders)).ok()?.next()
+/// A program that is sought where bothy seeks its own, as are those that it starts: `limactl` runs `qemu-img` by name.
+pub fn command(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
+    // Without a PATH, the system's default holds.
+    if env::var_os("PATH").is_some() {
+        command.envs(search_path().map(|path| ("PATH", path)));
+    }
+    command
 }
 
-/// A relative entry would let a checkout supply the program. Debian leaves the sbin folders off a user's PATH.
-fn search_folders(path_variable: &OsStr) -> Vec<PathBuf> {
-    let absolute = env::split_paths(path_variable).filter(|folder| folder.is_absolute());
-    absolute.chain(["/usr/sbin", "/sbin"].map(PathBuf::from)).collect()
+fn find_executable(name: &str) -> Option<PathBuf> {
+    which::which_in_global(name, Some(search_path()?)).ok()?.next()
+}
+
+fn search_path() -> Option<OsString> {
+    env::join_paths(search_folders(&env::var_os("PATH").unwrap_or_default(), env::home_dir().as_deref())).ok()
+}
+
+/// A relative entry would let a checkout supply the program.
+fn search_folders(path_variable: &OsStr, home: Option<&Path>) -> Vec<PathBuf> {
+    let in_home = home.into_iter().flat_map(|home| USUAL_FOLDERS_IN_HOME.map(|folder| home.join(folder)));
+    let folders = env::split_paths(path_variable).chain(USUAL_FOLDERS.iter().map(PathBuf::from)).chain(in_home);
+    folders.filter(|folder| folder.is_absolute() && env::join_paths([folder]).is_ok()).collect()
 }
 
 /// The distributions' images that load with `-bios`, then the one that QEMU itself ships, as under Homebrew.
@@ -184,8 +206,13 @@ mod tests {
 
     #[test]
     fn relative_path_entries_are_not_searched() {
-        let folders = search_folders(OsStr::new(".:/opt/bin::node_modules/.bin:~/bin"));
-        assert_eq!(folders, ["/opt/bin", "/usr/sbin", "/sbin"].map(PathBuf::from));
+        let folders = search_folders(OsStr::new(".:/opt/bin::node_modules/.bin:~/bin"), Some(Path::new("home")));
+        assert_eq!(folders, Vec::from_iter(["/opt/bin"].iter().chain(USUAL_FOLDERS).map(PathBuf::from)));
+    }
+
+    #[test]
+    fn a_home_that_no_path_can_hold_is_passed_over() {
+        assert!(env::join_paths(search_folders(OsStr::new("/bin"), Some(Path::new("/home/a:b")))).is_ok());
     }
 
     #[test]
