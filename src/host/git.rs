@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::io::{BufRead, BufReader};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
@@ -59,6 +60,22 @@ impl Repository {
         git_dir.join("HEAD").is_file().then(|| Self { top: top.to_owned(), git_dir, common_dir })
     }
 
+    /// The repository whose own files are in `git_dir`, apart from any working files.
+    pub fn without_checkout(git_dir: &Path) -> Option<Self> {
+        let git_dir = std::fs::canonicalize(git_dir).ok()?;
+        // Git does not ask who owns a repository that it is pointed at.
+        let is_own = git_dir.metadata().ok()?.uid() == rustix::process::geteuid().as_raw();
+        (is_own && git_dir.join("HEAD").is_file() && git_dir.join("objects").is_dir()).then(|| Self {
+            top: git_dir.clone(),
+            common_dir: git_dir.clone(),
+            git_dir,
+        })
+    }
+
+    pub fn has_checkout(&self) -> bool {
+        self.top != self.git_dir
+    }
+
     /// The checkout's own repository, or one around it that tracks some of its files.
     pub fn of(checkout: &Path) -> Result<Option<Self>> {
         if let Some(own) = Self::at(checkout) {
@@ -82,6 +99,10 @@ impl Repository {
 
     pub fn git(&self, arguments: &[&str]) -> Result<Command> {
         let mut command = git_in(&self.top)?;
+        if !self.has_checkout() {
+            // Git may be set to find no bare repository by itself, or to enter a working folder that is gone.
+            command.env("GIT_DIR", &self.git_dir).env("GIT_WORK_TREE", &self.top);
+        }
         command.args(arguments);
         Ok(command)
     }
@@ -98,6 +119,12 @@ impl Repository {
     /// False also when either commit is unknown here.
     pub fn is_ancestor(&self, older: &str, newer: &str) -> Result<bool> {
         self.succeeds(&["merge-base", "--is-ancestor", older, newer])
+    }
+
+    /// The id that a file of these bytes would have.
+    pub fn blob_id(&self, bytes: &[u8]) -> Result<String> {
+        let id = run(&mut self.git(&["hash-object", "--no-filters", "--stdin"])?).input(bytes).text()?;
+        Ok(id.trim_end().to_owned())
     }
 
     /// Those of `ids` that are stored here.

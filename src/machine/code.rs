@@ -9,7 +9,7 @@ use crate::guest::user::Report;
 use crate::plan;
 use crate::progress::{Progress, Silent};
 use crate::project;
-use crate::workspace::{self, FastForward, Head, Workspace};
+use crate::workspace::{self, FastForward, Head, Unsaved, Workspace};
 
 const NAMED_IGNORED_FILES: usize = 6;
 
@@ -50,6 +50,23 @@ impl Vm<'_> {
             Error::not_found(format!("{} has no folder on this machine", self.name))
                 .hint(format!("in a checkout, `bothy adopt {}` gives it one", self.name))
         })
+    }
+
+    /// Lets it find the checkout's repository once the checkout is gone. The VM need not be running.
+    pub fn note_repository(&self) -> Result<()> {
+        self.checkout_root().map_or(Ok(()), |checkout| workspace::note_repository(&self.workspace_notes(), checkout))
+    }
+
+    /// Whether [`Self::rescue`] would leave none of this work behind.
+    #[expect(dead_code, reason = "for `rm`")]
+    pub fn can_rescue(&self, unsaved: &Unsaved) -> bool {
+        unsaved.has_commits()
+    }
+
+    /// Fetches its unsaved work into the repository that its checkout has or had. Returns where it is.
+    #[expect(dead_code, reason = "for `rm`")]
+    pub fn rescue(&self, progress: &dyn Progress) -> Result<Vec<String>> {
+        self.with_workspace(|workspace| workspace.rescue(self.checkout_root(), &self.name, progress))
     }
 
     /// Whether the checkout has edits that `sync` would send. It reads the whole checkout, which is too slow for an
@@ -101,6 +118,7 @@ impl Vm<'_> {
         progress: &dyn Progress,
     ) -> Result<()> {
         self.switch_source(repo)?;
+        self.note_repository()?;
         if self.record.code.delivered {
             let report = self.user()?.report(&workspace::head_script(&self.record.code.dir)?)?;
             if !workspace::is_missing(&report.head_line) {
@@ -168,8 +186,12 @@ impl Vm<'_> {
     }
 
     /// The remote would lead nowhere once the VM's name is gone. What it fetched stays.
+    /// Without a checkout it needs the VM's notes, so it comes before the VM's folder goes.
     pub(super) fn drop_remote(&self, progress: &dyn Progress) {
-        if let Some(Err(error)) = self.checkout_root().map(|checkout| workspace::remove_remote(checkout, &self.name)) {
+        let home = workspace::home_repository(&self.workspace_notes(), self.checkout_root());
+        if let Err(error) =
+            home.and_then(|home| home.map_or(Ok(()), |home| workspace::remove_remote(&home, &self.name)))
+        {
             progress.warn(&format!("cannot remove the VM's git remote: {error}"));
         }
     }

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use url::Url;
 
 use crate::error::Result;
-use crate::host::git::{fields, git_in, output};
+use crate::host::git::{Repository, fields, git_in, output};
 
 const PERSONAL: [&str; 7] =
     ["user.name", "user.email", "init.defaultbranch", "pull.rebase", "pull.ff", "push.default", "push.autosetupremote"];
@@ -30,7 +31,20 @@ pub struct Config(Vec<(String, String)>);
 
 impl Config {
     pub fn read(folder: &Path) -> Result<Self> {
-        let listing = output(git_in(folder)?.args(["config", "--list", "-z"]))?;
+        Self::listed_by(git_in(folder)?.arg("config"))
+    }
+
+    pub(super) fn of(repository: &Repository) -> Result<Self> {
+        Self::listed_by(&mut repository.git(&["config"])?)
+    }
+
+    /// The `.gitmodules` of a commit.
+    pub(super) fn of_submodules(repository: &Repository, commit: &str) -> Result<Self> {
+        Self::listed_by(&mut repository.git(&["config", "--no-includes", &format!("--blob={commit}:.gitmodules")])?)
+    }
+
+    fn listed_by(git_config: &mut Command) -> Result<Self> {
+        let listing = output(git_config.args(["--list", "-z"]))?;
         let entries = fields(&listing).map(String::from_utf8_lossy).map(|entry| {
             let (key, value) = entry.split_once('\n').unwrap_or((&entry, "true"));
             (key.to_owned(), value.to_owned())
@@ -44,6 +58,13 @@ impl Config {
 
     pub fn has_section(&self, section: &str) -> bool {
         self.0.iter().any(|(key, _)| key.rsplit_once('.').is_some_and(|(own, _)| own == section))
+    }
+
+    pub(super) fn submodule_at(&self, path: &Path) -> Option<&str> {
+        self.0.iter().find_map(|(key, value)| match parts(key) {
+            ("submodule", name, "path") if Path::new(value) == path => name,
+            _ => None,
+        })
     }
 
     pub fn is_partial_clone(&self) -> bool {

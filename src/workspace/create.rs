@@ -12,7 +12,7 @@ use super::layout::{STAGING, shown};
 use super::scan::Scan;
 use super::sent::{Sent, SentFile};
 use super::session::converse;
-use super::{Head, Workspace};
+use super::{Head, Workspace, note_repository};
 use crate::catalog::script::render;
 use crate::error::{Context, Error, Result};
 use crate::host::git::{BULK_LIMIT, Repository};
@@ -38,6 +38,7 @@ impl Workspace<'_> {
             None => (checkout, String::new()),
         };
         let scratch = self.scratch()?;
+        note_repository(self.state_dir, checkout)?;
         let config = Config::read(top)?;
         let copied = converse(self.shell, &self.create_script("archive", &subfolder)?, |session| {
             session.write_all(personal_settings(&config).as_bytes())?;
@@ -100,7 +101,7 @@ impl Workspace<'_> {
         let mut histories: Vec<(PathBuf, History)> = Vec::new();
         for (path, repository) in &scan.repositories {
             let head = repository.head()?;
-            let history = History::whole(repository, &head, &Config::read(&repository.top)?, scratch)?;
+            let history = History::whole(repository, &head, &Config::of(repository)?, scratch)?;
             sent.heads.insert(path.display().to_string(), head);
             sent.lfs_objects.extend(history.lfs_objects.iter().cloned());
             histories.push((tree.join(path).join(".git"), history));

@@ -10,7 +10,7 @@ use super::layout::{shown, some_of};
 use super::scan::Stamp;
 use super::sent::Sent;
 use super::triage::{Change, Triage};
-use super::{Head, Workspace};
+use super::{Head, Workspace, note_repository};
 use crate::error::{Context, Result};
 use crate::host::git::Repository;
 
@@ -31,6 +31,7 @@ impl Workspace<'_> {
         let is_recorded = record.is_some();
         let mut sent = record.unwrap_or_default();
         let scratch = self.scratch()?;
+        note_repository(self.state_dir, checkout)?;
         let outcome =
             self.visit(&self.guest_top(&sent), |guest| forward(guest, &repository, to, &mut sent, scratch.path()));
         let outcome = outcome.context("cannot fast-forward the VM's copy")?;

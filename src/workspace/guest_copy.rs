@@ -1,5 +1,6 @@
 //! Looks at and changes files in the guest, through `templates/workspace/serve.sh`.
 
+use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::io::{self, BufWriter, Read, Seek, Write};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -11,7 +12,6 @@ use tar::EntryType;
 use super::Workspace;
 use super::archive::Archive;
 use super::content::{Content, FileKind, Hashing};
-use super::layout::STAND_IN;
 use super::session::{Session, converse};
 use crate::catalog::script::render;
 use crate::error::{Context, Error, Result};
@@ -46,6 +46,14 @@ impl Found {
     }
 }
 
+/// What is known of a file without reading it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Measure {
+    pub size: u64,
+    /// Changes whenever the file does.
+    stamp: Vec<u8>,
+}
+
 pub type Spool = Archive<BufWriter<std::fs::File>>;
 
 /// One folder of the guest, in a running session.
@@ -57,7 +65,7 @@ pub struct GuestCopy<'a> {
 
 impl Workspace<'_> {
     pub(super) fn visit<T>(&self, folder: &Path, work: impl FnOnce(&mut GuestCopy) -> Result<T>) -> Result<T> {
-        let script = render("workspace/serve", context! { stand_in => STAND_IN })?;
+        let script = render("workspace/serve", context! {})?;
         converse(self.shell, &script, |session| work(&mut GuestCopy { session, folder: folder.to_owned() }))
     }
 }
@@ -88,6 +96,18 @@ impl GuestCopy<'_> {
             return Ok(Vec::new());
         }
         parse_description(self.call("describe", paths)?, paths.len()).ok_or_else(nonsense)
+    }
+
+    /// Of those of `paths` that exist.
+    pub fn measure(&mut self, paths: &[&PathBuf]) -> Result<BTreeMap<PathBuf, Measure>> {
+        let fields = self.call("measure", paths)?;
+        let measures = fields.iter().map(|field| {
+            let mut words = field.splitn(3, |&byte| byte == b' ');
+            let size = str::from_utf8(words.next()?).ok()?.parse().ok()?;
+            let measure = Measure { size, stamp: words.next()?.to_vec() };
+            Some((OsStr::from_bytes(words.next()?.strip_prefix(b"./")?).into(), measure))
+        });
+        measures.collect::<Option<_>>().ok_or_else(nonsense)
     }
 
     /// Unpacks what `fill` adds. The archive is finished first, so that a host's error cannot leave half a file.

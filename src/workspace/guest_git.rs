@@ -32,6 +32,11 @@ impl GuestCopy<'_> {
         parse_status(&self.call("status", &NO_ARGUMENTS)?).ok_or_else(nonsense)
     }
 
+    /// Needs no room on a disk and reads no huge file, but leaves git no faster for the next time.
+    pub fn status_gently(&mut self) -> Result<Status> {
+        parse_status(&self.call("status", &["gently"])?).ok_or_else(nonsense)
+    }
+
     /// Branches, tags, stashes and detached heads, of all worktrees.
     pub fn tips(&mut self) -> Result<Vec<Tip>> {
         let text = self.text("list_tips", &NO_ARGUMENTS)?;
@@ -72,9 +77,12 @@ impl GuestCopy<'_> {
         if ids.len() == files.len() && ids.iter().all(|id| is_object_id(id)) { Ok(ids) } else { Err(nonsense()) }
     }
 
-    /// A new commit that holds these paths as they are now.
-    pub fn snapshot(&mut self, paths: &[PathBuf]) -> Result<String> {
-        Some(self.text("snapshot", paths)?).filter(|commit| is_object_id(commit)).ok_or_else(nonsense)
+    /// A new commit that holds these paths as they are now, and the way from the home folder to the repository that
+    /// has it for the rest of the session.
+    pub fn snapshot(&mut self, paths: &[PathBuf]) -> Result<(String, PathBuf)> {
+        let [commit, store] = self.list("snapshot", paths)?.try_into().map_err(|_| nonsense())?;
+        let commit = commit.to_str().filter(|commit| is_object_id(commit)).ok_or_else(nonsense)?;
+        Ok((commit.to_owned(), store))
     }
 
     fn text(&mut self, function: &str, arguments: &[impl AsRef<OsStr>]) -> Result<String> {
@@ -82,7 +90,7 @@ impl GuestCopy<'_> {
     }
 }
 
-/// Git's porcelain format 2, after two headers of our own.
+/// Git's porcelain format 2, after two headers of our own and `g ID PATH` for each grown file that git was kept from.
 fn parse_status(fields: &[Vec<u8>]) -> Option<Status> {
     let header = |name: &str| {
         fields
@@ -100,7 +108,7 @@ fn parse_status(fields: &[Vec<u8>]) -> Option<Status> {
     };
     for field in fields {
         let columns = match field.first()? {
-            b'#' => continue,
+            b'#' | b'g' => continue,
             b'?' => 2,
             b'1' => 9,
             b'u' => 11,
@@ -119,6 +127,13 @@ fn parse_status(fields: &[Vec<u8>]) -> Option<Status> {
             _ => None,
         };
         status.dirty.insert(OsStr::from_bytes(path).into(), staged);
+    }
+    for grown in fields.iter().filter_map(|field| field.strip_prefix(b"g ")) {
+        let mut words = grown.splitn(2, |&byte| byte == b' ');
+        let id = str::from_utf8(words.next()?).ok().filter(|id| is_object_id(id))?;
+        // If git has listed it, that was for what is staged.
+        let entry = status.dirty.entry(OsStr::from_bytes(words.next()?).into());
+        entry.and_modify(|staged| *staged = Some(id.to_owned())).or_default();
     }
     Some(status)
 }

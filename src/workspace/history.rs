@@ -54,7 +54,7 @@ impl History {
         sent_lfs_objects: &BTreeSet<String>,
         scratch: &Path,
     ) -> Result<Self> {
-        let (mut history, config) = (Self::default(), Config::read(&repository.top)?);
+        let (mut history, config) = (Self::default(), Config::of(repository)?);
         let revisions = format!("{commit}\n{}", known.map(|known| format!("^{known}\n")).unwrap_or_default());
         history.add_pack(repository, &config, &revisions, &[], scratch)?;
         history.add_lfs_objects(repository, &config, sent_lfs_objects);

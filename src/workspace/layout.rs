@@ -12,11 +12,10 @@ use crate::error::{Context, Error, Result};
 
 /// Begins the name of a folder that is still being filled.
 pub const STAGING: &str = ".bothy-unfinished-";
-/// The repository through which the guest's git looks at folders that have none.
-pub const STAND_IN: &str = ".cache/bothy/stand-in.git";
 const SCRATCH: &str = "scratch-";
 /// A scratch folder this old was left by a bothy that was killed.
 const ABANDONED_AFTER: Duration = Duration::from_secs(24 * 3600);
+pub const RECORD_ENDING: &str = ".sent";
 pub const WHOLE_REPOSITORY: &str = ".repository";
 
 impl Workspace<'_> {
@@ -36,7 +35,7 @@ impl Workspace<'_> {
     }
 
     pub(super) fn record_path(&self, name: &str) -> PathBuf {
-        self.state_dir.join(format!("{name}.sent"))
+        self.state_dir.join(format!("{name}{RECORD_ENDING}"))
     }
 
     /// The record of the guest's folder `top_name`, if that was copied from the host.

@@ -11,6 +11,7 @@ mod guest_copy;
 mod guest_git;
 mod head;
 mod history;
+mod home;
 mod layout;
 mod remote;
 mod rescue;
@@ -24,6 +25,7 @@ mod sync;
 #[cfg(test)]
 mod tests;
 mod triage;
+mod uncommitted;
 mod unsaved;
 
 use std::path::Path;
@@ -31,6 +33,7 @@ use std::path::Path;
 pub use self::config::Config;
 pub use self::fast_forward::FastForward;
 pub use self::head::{Head, commits_ahead, head_script, host_head, is_missing, parse_head};
+pub use self::home::{home_repository, note_repository};
 pub use self::remote::{add_remote, remove_remote};
 pub use self::sync::Synced;
 pub use self::unsaved::Unsaved;

@@ -78,7 +78,7 @@ impl Remote {
 /// Makes `git fetch NAME` fetch the branches of `dir` in the VM. Returns the name.
 pub fn add_remote(checkout: &Path, vm: &str, bothy_exe: &Path, dir: &str) -> Result<String> {
     let (repository, remote) = (repository_of(checkout)?, Remote::of(vm));
-    let config = Config::read(&repository.top)?;
+    let config = Config::of(&repository)?;
     if remote.is_someone_elses(&config) {
         let error = Error::in_the_way(format!("the checkout already has another remote named {}", remote.name));
         return Err(error.hint(format!("rename it: git remote rename {} NEW", remote.name)));
@@ -105,10 +105,9 @@ pub fn add_remote(checkout: &Path, vm: &str, bothy_exe: &Path, dir: &str) -> Res
 }
 
 /// Keeps the branches that were fetched.
-pub fn remove_remote(checkout: &Path, vm: &str) -> Result<()> {
-    let repository = if checkout.is_dir() { Repository::of(checkout)? } else { None };
-    let (Some(repository), remote) = (repository, Remote::of(vm)) else { return Ok(()) };
-    let config = Config::read(&repository.top)?;
+pub fn remove_remote(repository: &Repository, vm: &str) -> Result<()> {
+    let remote = Remote::of(vm);
+    let config = Config::of(repository)?;
     if remote.is_someone_elses(&config) {
         return Ok(());
     }
@@ -148,7 +147,7 @@ impl GuestCopy<'_> {
         if paths.is_empty() {
             return Ok(Vec::new());
         }
-        let store = lfs_store(repository, &Config::read(&repository.top)?);
+        let store = lfs_store(repository, &Config::of(repository)?);
         let objects = paths.into_iter().filter_map(|path| {
             let digest: [u8; 32] = hex::decode(path.file_name()?.to_str()?).ok()?.try_into().ok()?;
             Some((path, digest))
@@ -162,7 +161,7 @@ impl GuestCopy<'_> {
         if missing.is_empty() {
             return Ok(());
         }
-        let store = lfs_store(repository, &Config::read(&repository.top)?);
+        let store = lfs_store(repository, &Config::of(repository)?);
         fs_err::create_dir_all(&store)?;
         let downloads = tempfile::tempdir_in(&store).context(store.display())?;
         self.download(&missing, downloads.path())?;
@@ -176,11 +175,7 @@ impl GuestCopy<'_> {
 }
 
 fn repository_of(checkout: &Path) -> Result<Repository> {
-    Repository::of(checkout)?.ok_or_else(|| no_repository(checkout))
-}
-
-pub fn no_repository(checkout: &Path) -> Error {
-    Error::usage(format!("{} is not a git repository", checkout.display()))
+    Repository::of(checkout)?.ok_or_else(|| Error::usage(format!("{} is not a git repository", checkout.display())))
 }
 
 fn branches_of(vm: &str) -> String {

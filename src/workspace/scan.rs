@@ -35,6 +35,11 @@ impl Stamp {
             if is_settled { seconds.unsigned_abs() * 1_000_000_000 + nanoseconds.unsigned_abs() } else { 0 };
         Self { size: metadata.len(), inode: metadata.ino(), changed_ns }
     }
+
+    /// Vouches for no file, so the next sync reads it.
+    pub fn size_only(self) -> Self {
+        Self { size: self.size, ..Self::default() }
+    }
 }
 
 /// Paths are relative to `top`.

@@ -63,7 +63,7 @@ impl Sent {
         let top = self.host_top(checkout)?;
         for (path, file) in std::mem::take(&mut self.files) {
             if Content::read(&top, path.as_ref())? == Some(file.content) {
-                self.agree(path.as_ref(), Some(file.content), Stamp::default());
+                self.agree(path.as_ref(), Some(file.content), file.stamp.size_only());
             }
         }
         Ok(Self { checkout: Some(folder), conflicts: Vec::new(), conflicts_digest: String::new(), ..self })
@@ -101,6 +101,12 @@ impl Sent {
                 self.subfolder
             ))
         })
+    }
+
+    /// Where the paths started from when the files were sent. It may be gone.
+    pub fn first_top(&self) -> Option<PathBuf> {
+        let depth = Path::new(&self.subfolder).components().count();
+        self.checkout.as_ref()?.path.ancestors().nth(depth).map(Path::to_owned)
     }
 
     pub fn save(&self, path: &Path) -> Result<()> {

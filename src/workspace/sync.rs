@@ -15,7 +15,7 @@ use super::layout::shown;
 use super::scan::{Scan, Stamp};
 use super::sent::Sent;
 use super::triage::{Change, Triage};
-use super::{Head, Workspace};
+use super::{Head, Workspace, note_repository};
 use crate::error::{Context, Result};
 use crate::host::git::Repository;
 
@@ -47,6 +47,7 @@ impl Workspace<'_> {
     pub fn sync(&self, checkout: &Path, overwrite: &[String]) -> Result<Synced> {
         let mut sent = self.record(checkout)?;
         let scratch = self.scratch()?;
+        note_repository(self.state_dir, checkout)?;
         let scan = Scan::of(&sent.host_top(checkout)?, scratch.path())?;
         let (edits, has_new_stamps) = find_edits(&scan, &mut sent)?;
         let mut moved = Vec::new();
@@ -191,7 +192,7 @@ impl Delivery<'_> {
             self.note(path, "something else is in the repository's place in the VM, so no commits were sent");
             return Ok(());
         }
-        let history = History::whole(repository, head, &Config::read(&repository.top)?, self.scratch)?;
+        let history = History::whole(repository, head, &Config::of(repository)?, self.scratch)?;
         guest.upload(self.scratch, |archive| history.write(archive, &git_dir))?;
         self.sent.lfs_objects.extend(history.lfs_objects);
         self.note(path, "sent the repository with its history");

@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::Workspace;
-use super::guest_copy::{Found, GuestCopy};
+use super::guest_copy::GuestCopy;
 use super::guest_git::{Status, Tip};
 use super::layout::{shown, some_of};
+use super::uncommitted::Uncommitted;
 use crate::error::{Context, Result};
 use crate::host::git::Repository;
 
@@ -37,14 +38,6 @@ pub(super) struct Holding {
     pub lfs_objects: BTreeSet<String>,
 }
 
-#[derive(Debug, PartialEq, Eq)]
-pub(super) struct Uncommitted {
-    pub path: PathBuf,
-    pub found: Found,
-    /// The id of what is staged, if that differs from the file.
-    pub staged: Option<String>,
-}
-
 impl Unsaved {
     pub fn is_empty(&self) -> bool {
         self.holdings.is_empty()
@@ -60,18 +53,24 @@ impl Unsaved {
         !self.holdings.iter().all(was_known)
     }
 
-    /// Whether [`Workspace::rescue`] can fetch the work, which takes a repository on the host.
+    /// Whether [`Workspace::rescue`] can fetch all the work, which takes a repository on the host.
     pub fn has_commits(&self) -> bool {
-        !self.is_empty() && self.holdings.iter().all(|holding| holding.home.is_some())
+        !self.is_empty() && self.holdings.iter().all(|holding| holding.home.is_some() && holding.too_large().is_empty())
     }
 }
 
 impl Holding {
+    pub fn too_large(&self) -> Vec<String> {
+        self.uncommitted.iter().filter(|file| file.is_too_large()).map(|file| shown("", &file.path)).collect()
+    }
+
     pub fn lines(&self) -> Vec<String> {
         let files: Vec<_> = self.uncommitted.iter().map(|file| shown("", &file.path)).collect();
         let tips: Vec<_> = self.tips.iter().map(|tip| shown("", short_name(&tip.name).as_ref())).collect();
+        let large = self.too_large();
         let kinds = [
             (files.len(), "uncommitted change", "uncommitted changes", format!(" ({})", some_of(&files))),
+            (large.len(), "file", "files", format!(" too large to fetch ({})", some_of(&large))),
             (self.stashes.len(), "stash", "stashes", String::new()),
             (self.commits, "commit", "commits", format!(" found nowhere else ({})", some_of(&tips))),
             (self.lfs_objects.len(), "git-lfs object", "git-lfs objects", " that the checkout lacks".to_owned()),
@@ -135,8 +134,8 @@ pub(super) fn short_name(name: &str) -> &str {
 }
 
 impl Workspace<'_> {
-    /// Looks at the project's folder and at all folders beside it. Without a `checkout`, nothing that came from the
-    /// host counts as saved.
+    /// Looks at the project's folder and at all folders beside it. Without a `checkout`, only what the repository
+    /// that it had still holds counts as saved.
     pub fn unsaved(&self, checkout: Option<&Path>) -> Result<Unsaved> {
         let holdings = self.visit(Path::new(""), |guest| self.holdings(guest, checkout));
         Ok(Unsaved { holdings: holdings.context("cannot look for unsaved work")? })

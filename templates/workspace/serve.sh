@@ -6,7 +6,8 @@
 set -euo pipefail
 shopt -s nullglob dotglob
 export LC_ALL=C GIT_TERMINAL_PROMPT=0 GIT_LITERAL_PATHSPECS=1
-stand_in=~/'{{ stand_in }}'
+scratch='' rescues=()
+trap 'if [ -n "$scratch" ]; then rm -rf -- "$scratch" "${rescues[@]}"; fi' EXIT
 
 fields() {
   if [ $# -gt 0 ]; then printf '%s\0' "$@"; fi
@@ -18,11 +19,36 @@ in_batches() {
   for ((start = 0; start < ${#batch[@]}; start += 500)); do "$@" -- "${batch[@]:start:500}" </dev/null; done
 }
 
+# In memory, since the disks may be full.
+make_scratch() {
+  if [ -z "$scratch" ]; then scratch=$(mktemp -dp /dev/shm || mktemp -dp /run/bothy/user || mktemp -d); fi
+}
+
 # Lets git look at a folder that is no repository: all of its files are then untracked.
 use_git() {
   if [ -e .git ]; then return; fi
-  if [ ! -e "$stand_in/HEAD" ]; then git init -q --bare "$stand_in"; fi
-  export GIT_DIR=$stand_in GIT_WORK_TREE=$PWD
+  export GIT_DIR=$scratch/stand-in.git
+  if [ ! -e "$GIT_DIR" ]; then git init -q --bare --template=; fi
+  export GIT_WORK_TREE=$PWD
+}
+
+# From here on, git changes a copy of the index, and writes nothing beside it.
+use_own_index() {
+  local index
+  index=$(git rev-parse --git-path index)
+  export GIT_INDEX_FILE=$scratch/index
+  if [ -e "$index" ]; then cp -p -- "$index" "$GIT_INDEX_FILE"; else rm -f -- "$GIT_INDEX_FILE"; fi
+  configure core.splitIndex=false index.sparse=false core.fsmonitor= core.hooksPath=/dev/null
+}
+
+# Like `git -c`, for the rest of the subshell.
+configure() {
+  local setting count=${GIT_CONFIG_COUNT:-0}
+  for setting; do
+    export "GIT_CONFIG_KEY_$count=${setting%%=*}" "GIT_CONFIG_VALUE_$count=${setting#*=}"
+    count=$((count + 1))
+  done
+  export GIT_CONFIG_COUNT=$count
 }
 
 is_obstructed() {
@@ -58,6 +84,12 @@ describe() {
   in_batches sha256sum -z
   batch=("${links[@]}")
   in_batches readlink -z
+}
+
+# `SIZE STAMP ./PATH` for each path that exists. The stamp changes whenever the file does.
+measure() {
+  batch=("${@/#/./}")
+  in_batches stat --printf '%s %i-%.9Z %n\0' 2>/dev/null || true
 }
 
 list_folders() {
@@ -142,7 +174,7 @@ pack() {
   fields "${@/#/./}" | tar -c -f - --format=gnu -b 1 --hard-dereference --no-recursion --null -T -
 }
 
-# Git overlooks files marked assume-unchanged or skip-worktree, so it gets a copy of the index without the marks.
+# Git overlooks files marked assume-unchanged or skip-worktree, so it gets an index without the marks.
 use_unmarked_index() {
   local entry marked=()
   while IFS= read -r -d '' entry; do
@@ -150,22 +182,74 @@ use_unmarked_index() {
     if [[ $entry == h* ]] || [ -e "${entry:2}" ] || [ -L "${entry:2}" ]; then marked+=("${entry:2}"); fi
   done < <(git ls-files -v -z | grep -z '^[hsS]')
   if [ ${#marked[@]} -eq 0 ]; then return; fi
-  scratch=$(mktemp -d)
-  trap 'rm -rf -- "$scratch"' EXIT
-  cp -p -- "$(git rev-parse --git-path index)" "$scratch/index"
-  export GIT_INDEX_FILE=$scratch/index
+  use_own_index
   fields "${marked[@]}" | git update-index --no-assume-unchanged -z --stdin
   fields "${marked[@]}" | git update-index --no-skip-worktree -z --stdin
 }
 
-status() (
-  if [ -e .git ]; then use_unmarked_index; else fields '# plain'; fi
-  for mark in MERGE_HEAD CHERRY_PICK_HEAD REVERT_HEAD BISECT_LOG rebase-merge rebase-apply; do
-    if [ -e ".git/$mark" ]; then fields '# busy'; fi
-  done
-  use_git
-  git status --porcelain=v2 -z --branch --no-ahead-behind --no-renames --untracked-files=all --ignore-submodules=all
-)
+overlook() {
+  if [ $# -eq 0 ]; then return; fi
+  if [ "${GIT_INDEX_FILE-}" != "$scratch/index" ]; then use_own_index; fi
+  fields "$@" | git update-index --assume-unchanged -z --stdin
+}
+
+# `SIZE PATH` for each tracked file that git might have to read: it was touched, and has kept its mode.
+list_touched() {
+  GIT_LITERAL_PATHSPECS=0 git diff-files -0 -z --raw --diff-filter=M --ignore-submodules=all -- "$@" |
+    sed -znE 'N; s|^:([0-9]+) \1 [^\x00]*\x00|./|p' | xargs -0r stat --printf '%s %n\0' | sed -z 's| \./| |'
+}
+
+# Does the comparing for git-lfs, whose filter would write a copy of each file.
+overlook_intact_lfs_files() {
+  local lfs=':(attr:filter=lfs)' entry path intact=() batch=()
+  local -A sizes=() ids=()
+  while IFS= read -r -d '' entry; do sizes[${entry#* }]=${entry%% *}; done < <(list_touched "$lfs")
+  if [ ${#sizes[@]} -eq 0 ]; then return; fi
+  while IFS= read -r -d '' path && read -r entry; do
+    case $entry in
+    oid*) ids[$path]=${entry#*:} ;;
+    "size ${sizes[$path]-}") batch+=("./$path") ;;
+    esac
+  done < <(GIT_LITERAL_PATHSPECS=0 git grep --cached -zIE --no-{color,line-number,column} '^(oid|size) ' -- "$lfs")
+  while IFS= read -r -d '' entry; do
+    if [ "${ids[${entry:68}]-}" = "${entry:0:64}" ]; then intact+=("${entry:68}"); fi
+  done < <(in_batches sha256sum -z)
+  overlook "${intact[@]}"
+}
+
+# Names the files of 10 MB or more that no change of line ends could turn into their blob, which git would read whole.
+overlook_grown_files() {
+  local entry id grown=()
+  while IFS= read -r -d '' entry; do
+    id=$(git rev-parse ":0:${entry#* }")
+    if [ "${entry%% *}" -gt $((2 * $(git cat-file -s "$id"))) ]; then
+      grown+=("${entry#* }")
+      fields "g $id ${entry#* }"
+    fi
+  done < <(list_touched | grep -zE '^[0-9]{8}')
+  overlook "${grown[@]}"
+}
+
+# With `gently`, it writes to no disk and reads no file that is far larger than what git has of it.
+status() {
+  make_scratch
+  (
+    if [ $# -gt 0 ]; then
+      export GIT_OPTIONAL_LOCKS=0
+      configure filter.lfs.process= filter.lfs.required=false
+    fi
+    if [ -e .git ]; then use_unmarked_index; else fields '# plain'; fi
+    if [ -e .git ] && [ $# -gt 0 ]; then
+      overlook_intact_lfs_files
+      overlook_grown_files
+    fi
+    for mark in MERGE_HEAD CHERRY_PICK_HEAD REVERT_HEAD BISECT_LOG rebase-merge rebase-apply; do
+      if [ -e ".git/$mark" ]; then fields '# busy'; fi
+    done
+    use_git
+    git status --porcelain=v2 -z --branch --no-ahead-behind --no-renames --untracked-files=all --ignore-submodules=all
+  )
+}
 
 # One field of lines `TYPE ID NAME`, for the stashes and every worktree's detached head too.
 list_tips() {
@@ -184,8 +268,10 @@ list_tips() {
 
 # Walks from the tips on stdin, and leaves out what a remote has.
 walk_unpublished() {
-  local cloned=()
-  if [ -f .git/cloned-tags ]; then mapfile -t cloned <.git/cloned-tags; fi
+  local file cloned=()
+  for file in .git/{cloned-tags,shallow}; do
+    if [ -f "$file" ]; then mapfile -t -O ${#cloned[@]} cloned <"$file"; fi
+  done
   { cat && printf '%s\n' "${cloned[@]/#/^}"; } | git rev-list --ignore-missing "$@" --stdin --not --remotes
 }
 
@@ -225,23 +311,46 @@ advance() {
   fi
 }
 
-# Commits these paths as they are, touching neither branch nor index. What is staged becomes the parent.
-snapshot() (
+room_in() {
+  echo $(($(stat -f -c '%a * %S' -- "$1")))
+}
+
+# Answers with a commit of these paths as they are, and with the repository that holds it until the session ends.
+snapshot() {
+  local rescue
+  make_scratch
+  if [ "$(room_in ~)" -le "$(room_in "$scratch")" ] || ! rescue=$(mktemp -dp ~ .bothy-rescue-XXXXXX); then
+    rescue=$(mktemp -dp "$scratch")
+  fi
+  rescues+=("$rescue")
+  commit_into "$rescue" "$@"
+  locate "$rescue"
+}
+
+# Leaves the folder's own repository as it is. What is staged becomes the parent.
+commit_into() (
+  store=$1/.git
+  shift
   use_git
+  format=$(git rev-parse --show-object-format)
+  common=$(realpath -- "$(git rev-parse --git-common-dir)")
+  env -u GIT_DIR -u GIT_WORK_TREE git init -q --bare --template= --object-format="$format" "$store"
+  echo "$common/objects" >"$store/objects/info/alternates"
+  if [ -f "$common/shallow" ]; then cp -- "$common/shallow" "$store"; fi
+  use_own_index
+  export GIT_OBJECT_DIRECTORY=$store/objects
   export GIT_{AUTHOR,COMMITTER}_NAME=bothy GIT_{AUTHOR,COMMITTER}_EMAIL=bothy@localhost
   parent=$(git rev-parse -q --verify HEAD) || true
-  if [ -e .git ] && ! git diff --cached --quiet && tree=$(git write-tree 2>/dev/null); then
+  if ! git diff --cached --quiet && tree=$(git write-tree 2>/dev/null); then
     parent=$(git commit-tree --no-gpg-sign -m 'Staged work' ${parent:+-p "$parent"} "$tree")
   fi
-  scratch=$(mktemp -d)
-  trap 'rm -rf -- "$scratch"' EXIT
-  export GIT_INDEX_FILE=$scratch/index
+  rm -f -- "$GIT_INDEX_FILE"
   git read-tree "${parent:---empty}"
-  fields "$@" | git update-index --add --remove --replace -z --stdin
+  fields "$@" | git -c "lfs.storage=$store/lfs" update-index --add --remove --replace -z --stdin
   tree=$(git write-tree)
   commit=$(git commit-tree --no-gpg-sign -m 'Uncommitted work' ${parent:+-p "$parent"} "$tree")
   # Git will not fetch from a repository that has no ref at all.
-  set_ref refs/bothy/snapshot "$commit"
+  echo "$commit" >"$store/HEAD"
   fields "$commit"
 )
 

@@ -11,7 +11,7 @@ use crate::error::{Context, Error, Result};
 use crate::workspace::Workspace;
 use crate::workspace::content::{Content, FileKind};
 use crate::workspace::guest_copy::Found;
-use crate::workspace::scan::{Scan, Stamp, metadata_if_present, obstacle};
+use crate::workspace::scan::{Scan, metadata_if_present, obstacle};
 
 impl Workspace<'_> {
     /// Changes nothing if one of the plan's files has changed on the host since.
@@ -41,8 +41,8 @@ impl Workspace<'_> {
         // A file that the host ignores stays off the record, or the next sync would take it for deleted.
         let scan = Scan::of(&top, plan.downloads.path())?;
         for edit in &plan.edits {
-            let content = edit.in_guest.content().filter(|_| scan.files.contains_key(edit.path.as_os_str()));
-            sent.agree(&edit.path, content, Stamp::default());
+            let stamp = scan.files.get(edit.path.as_os_str()).map(|stamp| stamp.size_only());
+            sent.agree(&edit.path, stamp.and(edit.in_guest.content()), stamp.unwrap_or_default());
         }
         sent.save(&self.record_path(self.name()))
     }

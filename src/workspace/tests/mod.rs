@@ -3,6 +3,9 @@
 mod back;
 mod create;
 mod fast_forward;
+mod full_disk;
+mod large_files;
+mod lost_checkout;
 mod remote;
 mod sync;
 mod unsaved;
@@ -41,7 +44,8 @@ struct World {
 impl Shell for World {
     fn command(&self, script: &str) -> Command {
         self.sessions.fetch_add(1, Ordering::Relaxed);
-        bash(&self.home, &self.home, script)
+        // Ends a program that has set out to read a huge file.
+        bash(&self.home, &self.home, &format!("ulimit -t 10\n{script}"))
     }
 }
 
@@ -122,8 +126,19 @@ fn output_of(home: &Path, folder: &Path, script: &str) -> String {
 fn has_lfs() -> bool {
     let is_installed = which::which("git-lfs").is_ok();
     if !is_installed {
-        // Unlike `eprintln!`, this is shown although the test passes.
-        std::io::Write::write_all(&mut std::io::stderr(), b"skipping a test: git-lfs is not installed\n").unwrap();
+        skip("git-lfs is not installed");
     }
     is_installed
+}
+
+fn skip(reason: &str) {
+    // Unlike `eprintln!`, this is shown although the test passes.
+    std::io::Write::write_all(&mut std::io::stderr(), format!("skipping a test: {reason}\n").as_bytes()).unwrap();
+}
+
+/// On macOS, ssh's multiplexing can fail for a command of just under a multiple of 8 KiB.
+#[test]
+fn the_serving_script_is_of_a_length_that_ssh_can_pass_on() {
+    let script = crate::catalog::script::render("workspace/serve", minijinja::context! {}).unwrap();
+    assert!((256..7168).contains(&(script.len() % 8192)), "{}", script.len());
 }

@@ -11,6 +11,10 @@ impl World {
         self.host(&format!("printf '#!/bin/sh\\n%s\\n' '{body}' >~/bothy; chmod +x ~/bothy"));
         add_remote(&self.checkout, "shop", &self.root.path().join("bothy"), DIR).unwrap()
     }
+
+    pub fn remove_remote(&self) {
+        remove_remote(&home_repository(&self.state, Some(&self.checkout)).unwrap().unwrap(), "shop").unwrap();
+    }
 }
 
 #[test]
@@ -20,18 +24,17 @@ fn plain_git_fetches_branches_only_and_they_outlive_the_remote() {
     assert_eq!([world.add_remote(), world.add_remote()], ["bothy-shop"; 2]);
     world.host("cd src; git fetch -q bothy-shop");
     for _ in 0..2 {
-        remove_remote(&world.checkout, "shop").unwrap();
+        world.remove_remote();
     }
     let refs = world.host("git remote; ! grep bothy .git/config; git for-each-ref --format='%(refname:short)'");
     assert_eq!(refs, "main\nbothy/shop/feature\nbothy/shop/main\nv1");
-    remove_remote(&world.root.path().join("gone"), "shop").unwrap();
 }
 
 #[test]
 fn a_remote_of_the_users_own_is_left_alone() {
     let world = World::repository("git remote add bothy-shop ../mine");
     assert!(add_remote(&world.checkout, "shop", Path::new("bothy"), DIR).is_err());
-    remove_remote(&world.checkout, "shop").unwrap();
+    world.remove_remote();
     assert_eq!(world.host("git remote get-url bothy-shop"), "../mine");
 }
 
@@ -42,7 +45,7 @@ fn malformed_objects_are_refused() {
         r"tree=$(printf '100644 blob %s\t.GIT\n' $(git rev-parse :README) | git mktree)
         git branch bad $(git commit-tree -m bad $tree)",
     );
-    let error = world.workspace().rescue(&world.checkout, "shop", &Silent).unwrap_err();
+    let error = world.workspace().rescue(&*world.checkout, "shop", &Silent).unwrap_err();
     assert!(error.detail.unwrap().contains("hasDotgit"));
     world.add_remote();
     assert_eq!(world.host("git fetch -q bothy-shop 2>/dev/null || echo refused; git branch -r"), "refused");
@@ -67,8 +70,8 @@ fn the_next_vm_of_a_name_overwrites_no_work_of_the_last() {
     world.add_remote();
     world.host("git fetch -q bothy-shop");
     world.guest("git commit -qm rescued --allow-empty");
-    assert_eq!(world.workspace().rescue(&world.checkout, "shop", &Silent).unwrap(), ["bothy/shop.saved/main"]);
-    remove_remote(&world.checkout, "shop").unwrap();
+    assert_eq!(world.workspace().rescue(&*world.checkout, "shop", &Silent).unwrap(), ["bothy/shop.saved/main"]);
+    world.remove_remote();
 
     world.guest(r#"rm -rf "$PWD""#);
     world.copy();

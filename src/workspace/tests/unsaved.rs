@@ -1,13 +1,16 @@
 use super::*;
 
 impl World {
-    fn unsaved(&self) -> Vec<String> {
-        let lines = self.workspace().unsaved(Some(&self.checkout)).unwrap().lines();
-        lines.iter().map(|line| line.replace(&format!("~/{DIR}"), "here")).collect()
+    pub fn unsaved(&self) -> Vec<String> {
+        self.look().lines().iter().map(|line| line.replace(&format!("~/{DIR}"), "here")).collect()
     }
 
-    fn rescue(&self) -> Vec<String> {
-        self.workspace().rescue(&self.checkout, "shop", &Silent).unwrap()
+    pub fn look(&self) -> Unsaved {
+        self.workspace().unsaved(Some(&*self.checkout).filter(|checkout| checkout.exists())).unwrap()
+    }
+
+    pub fn rescue(&self) -> Vec<String> {
+        self.workspace().rescue(&*self.checkout, "shop", &Silent).unwrap()
     }
 }
 
@@ -18,8 +21,7 @@ fn only_what_the_host_lacks_is_unsaved() {
     assert_eq!(world.unsaved(), [""; 0]);
 
     let without_checkout = world.workspace().unsaved(None).unwrap();
-    assert_eq!(without_checkout.lines().len(), 2);
-    assert!(!without_checkout.has_commits());
+    assert_eq!(without_checkout.lines(), [""; 0]);
 
     world.guest("echo mine >draft; mkdir .env; touch .env/.git");
     assert_eq!(world.unsaved(), ["here: 1 uncommitted change (draft)"]);
@@ -60,6 +62,7 @@ fn a_rescue_fetches_every_kind_of_work_and_leaves_the_guest_alone() {
 #[test]
 fn a_plain_folder_is_compared_with_what_was_sent() {
     let world = World::new("echo build >.gitignore; touch a b").copied();
+    world.guest("ln -s /run/bothy/user/secrets/files/KEY key.json");
     assert_eq!(world.unsaved(), [""; 0]);
     world.guest("echo mine | tee a c build");
     assert_eq!(world.unsaved(), ["here: 2 uncommitted changes (a, c)"]);
@@ -116,7 +119,9 @@ fn lfs_objects_are_unsaved_after_a_plain_fetch_unless_a_remote_has_them() {
     world.guest(remote::LFS_COMMIT);
     world.add_remote();
     world.host("git fetch -q bothy-shop");
-    world.guest("git update-ref refs/remotes/origin/main HEAD");
+    world.guest("git update-ref refs/remotes/origin/main HEAD; touch -d 2020-01-01 a.bin; chmod +x a.bin");
+    assert_eq!(world.unsaved(), ["here: 1 uncommitted change (a.bin)"]);
+    world.guest("chmod -x a.bin");
     assert_eq!(world.unsaved(), [""; 0]);
     world.guest("git update-ref -d refs/remotes/origin/main");
     assert_eq!(world.unsaved(), ["here: 1 git-lfs object that the checkout lacks"]);
@@ -193,4 +198,30 @@ fn a_second_look_tells_new_work_from_work_that_was_rescued() {
         world.rescue();
         assert!(!look().exceeds(&after), "{work}");
     }
+}
+
+#[test]
+fn a_shallow_clone_of_a_tag_is_no_work() {
+    let world = World::repository("git tag v1; git commit -qm later --allow-empty").copied();
+    world.guest(
+        r#"git init -q ../up; git -C ../up commit -qm up --allow-empty; git -C ../up tag v1; mv ../up ~/up
+        git clone -q --depth 1 --branch v1 "file://$HOME/up" ../tool"#,
+    );
+    assert_eq!(world.unsaved(), [""; 0]);
+    world.guest("git -C ../tool commit -qm mine --allow-empty");
+    assert_eq!(world.unsaved(), ["~/code/tool: 1 commit found nowhere else (detached)"]);
+}
+
+#[test]
+fn links_and_lfs_files_that_were_sent_are_saved_by_a_commit_on_the_host() {
+    if !has_lfs() {
+        return;
+    }
+    let world = World::repository(&format!("{}; ln -s README link; echo sent >b.bin", remote::LFS_COMMIT)).copied();
+    world.guest("git lfs install >/dev/null");
+    world.host("git add -A; git commit -qm both; git rm -q link a.bin b.bin");
+    assert_eq!(world.unsaved(), [""; 0]);
+    world.host("rm -r .git/lfs/objects/$(echo sent | sha256sum | cut -c1-2)");
+    world.guest("echo LARGE >a.bin");
+    assert_eq!(world.unsaved(), ["here: 2 uncommitted changes (a.bin, b.bin)"]);
 }

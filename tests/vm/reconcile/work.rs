@@ -133,6 +133,43 @@ fn a_blocked_fast_forward_is_offered_once_the_way_is_clear(project: &Project) {
 
 #[test]
 #[ignore = "needs VM tools"]
+fn rm_sees_past_a_removed_worktree_a_huge_file_and_a_full_disk() {
+    let scenario = Scenario::begin();
+    let main = scenario.checkout("t-main", "");
+    main.host("git worktree add -q -b topic ../t-topic; git -C ../t-topic commit -qm topic --allow-empty");
+    let project = scenario.project_at("t-topic");
+    project.describe("");
+    project.up();
+    project.bothy("remote").ok();
+    let guest = |script: &str| scenario.bothy("exec --vm t-topic -- sh -ec").arg(script).ok();
+    let rm = || scenario.bothy("rm t-topic --yes");
+
+    project.guest("truncate -s 200G disk README");
+    main.host("git worktree remove --force ../t-topic");
+    let refusal = rm().exits(5).says("2 files too large to fetch (README, disk)");
+    assert!(!refusal.stderr.contains("found nowhere else"), "{}", refusal.stderr);
+
+    guest(
+        "cd ~/code/t-topic; rm disk README; git checkout -q README
+        git commit -qm mine --allow-empty; echo draft >draft; mkdir ../notes; echo plain >../notes/a
+        fallocate -l $(($(df --output=avail -B1 ~ | tail -n 1) - 4000000)) ~/filler
+        sync; cat /dev/zero >~/rest || true; sync; cat /dev/zero >>~/rest || true
+        for n in $(seq 2000); do mkdir ~/room-$n || exit 0; done; exit 1",
+    );
+    rm().exits(5).says("1 uncommitted change (draft)").says("1 commit found nowhere else (topic)").says("notes");
+
+    scenario.bothy("rm t-topic").on_terminal().agree_to_everything().exits(0);
+    assert_eq!(scenario.vms().len(), 0);
+    let answers = main.host(
+        "saved() { git for-each-ref --format='%(refname)' \"refs/remotes/bothy/t-topic.saved/$1\"; }
+        git remote; git show -s --format=%s $(saved topic)
+        git show $(saved 'uncommitted-*'):draft $(saved folders/notes):a",
+    );
+    assert_eq!(answers, "mine\ndraft\nplain");
+}
+
+#[test]
+#[ignore = "needs VM tools"]
 fn rm_refuses_while_the_guest_holds_work() {
     let scenario = Scenario::begin();
     let project = scenario.checkout("t-precious", "");
