@@ -73,24 +73,21 @@ fn ask(fate: &Fate, remark: &str, args: &Args, context: &Context) -> Result<()> 
 fn save_work(inspection: &Inspection, yes: bool, context: &Context) -> Result<()> {
     let (ui, vm) = (context.ui, &inspection.vm);
     let Some(unsaved) = inspection.unsaved.as_ref().filter(|unsaved| !unsaved.is_empty()) else { return Ok(()) };
-    let checkout = vm.checkout_root().filter(|_| unsaved.has_commits());
     let mut refusal = Error::in_the_way(format!("{} holds work that exists nowhere else", vm.name));
-    match checkout {
-        Some(checkout) if !yes && ui.can_ask() => {
-            ui.list(&format!("{} holds work that exists nowhere else:", vm.name), &unsaved.lines());
-            if ui.confirm("Fetch it into the checkout's repository?")? {
-                ui.step("Fetching");
-                let references = vm.with_workspace(|workspace| workspace.rescue(checkout, &vm.name, ui))?;
-                ui.finish();
-                ui.list("It is now in:", &references);
-                return Ok(());
-            }
+    if unsaved.can_be_fetched() && !yes && ui.can_ask() {
+        ui.list(&format!("{} holds work that exists nowhere else:", vm.name), &unsaved.lines());
+        if ui.confirm("Fetch it into the checkout's repository?")? {
+            ui.step("Fetching");
+            let references = vm.rescue(ui)?;
+            ui.finish();
+            ui.list("It is now in:", &references);
+            return Ok(());
         }
-        Some(_) => {
-            let offer = format!("on a terminal and without --yes, `bothy rm {}` offers to fetch it", vm.name);
-            refusal = refusal.detail(unsaved.lines().join("\n")).hint(offer);
+    } else {
+        refusal = refusal.detail(unsaved.lines().join("\n"));
+        if unsaved.can_be_fetched() {
+            refusal = refusal.hint(format!("on a terminal and without --yes, `bothy rm {}` offers to fetch it", vm.name));
         }
-        None => refusal = refusal.detail(unsaved.lines().join("\n")),
     }
     Err(refusal.hint(format!("to give it up: bothy rm {} --force", vm.name)))
 }

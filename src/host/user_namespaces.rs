@@ -1,4 +1,4 @@
-//! Why Linux refuses user namespaces, which the sandbox and a mount need.
+//! Why Linux refuses user namespaces, which the sandbox, a mount and mmdebstrap need.
 
 use std::path::Path;
 use std::time::Duration;

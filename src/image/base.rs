@@ -6,7 +6,7 @@ use std::process::Command;
 use super::log::Log;
 use super::recipe::Source;
 use crate::error::{Context, Error, Result};
-use crate::host::download;
+use crate::host::{download, user_namespaces};
 use crate::host::mirrors::Mirrors;
 use crate::host::process::run;
 use crate::host::programs::Program;
@@ -30,7 +30,7 @@ pub fn fetch(name: &str, source: &Source, folder: &Path, log: &Log, progress: &d
             bash.env("SMALL_INITRD_SCRIPT", small_initrd_script);
             // The user's own temporary folder may be closed to the ids under which mmdebstrap works, or small.
             bash.env("TMPDIR", "/var/tmp").env("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin");
-            log.record(run(&mut bash)).context("mmdebstrap")?;
+            log.record(run(&mut bash)).context("mmdebstrap").map_err(user_namespaces::explain)?;
 
             let mut convert = Program::QemuImg.command()?;
             log.record(run(convert

@@ -138,6 +138,7 @@ impl Proposal<'_> {
                 Step::LaunchStart(script) => vm.user()?.launch_start(script)?,
             }
         }
+        applied.note(Vec::from_iter(vm.note_repository().err()));
         vm.brief();
         progress.finish();
 

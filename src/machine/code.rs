@@ -9,7 +9,7 @@ use crate::guest::user::Report;
 use crate::plan;
 use crate::progress::{Progress, Silent};
 use crate::project;
-use crate::workspace::{self, FastForward, Head, Unsaved, Workspace};
+use crate::workspace::{self, FastForward, Head, Workspace};
 
 const NAMED_IGNORED_FILES: usize = 6;
 
@@ -57,14 +57,7 @@ impl Vm<'_> {
         self.checkout_root().map_or(Ok(()), |checkout| workspace::note_repository(&self.workspace_notes(), checkout))
     }
 
-    /// Whether [`Self::rescue`] would leave none of this work behind.
-    #[expect(dead_code, reason = "for `rm`")]
-    pub fn can_rescue(&self, unsaved: &Unsaved) -> bool {
-        unsaved.has_commits()
-    }
-
     /// Fetches its unsaved work into the repository that its checkout has or had. Returns where it is.
-    #[expect(dead_code, reason = "for `rm`")]
     pub fn rescue(&self, progress: &dyn Progress) -> Result<Vec<String>> {
         self.with_workspace(|workspace| workspace.rescue(self.checkout_root(), &self.name, progress))
     }

@@ -13,14 +13,9 @@ use crate::progress::Progress;
 
 impl Workspace<'_> {
     /// Fetches all that [`Self::unsaved`] finds. Returns where it is, such as `bothy/shop.saved/main`.
-    pub fn rescue<'a>(
-        &self,
-        checkout: impl Into<Option<&'a Path>>,
-        vm: &str,
-        progress: &dyn Progress,
-    ) -> Result<Vec<String>> {
+    pub fn rescue(&self, checkout: Option<&Path>, vm: &str, progress: &dyn Progress) -> Result<Vec<String>> {
         let rescued = self.visit(Path::new(""), |guest| {
-            let holdings = self.holdings(guest, checkout.into())?;
+            let holdings = self.holdings(guest, checkout)?;
             let too_large: Vec<_> = holdings.iter().flat_map(Holding::too_large).collect();
             if !too_large.is_empty() {
                 return Err(Error::in_the_way(format!("too large to fetch: {}", some_of(&too_large))));

@@ -54,7 +54,7 @@ impl Unsaved {
     }
 
     /// Whether [`Workspace::rescue`] can fetch all the work, which takes a repository on the host.
-    pub fn has_commits(&self) -> bool {
+    pub fn can_be_fetched(&self) -> bool {
         !self.is_empty() && self.holdings.iter().all(|holding| holding.home.is_some() && holding.too_large().is_empty())
     }
 }

@@ -49,7 +49,7 @@ fn an_empty_or_dead_ssh_agent_is_named() {
     ] {
         script.inspect(|script| world.write_program("bin/ssh-add", script));
         let mut doctor = Command::new(env!("CARGO_BIN_EXE_bothy"));
-        doctor.args(["doctor", "--json"]).current_dir(world.path("shop")).env_clear();
+        doctor.args(["doctor", "--json"]).current_dir(world.path("shop")).env_clear().env("BOTHY_ACCEL", "tcg");
         let places = [("HOME", ""), ("BOTHY_HOME", "bothy"), ("PATH", "bin"), ("SSH_AUTH_SOCK", "agent")];
         doctor.envs(places.map(|(name, place)| (name, world.path(place))));
         let found = findings(&serde_json::from_slice(&doctor.output().unwrap().stdout).unwrap(), "ssh agent");

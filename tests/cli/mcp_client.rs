@@ -45,6 +45,7 @@ impl Client {
         }
         let mut command = Command::new(env!("CARGO_BIN_EXE_bothy"));
         command.arg("mcp").args(arguments.split_whitespace()).current_dir(world.path("shop")).env_clear();
+        command.env("BOTHY_ACCEL", "tcg");
         command.env("HOME", world.path("")).env("BOTHY_HOME", world.path("bothy")).env("PATH", world.path("bin"));
         command.env("BOTHY_BACKEND", "qemu").stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut server = command.spawn().unwrap();

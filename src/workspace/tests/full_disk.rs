@@ -53,7 +53,7 @@ fn work_is_found_and_rescued_where_nothing_can_be_written() {
     }
     let workspace = Workspace { shell: &shell, ..world.workspace() };
     assert_eq!(workspace.unsaved(Some(&world.checkout)).unwrap().lines(), world.look().lines());
-    let refs = workspace.rescue(&*world.checkout, "shop", &Silent).unwrap();
+    let refs = workspace.rescue(Some(&world.checkout), "shop", &Silent).unwrap();
     let [main, work, notes] = &refs[..] else { panic!("{refs:?}") };
     let answers = world.host(&format!(
         "git show -s --format=%s {main}; git show {work}^:README {work}:README {work}:src/lib.txt {notes}:a

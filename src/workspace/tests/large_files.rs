@@ -17,8 +17,8 @@ fn a_huge_file_is_listed_unread_and_no_rescue_is_tried() {
         "~/code/plain: 1 file too large to fetch (disk)".into(),
     ];
     assert_eq!(world.unsaved(), lines);
-    assert!(!world.look().has_commits());
-    let error = world.workspace().rescue(&*world.checkout, "shop", &Silent).unwrap_err();
+    assert!(!world.look().can_be_fetched());
+    let error = world.workspace().rescue(Some(&world.checkout), "shop", &Silent).unwrap_err();
     assert!(error.message.contains("too large"), "{error:?}");
 }
 

@@ -41,7 +41,7 @@ fn the_main_repository_stands_in_for_a_removed_worktree() {
             world.unsaved(),
             ["here: 1 uncommitted change (draft)", "here: 1 commit found nowhere else (topic)"]
         );
-        assert!(world.look().has_commits());
+        assert!(world.look().can_be_fetched());
         let main = fs_err::canonicalize(world.root.path().join("main")).unwrap();
         assert_eq!(world.rescue()[0], format!("bothy/shop.saved/topic (in {})", main.display()));
         assert_eq!(world.beside("git -C main show -s --format=%s bothy/shop.saved/topic"), "mine");
@@ -92,7 +92,7 @@ fn another_repository_at_the_same_path_counts_only_if_it_has_what_was_sent() {
     world.remove_worktree();
     world.beside("mv main old; git init -q main; git -C main commit -qm other --allow-empty");
     assert_eq!(world.unsaved(), ["here: 2 commits found nowhere else (main, topic)"]);
-    assert!(!world.look().has_commits());
+    assert!(!world.look().can_be_fetched());
     world.beside("rm -rf main; git clone -q old main");
     assert_eq!(world.unsaved(), [""; 0]);
 }

@@ -45,7 +45,7 @@ fn malformed_objects_are_refused() {
         r"tree=$(printf '100644 blob %s\t.GIT\n' $(git rev-parse :README) | git mktree)
         git branch bad $(git commit-tree -m bad $tree)",
     );
-    let error = world.workspace().rescue(&*world.checkout, "shop", &Silent).unwrap_err();
+    let error = world.workspace().rescue(Some(&world.checkout), "shop", &Silent).unwrap_err();
     assert!(error.detail.unwrap().contains("hasDotgit"));
     world.add_remote();
     assert_eq!(world.host("git fetch -q bothy-shop 2>/dev/null || echo refused; git branch -r"), "refused");
@@ -70,7 +70,7 @@ fn the_next_vm_of_a_name_overwrites_no_work_of_the_last() {
     world.add_remote();
     world.host("git fetch -q bothy-shop");
     world.guest("git commit -qm rescued --allow-empty");
-    assert_eq!(world.workspace().rescue(&*world.checkout, "shop", &Silent).unwrap(), ["bothy/shop.saved/main"]);
+    assert_eq!(world.workspace().rescue(Some(&world.checkout), "shop", &Silent).unwrap(), ["bothy/shop.saved/main"]);
     world.remove_remote();
 
     world.guest(r#"rm -rf "$PWD""#);

@@ -10,7 +10,7 @@ impl World {
     }
 
     pub fn rescue(&self) -> Vec<String> {
-        self.workspace().rescue(&*self.checkout, "shop", &Silent).unwrap()
+        self.workspace().rescue(Some(&self.checkout), "shop", &Silent).unwrap()
     }
 }
 
@@ -44,7 +44,7 @@ fn a_rescue_fetches_every_kind_of_work_and_leaves_the_guest_alone() {
     );
     world.host("git update-ref refs/remotes/bothy/shop.saved/main $(git commit-tree -m earlier HEAD^{tree})");
     let before = world.guest(EVERYTHING);
-    assert!(world.workspace().unsaved(Some(&world.checkout)).unwrap().has_commits());
+    assert!(world.workspace().unsaved(Some(&world.checkout)).unwrap().can_be_fetched());
     let refs = world.rescue();
     let [main, stash, work, inner, notes] = &refs[..] else { panic!("{refs:?}") };
     assert_eq!(inner, "bothy/shop.saved/detached (in vendor)");
@@ -66,7 +66,7 @@ fn a_plain_folder_is_compared_with_what_was_sent() {
     assert_eq!(world.unsaved(), [""; 0]);
     world.guest("echo mine | tee a c build");
     assert_eq!(world.unsaved(), ["here: 2 uncommitted changes (a, c)"]);
-    assert!(!world.workspace().unsaved(Some(&world.checkout)).unwrap().has_commits());
+    assert!(!world.workspace().unsaved(Some(&world.checkout)).unwrap().can_be_fetched());
 }
 
 #[test]
