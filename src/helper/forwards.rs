@@ -108,7 +108,7 @@ impl Forwards {
     }
 }
 
-fn is_free(port: u16) -> bool {
+pub fn is_free(port: u16) -> bool {
     // macOS lets loopback be bound beside a program that listens on every address, which would hide that program.
     let answers =
         || TcpStream::connect_timeout(&(Ipv4Addr::LOCALHOST, port).into(), Duration::from_millis(200)).is_ok();

@@ -2,21 +2,27 @@
 //! listens on private Unix sockets only. This file is how other processes talk to it.
 
 mod agent;
+mod environment;
 mod forwards;
+#[allow(dead_code, reason = "for `bothy logs --boot`")]
+mod logs;
 mod network;
 mod serve;
 
 use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use self::environment::Environment;
 pub use self::forwards::Forward;
+#[expect(unused_imports, reason = "for `bothy logs --boot`")]
+pub use self::logs::NewestOutput;
 pub use self::serve::serve;
 use crate::error::{Context, Error, Result};
 use crate::guest::root::Root;
@@ -28,7 +34,7 @@ use crate::network::log::Log;
 use crate::network::policy::Policy;
 use crate::network::proxy::{Authority, Binding};
 use crate::store::daemon::Daemon;
-use crate::store::{self, Store};
+use crate::store::{self, Store, record};
 
 /// The hidden command that runs [`serve`].
 pub const COMMAND: &str = "_helper";
@@ -37,6 +43,8 @@ const PROTOCOL: u32 = 1;
 const ANSWER_LIMIT: Duration = Duration::from_secs(180);
 
 const CONFIG_FILE: &str = "helper.json";
+const ENVIRONMENT_FILE: &str = "environment.json";
+const NOTE_FILE: &str = "given.json";
 const SOCKET: &str = "helper.sock";
 const CONTROL_SOCKET: &str = "ssh.sock";
 const LOG: &str = "helper.log";
@@ -49,6 +57,27 @@ pub struct Config {
     pub gateway: Option<Gateway>,
     /// How to set the guest's clock after the host has slept.
     pub root: Option<Root>,
+}
+
+/// What a VM's helper looks after from its first moment, and a build's need not.
+#[derive(Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Duties {
+    /// Without their values, as this is written to disk.
+    pub bindings: Option<(Authority, Vec<Binding>)>,
+    /// The logs beside it are capped, as are those in the run folder.
+    pub console: Option<PathBuf>,
+}
+
+/// The content of [`CONFIG_FILE`].
+#[derive(Deserialize, Serialize)]
+struct Orders<C = Config, D = Duties> {
+    #[serde(flatten)]
+    config: C,
+    #[serde(flatten)]
+    duties: D,
+    #[serde(default)]
+    upstream_is_unknown: bool,
 }
 
 #[derive(Deserialize, Serialize)]
@@ -66,6 +95,7 @@ enum Request {
     SetPolicy(Policy),
     SetGateway(Option<Gateway>),
     SetBindings(Authority, Vec<Binding>),
+    HeldSecrets,
     SetAgent(Option<PathBuf>),
     /// Holds until the asker hangs up.
     Learn,
@@ -90,16 +120,35 @@ impl Helper {
         self.forwards().is_ok() && self.connection().is_ok_and(|connection| connection.is_open())
     }
 
-    /// Replaces any earlier helper, and returns once the guest is connected.
+    /// Keeps this process's variables for the VM's run, unless that has had a helper. Says whether the run's are known.
+    pub fn keep_environment(&self) -> Result<bool> {
+        let file = self.run_dir.join(ENVIRONMENT_FILE);
+        if !file.exists() && !self.run_dir.join(CONFIG_FILE).exists() {
+            store::create_private_dir(&self.run_dir)?;
+            record::write(&file, &Environment::of_this_process())?;
+        }
+        Ok(file.exists())
+    }
+
+    /// Where the caller can note what else must hold for this run. It goes when the run ends.
+    pub fn note_file(&self) -> PathBuf {
+        self.run_dir.join(NOTE_FILE)
+    }
+
     pub fn start(&self, config: &Config) -> Result<()> {
+        self.start_with(config, &Duties::default())
+    }
+
+    /// Replaces any earlier helper, and returns once the guest is connected.
+    pub fn start_with(&self, config: &Config, duties: &Duties) -> Result<()> {
         let process = self.process();
         process.kill()?;
-        store::create_private_dir(&self.run_dir)?;
         store::remove(&self.run_dir.join(SOCKET))?;
-        fs_err::write(self.run_dir.join(CONFIG_FILE), serde_json::to_vec(config)?)?;
+        let environment = self.prepare(config, duties)?;
 
         let log = fs_err::File::create(self.run_dir.join(LOG))?.into_file();
         let mut command = Command::new(process::own_program()?);
+        environment.impose_on(&mut command);
         command.arg(COMMAND).arg(&self.run_dir).current_dir("/").stdout(log.try_clone()?).stderr(log);
         process.spawn(&mut command)?;
         wait::until_true("the guest's ssh", ANSWER_LIMIT, || match process.is_alive() {
@@ -115,8 +164,13 @@ impl Helper {
         self.process().kill()
     }
 
-    /// Ends it and its connection, if there are any.
+    /// For a VM whose run ends: also removes what was kept for that run.
     pub fn stop(&self) -> Result<()> {
+        self.disconnect().and(forget_run(&self.run_dir))
+    }
+
+    /// Ends it and its connection, if there are any. The VM may run on.
+    pub fn disconnect(&self) -> Result<()> {
         self.end_process()?;
         if let Some(connection) = self.connection().ok().filter(Connection::is_open) {
             // It may close by itself meanwhile.
@@ -156,6 +210,11 @@ impl Helper {
         self.ask(Request::SetBindings(authority, bindings))
     }
 
+    /// The names of the bindings that have a value.
+    pub fn held_secrets(&self) -> Result<BTreeSet<String>> {
+        self.ask(Request::HeldSecrets)
+    }
+
     /// Lets the guest use the ssh agent at this socket, or none.
     pub fn set_agent(&self, socket: Option<PathBuf>) -> Result<()> {
         self.ask(Request::SetAgent(socket))
@@ -168,6 +227,13 @@ impl Helper {
 
     pub fn network_log(&self) -> Log {
         Log::at(self.run_dir.join(NETWORK_LOG))
+    }
+
+    /// Writes the next helper's orders, and returns its variables.
+    fn prepare(&self, config: &Config, duties: &Duties) -> Result<Environment> {
+        let orders = Orders { config, duties, upstream_is_unknown: !self.keep_environment()? };
+        record::replace(&self.run_dir.join(CONFIG_FILE), &serde_json::to_vec(&orders)?)?;
+        Ok(record::read(&self.run_dir.join(ENVIRONMENT_FILE))?.unwrap_or_else(Environment::of_this_process))
     }
 
     fn process(&self) -> Daemon {
@@ -187,6 +253,11 @@ impl Helper {
     }
 }
 
+fn forget_run(run_dir: &Path) -> Result<()> {
+    // The config first: left alone, it would stand for a run whose variables are unknown.
+    [CONFIG_FILE, ENVIRONMENT_FILE, NOTE_FILE].iter().try_for_each(|file| store::remove(&run_dir.join(file)))
+}
+
 fn send(stream: &mut UnixStream, message: &impl Serialize) -> Result<()> {
     Ok(stream.write_all((serde_json::to_string(message)? + "\n").as_bytes())?)
 }
@@ -196,3 +267,6 @@ fn receive<T: DeserializeOwned>(stream: &UnixStream) -> Result<T> {
     BufReader::new(stream).read_line(&mut line)?;
     Ok(serde_json::from_str(&line)?)
 }
+
+#[cfg(test)]
+mod tests;

@@ -5,7 +5,7 @@ use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use super::NETWORK_LOG;
+use super::{NETWORK_LOG, Orders};
 use crate::error::Result;
 use crate::guest::ssh::Connection;
 use crate::host::locked;
@@ -34,11 +34,16 @@ struct State {
 }
 
 impl Network {
-    pub fn start(run_dir: &Path, connection: Connection, policy: Policy) -> Result<Self> {
+    pub(super) fn start(run_dir: &Path, connection: Connection, orders: &Orders) -> Result<Self> {
+        let (policy, log) = (orders.config.policy.clone(), Log::at(run_dir.join(NETWORK_LOG)));
+        let proxy = Proxy::unopened(policy.clone(), Some(log), !orders.upstream_is_unknown)?;
+        // Before the socket exists: a connection that is taken over already leads there.
+        if let Some((authority, bindings)) = &orders.duties.bindings {
+            proxy.set_bindings(authority, bindings.clone())?;
+        }
         let socket = run_dir.join(PROXY_SOCKET);
         store::remove(&socket)?;
-        let log = Log::at(run_dir.join(NETWORK_LOG));
-        let proxy = Proxy::start(UnixListener::bind(socket)?, policy.clone(), Some(log))?;
+        proxy.open(UnixListener::bind(socket)?)?;
         let state = Mutex::new(State { proxy, policy, learners: 0, bindings: Vec::new() });
         Ok(Self { run_dir: run_dir.to_owned(), connection, state })
     }
@@ -81,9 +86,13 @@ impl Network {
             };
             binding.value = state.bindings.iter().find(is_same).map(|old| old.value.clone()).unwrap_or_default();
         }
-        bindings.retain(|binding| !binding.value.is_empty());
         state.bindings.clone_from(&bindings);
         state.proxy.set_bindings(authority, bindings)
+    }
+
+    pub fn held_secrets(&self) -> BTreeSet<String> {
+        let state = locked(&self.state);
+        state.bindings.iter().filter(|binding| !binding.value.is_empty()).map(|binding| binding.name.clone()).collect()
     }
 
     pub fn take_reached(&self) -> BTreeSet<Destination> {

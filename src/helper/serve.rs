@@ -1,4 +1,4 @@
-//! The helper process itself. It lives exactly as long as its connection to the guest.
+//! The helper process itself. It serves for as long as its connection to the guest lasts.
 
 use std::io::Read;
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -11,9 +11,12 @@ use std::time::{Duration, SystemTime};
 use serde_json::{Value, json};
 
 use super::agent::Agent;
-use super::forwards::Forwards;
+use super::forwards::{Forwards, is_free};
 use super::network::{Network, PROXY_SOCKET};
-use super::{ANSWER_LIMIT, CONFIG_FILE, CONTROL_SOCKET, Config, Envelope, PROTOCOL, Request, SOCKET, receive, send};
+use super::{
+    ANSWER_LIMIT, CONFIG_FILE, CONTROL_SOCKET, Config, Envelope, Orders, PROTOCOL, Request, SOCKET, forget_run, logs,
+    receive, send,
+};
 use crate::error::{Error, Result};
 use crate::guest::root::Root;
 use crate::guest::ssh::{Connection, HOST_NAME};
@@ -22,6 +25,8 @@ use crate::host::{locked, process, wait};
 use crate::store;
 
 const LEARN_LIMIT: Duration = Duration::from_secs(12 * 3600);
+/// How long a guest that shuts down may keep its power after it has closed the connection.
+const POWER_OFF_LIMIT: Duration = Duration::from_secs(60);
 
 /// Each part has its own lock, so that a guest which stalls a forward cannot hold up a new policy.
 struct State {
@@ -33,10 +38,14 @@ struct State {
 pub fn serve(run_dir: &Path) -> Result<()> {
     rustix::process::setsid().map_err(std::io::Error::from)?;
     fs_err::write(run_dir.join("helper.pid"), format!("{}\n", std::process::id()))?;
-    let config: Config = serde_json::from_slice(&fs_err::read(run_dir.join(CONFIG_FILE))?)?;
+    let orders: Orders = serde_json::from_slice(&fs_err::read(run_dir.join(CONFIG_FILE))?)?;
+    let beside_console = orders.duties.console.as_deref().and_then(Path::parent);
+    let log_folders = Vec::from_iter(beside_console.into_iter().chain([run_dir]).map(Path::to_owned));
+    thread::spawn(move || logs::keep_capped(&log_folders));
 
     let connection = Connection::new(run_dir.join(CONTROL_SOCKET))?;
-    let network = Network::start(run_dir, connection.clone(), config.policy.clone())?;
+    let network = Network::start(run_dir, connection.clone(), &orders)?;
+    let config = orders.config;
     // A connection that outlived its helper is taken over, with the user's sessions and forwards on it.
     if !connection.is_open() {
         Forwards::forget(run_dir)?;
@@ -60,7 +69,9 @@ pub fn serve(run_dir: &Path) -> Result<()> {
     }
     // ssh says hello on its control socket, then nothing until it exits.
     let _ = closing.read_to_end(&mut Vec::new());
-    Ok(())
+    // A guest that runs on keeps its port, and its next helper needs what was kept.
+    let ended = wait::until_true("the guest's end", POWER_OFF_LIMIT, || Ok(is_free(config.login.port)));
+    if ended.is_ok() { forget_run(run_dir) } else { Ok(()) }
 }
 
 fn connect(run_dir: &Path, config: &Config, connection: &Connection) -> Result<()> {
@@ -95,6 +106,7 @@ impl State {
             Request::Forwards => return Ok(json!(locked(&self.forwards).open())),
             Request::SetForwards(wanted) => return Ok(json!(locked(&self.forwards).set(&wanted)?)),
             Request::TakeReached => return Ok(json!(self.network.take_reached())),
+            Request::HeldSecrets => return Ok(json!(self.network.held_secrets())),
             Request::SetPolicy(policy) => self.network.set_policy(policy),
             Request::SetGateway(gateway) => self.network.set_gateway(gateway.as_ref())?,
             Request::SetBindings(authority, bindings) => self.network.set_bindings(&authority, bindings)?,

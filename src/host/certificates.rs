@@ -23,7 +23,7 @@ const SYSTEM_BUNDLES: [&str; 4] = [
     "/etc/ssl/ca-bundle.pem",
     "/etc/ssl/cert.pem",
 ];
-const BUNDLE_VARIABLES: [&str; 8] = [
+pub const BUNDLE_VARIABLES: [&str; 8] = [
     "NODE_EXTRA_CA_CERTS",
     "SSL_CERT_FILE",
     "NIX_SSL_CERT_FILE",

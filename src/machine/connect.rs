@@ -11,9 +11,9 @@ use crate::guest::keys::KeyPair;
 use crate::guest::root::Root;
 use crate::guest::ssh::{HOST_NAME, Login};
 use crate::guest::user::User;
-use crate::guest::wake::{HostSettings, Wake};
+use crate::guest::wake::Wake;
 use crate::helper;
-use crate::progress::Progress;
+use crate::progress::{Progress, Silent};
 use crate::store::record;
 
 const CONNECT_TRIES: u32 = 3;
@@ -40,7 +40,8 @@ impl Vm<'_> {
         endpoint: Endpoint,
         alive: Alive,
     ) -> Result<Option<String>> {
-        let store = &self.machines.store;
+        let (store, helper) = (&self.machines.store, self.helper()?);
+        helper.keep_environment()?;
         let (host_key, user_key) =
             (KeyPair::at(&self.dir().join("host_key"))?, KeyPair::at(&self.dir().join("user_key"))?);
         if !self.dir().join("known_hosts").exists() {
@@ -48,8 +49,8 @@ impl Vm<'_> {
         }
         self.write_ssh_config()?;
         self.note_use();
-        let own_authority = self.vault().authority()?.map(|authority| authority.certificate);
-        let mut settings = Some(HostSettings::read(&own_authority.unwrap_or_default())?);
+        let bindings = self.empty_bindings()?;
+        let mut settings = Some(self.host_settings(bindings.as_ref().map_or("", |(own, _)| &own.certificate))?);
         // Any command may reconnect, in any environment; only a start brings the host's settings anew.
         let known = system.host_settings.as_ref();
         settings
@@ -76,16 +77,17 @@ impl Vm<'_> {
         let digest = settings.map(|settings| settings.digest).or(known.cloned());
         let login = self.login(USER, &user_key, &endpoint, true)?;
         let config = helper::Config { login, policy: self.policy(), gateway, root: Some(self.root(&endpoint, true)?) };
-        let helper = self.helper()?;
+        let console = self.backend().logs(&self.record.instance(self.machines.cache(), system)).console;
+        let duties = helper::Duties { bindings, console: Some(console) };
         // The guest may hold the proxy's port a moment longer for a connection that has just died.
         for _ in 1..CONNECT_TRIES {
-            if helper.start(&config).is_ok() {
+            if helper.start_with(&config, &duties).is_ok() {
                 return Ok(digest);
             }
             crate::host::cancel::check().and_then(|()| alive())?;
             std::thread::sleep(Duration::from_secs(1));
         }
-        helper.start(&config).map(|()| digest)
+        helper.start_with(&config, &duties).map(|()| digest)
     }
 
     pub(super) fn root(&self, endpoint: &Endpoint, pinned: bool) -> Result<Root> {
@@ -108,12 +110,18 @@ impl Vm<'_> {
 
     /// For a running VM whose helper is gone, or which an interrupted command left halfway up.
     pub(super) fn reconnect(&mut self) -> Result<()> {
-        // The next `up` reports a secret that is still due.
-        self.reconnect_reporting().map(drop)
+        self.reconnect_telling(&Silent)
+    }
+
+    /// Warns of what the new helper has to do without.
+    pub(super) fn reconnect_telling(&mut self, progress: &dyn Progress) -> Result<()> {
+        let problems = self.reconnect_fetching(Refresh::None, progress)?;
+        problems.iter().for_each(|problem| progress.warn(&problem.message));
+        Ok(())
     }
 
     /// Returns what kept a secret from being delivered.
-    pub(super) fn reconnect_reporting(&mut self) -> Result<Vec<Error>> {
+    pub(super) fn reconnect_fetching(&mut self, refresh: Refresh, progress: &dyn Progress) -> Result<Vec<Error>> {
         if self.is_unconfined() {
             return Err(Error::in_the_way(format!(
                 "{} runs with an open network, which its policy forbids",
@@ -122,14 +130,23 @@ impl Vm<'_> {
             .hint("it was started outside bothy, or an `up` was interrupted")
             .hint(format!("`bothy restart {}` starts it confined", self.name)));
         }
+        let wants_secrets = self.record.secrets.are_in_play() && self.record.intent.is_none();
+        // First, as this may be cut short with a helper that answers and has no values.
+        self.update(|record| record.secrets.due |= wants_secrets)?;
         let (backend, instance) = (self.backend(), self.instance());
         let reach =
             |alive: Alive| self.reach(&self.record.system, Waking::Reconnected, backend.endpoint(&instance)?, alive);
         let settings = backend::watch(backend, &instance, reach).context(format_args!("cannot reach {}", self.name))?;
         self.update(|record| record.system.host_settings = settings)?;
         self.reopen_ports()?;
-        let wants_secrets = self.record.secrets.are_in_play() && self.record.intent.is_none();
-        if wants_secrets { self.deliver_secrets(Refresh::All) } else { Ok(Vec::new()) }
+        if !self.helper()?.keep_environment()? {
+            progress.warn(&format!(
+                "the proxy settings that {0} was started with are not known, so its proxy lets nothing out; \
+                 `bothy restart {0}` gives it this shell's",
+                self.name
+            ));
+        }
+        if wants_secrets { self.restore_secrets(refresh) } else { Ok(Vec::new()) }
     }
 
     pub(super) fn is_connected(&self) -> bool {
@@ -148,7 +165,7 @@ impl Vm<'_> {
             return Err(Error::in_the_way(message).hint(format!("`bothy up {}` starts it", vm.name)));
         }
         if !vm.is_connected() {
-            vm.reconnect()?;
+            vm.reconnect_telling(progress)?;
         }
         progress.finish();
         Ok(Self { lock: None, ..vm })

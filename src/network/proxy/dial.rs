@@ -21,6 +21,8 @@ use crate::network::scope::Scope;
 /// How long an address is tried alone before the next joins in, so that a dead IPv6 route costs little.
 const HEAD_START: Duration = Duration::from_millis(250);
 const UPSTREAM_FAILED: &str = "the host's upstream proxy failed";
+const UPSTREAM_UNKNOWN: &str =
+    "the proxy settings that the VM was started with are not known; on the host, the user can run: bothy restart";
 
 pub trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
@@ -35,13 +37,15 @@ pub enum Route {
 
 impl Route {
     /// `scheme` chooses between `http_proxy` and `https_proxy`.
-    pub fn choose(upstream: &Matcher, scheme: &str, pass: &Pass) -> Result<Self, Refusal> {
+    pub fn choose(upstream: Option<&Matcher>, scheme: &str, pass: &Pass) -> Result<Self, Refusal> {
         let destination = &pass.destination;
         // An upstream proxy looks names up itself, but an address can be judged here.
         destination.address().map(|address| check_reach(pass, address)).transpose()?;
         // An upstream proxy would take the host's loopback for its own.
         let uri = format!("{scheme}://{destination}").parse::<Uri>().ok().filter(|_| !destination.is_on_host());
-        let Some(proxy) = uri.and_then(|uri| upstream.intercept(&uri)) else { return Ok(Self::Direct) };
+        let Some(uri) = uri else { return Ok(Self::Direct) };
+        let upstream = upstream.ok_or_else(|| Refusal::forbidden(UPSTREAM_UNKNOWN))?;
+        let Some(proxy) = upstream.intercept(&uri) else { return Ok(Self::Direct) };
         match proxy.uri().scheme_str() {
             Some("http") => Ok(Self::HttpProxy(proxy)),
             Some("socks5" | "socks5h") => Ok(Self::SocksProxy(proxy)),

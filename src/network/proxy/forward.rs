@@ -64,7 +64,7 @@ impl Forwarder {
         secure: Option<&Interception>,
         request: Request<Incoming>,
     ) -> Result<Response<Body>, Refusal> {
-        let route = Route::choose(&shared.upstream, if secure.is_some() { "https" } else { "http" }, pass)?;
+        let route = Route::choose(shared.upstream.as_ref(), if secure.is_some() { "https" } else { "http" }, pass)?;
         let to_proxy = secure.is_none() && matches!(route, Route::HttpProxy(_));
         let (mut head, body) = request.into_parts();
         let default_port = if secure.is_some() { 443 } else { 80 };

@@ -73,7 +73,8 @@ pub struct Proxy {
 
 /// What all connections have in common.
 struct Shared {
-    upstream: Matcher,
+    /// `None` when it is not known whether there is an upstream proxy.
+    upstream: Option<Matcher>,
     limits: Limits,
     free_connections: Arc<Semaphore>,
     policy: watch::Sender<Policy>,
@@ -85,16 +86,16 @@ struct Shared {
 impl Proxy {
     /// Serves `listener` on a thread of its own, by way of the proxy that the host's variables name, if any.
     pub fn start(listener: UnixListener, policy: Policy, log: Option<Log>) -> Result<Self> {
-        Self::start_with(listener, policy, log, Matcher::from_env(), LIMITS).context("cannot start the proxy")
+        let proxy = Self::unopened(policy, log, true)?;
+        proxy.open(listener).map(|()| proxy)
     }
 
-    fn start_with(
-        listener: UnixListener,
-        policy: Policy,
-        log: Option<Log>,
-        upstream: Matcher,
-        limits: Limits,
-    ) -> Result<Self> {
+    /// It serves nobody until it is opened. Unless it `trusts_variables` to name the way out, it lets nothing out.
+    pub fn unopened(policy: Policy, log: Option<Log>, trusts_variables: bool) -> Result<Self> {
+        Self::new(policy, log, trusts_variables.then(Matcher::from_env), LIMITS).context("cannot start the proxy")
+    }
+
+    fn new(policy: Policy, log: Option<Log>, upstream: Option<Matcher>, limits: Limits) -> Result<Self> {
         allow_open_files(limits.connections);
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
@@ -116,9 +117,11 @@ impl Proxy {
             // A name lookup cannot be cancelled, so it is not waited for.
             runtime.shutdown_background();
         })?;
-        let proxy = Self { shared, runtime: handle, doors: BTreeMap::new(), running: Some((stop, thread)) };
-        proxy.listen(listener, None)?;
-        Ok(proxy)
+        Ok(Self { shared, runtime: handle, doors: BTreeMap::new(), running: Some((stop, thread)) })
+    }
+
+    pub fn open(&self, listener: UnixListener) -> Result<()> {
+        self.listen(listener, None).map(drop)
     }
 
     /// Holds for every later request, and closes the open connections that it would not have let through.

@@ -84,7 +84,7 @@ impl Session<'_> {
         if self.shared.interception(&pass.destination).is_some() {
             return Ok(Tunnel { pass, server: None });
         }
-        let dialling = async { Route::choose(&self.shared.upstream, "https", &pass)?.tunnel(&pass).await };
+        let dialling = async { Route::choose(self.shared.upstream.as_ref(), "https", &pass)?.tunnel(&pass).await };
         let server = dial::within(self.shared.limits.connect, dialling).await;
         let server = server.map_err(|refusal| self.refuse(&pass.destination, refusal))?;
         self.note_reached(&pass.destination);

@@ -18,9 +18,13 @@ const METHOD_OVERRIDES: [&str; 3] = ["x-http-method-override", "x-http-method", 
 pub struct Binding {
     pub name: String,
     pub placeholder: String,
+    /// While it is empty, a request that carries the placeholder is refused.
     pub value: String,
     pub hosts: BTreeSet<Destination>,
     pub read_only: bool,
+    /// The command that brings a value which is missing.
+    #[serde(default)]
+    pub remedy: String,
 }
 
 impl Binding {
@@ -34,6 +38,12 @@ impl Binding {
                 let limit = if self.read_only { "is read-only, so it " } else { "" };
                 return Err(Refusal::forbidden(format!("the secret {} {limit}cannot be used to {method}", self.name)));
             }
+            if self.value.is_empty() {
+                let Self { name, remedy, .. } = self;
+                let reason =
+                    format!("the value of the secret {name} is missing; on the host, the user can run: {remedy}");
+                return Err(Refusal::forbidden(reason));
+            }
             *header = HeaderValue::try_from(swapped)
                 .map_err(|_| Refusal::bad_gateway(format!("the secret {} does not fit in a header", self.name)))?;
         }
@@ -42,7 +52,7 @@ impl Binding {
 
     /// For a server that repeats a request's header in its answer.
     pub(super) fn take_out_of(&self, headers: &mut HeaderMap) {
-        for header in headers.values_mut() {
+        for header in headers.values_mut().filter(|_| !self.value.is_empty()) {
             if let Some(Ok(hidden)) = replaced(header, &self.value, &self.placeholder).map(HeaderValue::try_from) {
                 *header = hidden;
             }

@@ -75,7 +75,8 @@ impl Hello {
 pub struct Interception {
     bindings: Vec<Binding>,
     acceptors: BTreeMap<Destination, TlsAcceptor>,
-    connector: TlsConnector,
+    /// A host whose authorities are gone fails each request, and not the helper's start.
+    connector: Result<TlsConnector, rustls::Error>,
 }
 
 impl Interception {
@@ -91,10 +92,12 @@ impl Interception {
             acceptors.insert(destination.clone(), TlsAcceptor::from(Arc::new(config.map_err(failed)?)));
         }
         let roots = CertificateDer::pem_slice_iter(trusted.as_bytes()).flatten();
-        let verifier = Verifier::new_with_extra_roots(roots, provider.clone()).map_err(failed)?;
-        let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
-        let builder = builder.map_err(failed)?.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
-        Ok(Self { bindings, acceptors, connector: TlsConnector::from(Arc::new(builder.with_no_client_auth())) })
+        let connector = Verifier::new_with_extra_roots(roots, provider.clone()).and_then(|verifier| {
+            let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
+            let config = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier)).with_no_client_auth();
+            Ok(TlsConnector::from(Arc::new(config)))
+        });
+        Ok(Self { bindings, acceptors, connector })
     }
 
     pub fn covers(&self, destination: &Destination) -> bool {
@@ -114,6 +117,7 @@ impl Interception {
     pub async fn connect(&self, to: &Destination, server: Stream) -> Result<Stream, Refusal> {
         let failed = |error: &dyn std::error::Error| Refusal::caused_by("TLS failed", error);
         let name = ServerName::try_from(to.bare_host()).map_err(|error| failed(&error))?;
-        Ok(Box::new(self.connector.connect(name, server).await.map_err(|error| failed(&error))?))
+        let connector = self.connector.as_ref().map_err(|error| failed(error))?;
+        Ok(Box::new(connector.connect(name, server).await.map_err(|error| failed(&error))?))
     }
 }

@@ -2,7 +2,9 @@
 
 use std::path::Path;
 
-use crate::support::{Cmd, Internet, Project, Scenario, TOKEN, check_all, eventually, items, on_lima, write};
+use crate::support::{
+    Cmd, Internet, Project, Scenario, Signal, TOKEN, check_all, eventually, is_alive, items, on_lima, send, write,
+};
 
 /// The part that is searched for. The value around it is hard on quoting.
 const MARKER: &str = "marker-5f0c2ab7e1";
@@ -90,6 +92,9 @@ fn a_start_brings_it_again_and_sync_renews_it(project: &Project) {
     project.bothy("secrets sync").exits(1).says("cannot get the secret T_PLAIN");
     assert_eq!(project.guest("printenv T_PLAIN"), "renewed");
     write(project.scenario.dir.join("plain"), "back");
+    kill_helper(project);
+    let reconnected = project.exec("printenv T_PLAIN").ok();
+    assert!(reconnected.text() == "renewed" && !reconnected.stderr.contains("T_PLAIN"));
 }
 
 fn a_hidden_prompt_stores_a_value(project: &Project) {
@@ -142,6 +147,8 @@ fn a_bound_secret_and_the_ssh_agent_work_without_entering_the_guest() {
             the_agent_serves_the_first_setup_until_it_is_switched_off,
             the_proxy_swaps_the_placeholder_toward_its_hosts_only,
             git_pushes_to_an_ssh_remote_over_https,
+            a_new_helper_keeps_the_proxy_the_authorities_and_the_agent,
+            a_value_that_is_lost_or_differs_is_refused_until_it_is_synced,
             it_works_under_an_allowlist_and_after_a_suspend,
             read_only_fetches_and_does_not_push
         ]
@@ -181,12 +188,56 @@ fn git_pushes_to_an_ssh_remote_over_https((project, internet): World) {
     assert!(internet.dir.join("git/private.git/refs/heads/pushed").exists());
 }
 
+fn kill_helper(project: &Project) {
+    let helper = project.machinery().helper();
+    send(helper, Signal::KILL);
+    eventually("the helper to die", || !is_alive(helper));
+}
+
+fn a_new_helper_keeps_the_proxy_the_authorities_and_the_agent((project, internet): World) {
+    project.bothy("ssh-agent on").ok();
+    let look = "ssh-add -l; cksum /etc/bothy/authorities.pem /run/bothy/user/secrets/known_hosts";
+    let before = project.guest(look);
+    kill_helper(project);
+    let mut stranger = project.exec(look).without_env("SSL_CERT_FILE").env("HOME", &project.dir);
+    for name in ["http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"] {
+        stranger = stranger.without_env(name);
+    }
+    // Were it taken, it would fail each request on the host, as bothy speaks to no such proxy.
+    let stranger = stranger.env("ALL_PROXY", "socks4://127.0.0.1:1").env("SSH_AUTH_SOCK", project.dir.join("other"));
+    assert_eq!(stranger.ok().text(), before);
+    assert!(token_arrives(project, internet, "https://api.test"));
+    project.bothy("ssh-agent off").ok();
+}
+
+fn a_value_that_is_lost_or_differs_is_refused_until_it_is_synced((project, internet): World) {
+    let set = |reference: &str| {
+        project.bothy(&format!("secrets set T_FORGE {reference} --host forge.test,api.test --vm t-bound"))
+    };
+    let request = || project.exec(r#"curl -sS -H "Authorization: Bearer $T_FORGE" https://api.test/never-sent"#);
+    let cure = "bothy secrets sync t-bound";
+    set("env:T_SOURCE").env("T_SOURCE", TOKEN).ok();
+
+    kill_helper(project);
+    let refused = request().ok().says("T_SOURCE is not set").says(cure).text();
+    assert!(refused.contains("secret T_FORGE is missing") && refused.contains(cure), "{refused}");
+    assert!(project.bothy("network log").ok().text().contains(cure));
+
+    kill_helper(project);
+    project.bothy("up --yes").env("T_SOURCE", "another").ok().says("another value");
+    assert!(request().ok().text().contains(cure) && !internet.was_asked_for("/never-sent"));
+    project.bothy("secrets sync").env("T_SOURCE", "another").ok();
+    assert!(!token_arrives(project, internet, "https://api.test") && internet.was_asked_for("Bearer another"));
+    set("file:../token").ok();
+}
+
 fn it_works_under_an_allowlist_and_after_a_suspend((project, internet): World) {
     project.describe("secrets: [T_FORGE]\nnetwork: {allow: [api.test, forge.test]}");
     project.up();
     if !on_lima() {
         // This writes all of the guest's memory to a file, which the search then covers.
         project.bothy("down --suspend").ok();
+        assert!(!project.machinery().run_dir.join("environment.json").exists());
         let search = Cmd::new("grep").arg("-rlF").arg(TOKEN).arg(project.scenario.state().join("vms"));
         search.exits(1);
         project.up();

@@ -25,11 +25,13 @@ struct Bench {
 }
 
 impl Bench {
-    fn new(upstream: Matcher, limits: Limits) -> Self {
+    fn new(upstream: impl Into<Option<Matcher>>, limits: Limits) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let listener = UnixListener::bind(folder.path().join("proxy")).unwrap();
         let log = Some(Log::at(folder.path().join("log")));
-        Self { proxy: Proxy::start_with(listener, Policy::open(), log, upstream, limits).unwrap(), folder }
+        let proxy = Proxy::new(Policy::open(), log, upstream.into(), limits).unwrap();
+        proxy.open(listener).unwrap();
+        Self { proxy, folder }
     }
 
     /// Every name leads to `upstream`, which plays the host's proxy, so that none is ever looked up.

@@ -16,12 +16,16 @@ struct Bound {
 
 impl Bound {
     fn new(read_only: bool) -> Self {
+        Self::with_value("real", read_only)
+    }
+
+    fn with_value(value: &str, read_only: bool) -> Self {
         let upstream = Server::new();
         let bench = Bench::restricted(&upstream, &[SITE], &[]);
         let (of_vm, of_site) = (Authority::generate("vm").unwrap(), Authority::generate("site").unwrap());
         let hosts = [Destination::parse(SITE, 443).unwrap()].into();
-        let binding =
-            Binding { name: "TOKEN".into(), placeholder: "placeholder".into(), value: "real".into(), hosts, read_only };
+        let (name, placeholder, remedy) = ("TOKEN".into(), "placeholder".into(), "sync".into());
+        let binding = Binding { name, placeholder, value: value.into(), hosts, read_only, remedy };
         bench.proxy.set_bindings_trusting(&of_vm, vec![binding], &of_site.certificate).unwrap();
         Self { bench, upstream, of_vm, of_site }
     }
@@ -98,6 +102,25 @@ fn a_read_only_secret_reads_and_fetches_but_does_not_write() {
         let _guest = bound.send(request_line, &headers);
         assert!(head(&mut bound.accept(SITE, &bound.of_site)).contains("Bearer real"));
     }
+}
+
+#[test]
+fn a_placeholder_without_its_value_is_refused_and_other_requests_pass() {
+    let bound = Bound::with_value("", false);
+    let reason = "the value of the secret TOKEN is missing; on the host, the user can run: sync";
+    for header in [BEARER.to_owned(), format!("Authorization: Basic {}", BASE64_STANDARD.encode("me:placeholder"))] {
+        let status = head(&mut bound.send("GET /", &header));
+        assert!(status.starts_with("HTTP/1.1 403") && status.contains(reason), "{status}");
+    }
+    assert!(bound.upstream.was_left_alone());
+    let logged = Log::at(bound.bench.folder.path().join("log")).since(jiff::Timestamp::MIN).unwrap().remove(0);
+    assert_eq!((logged.allowed, logged.unlisted, logged.reason.as_deref()), (false, false, Some(reason)));
+
+    let mut guest = bound.send("GET /", "Accept: all");
+    let mut site = bound.accept(SITE, &bound.of_site);
+    head(&mut site);
+    say(&mut site, "HTTP/1.1 204 No Content\r\nX-Kept: as it is\r\n\r\n");
+    assert!(head(&mut guest).contains("X-Kept: as it is\r\n"));
 }
 
 #[test]

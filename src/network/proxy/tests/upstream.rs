@@ -81,7 +81,7 @@ fn loopback_exempt_hosts_and_other_schemes_go_direct() {
     let is_direct = |scheme, host| {
         let destination = Destination { host: url::Host::parse(host).unwrap(), port: 443 };
         let pass = session::Pass { terms: Policy::open().terms(&destination).unwrap(), destination };
-        matches!(Route::choose(&matcher, scheme, &pass), Ok(Route::Direct))
+        matches!(Route::choose(Some(&matcher), scheme, &pass), Ok(Route::Direct))
     };
     for host in [HOST_ALIAS, "localhost", "[::1]", "git.corp.test"] {
         assert!(is_direct("https", host), "{host}");

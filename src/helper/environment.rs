@@ -1,0 +1,33 @@
+//! The variables that a VM was started with. Each helper of that run gets these and no others, whoever starts it.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::process::Command;
+
+use serde::{Deserialize, Serialize};
+
+use crate::host::certificates::BUNDLE_VARIABLES;
+
+const PROXY_VARIABLES: [&str; 8] =
+    ["ALL_PROXY", "all_proxy", "HTTP_PROXY", "http_proxy", "HTTPS_PROXY", "https_proxy", "NO_PROXY", "no_proxy"];
+/// What the TLS library and the resolver read.
+const LIBRARY_VARIABLES: [&str; 4] = ["SSL_CERT_DIR", "HOSTALIASES", "LOCALDOMAIN", "RES_OPTIONS"];
+/// What it takes to find and run ssh.
+const PROGRAM_VARIABLES: [&str; 3] = ["PATH", "HOME", "LD_LIBRARY_PATH"];
+
+/// It has no `Debug`, as a proxy's address may hold a password.
+#[derive(Deserialize, Serialize)]
+pub struct Environment {
+    variables: BTreeMap<String, OsString>,
+}
+
+impl Environment {
+    pub fn of_this_process() -> Self {
+        let kept = [&PROXY_VARIABLES[..], &BUNDLE_VARIABLES, &LIBRARY_VARIABLES, &PROGRAM_VARIABLES].concat();
+        Self { variables: kept.iter().filter_map(|&name| Some((name.to_owned(), std::env::var_os(name)?))).collect() }
+    }
+
+    pub fn impose_on(&self, command: &mut Command) {
+        command.env_clear().envs(&self.variables);
+    }
+}
