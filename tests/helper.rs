@@ -125,7 +125,7 @@ fn logs_are_capped_and_what_was_kept_goes_when_the_guest_does() {
     let mut run = Run::start(json!({"console": console}));
     for log in [console, run.dir.join("qemu.log")] {
         std::fs::write(&log, vec![b'x'; 40 << 20]).unwrap();
-        wait::until_true("the cap", DEADLINE, || Ok(store::disk_use(&log) < 5 << 20)).unwrap();
+        wait::until_true("the cap", DEADLINE, || Ok(store::disk_use(&log) < 17 << 20)).unwrap();
     }
     let kept = run.dir.join("environment.json");
     assert!(kept.exists());

@@ -7,7 +7,7 @@ use super::ui::Ui;
 use super::{Context, VmName};
 use crate::error::Result;
 use crate::guest::jobs::Extent;
-use crate::guest::log::Reader;
+use crate::host::log::Reader;
 use crate::host::{cancel, process};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);

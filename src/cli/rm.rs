@@ -86,7 +86,8 @@ fn save_work(inspection: &Inspection, yes: bool, context: &Context) -> Result<()
     } else {
         refusal = refusal.detail(unsaved.lines().join("\n"));
         if unsaved.can_be_fetched() {
-            refusal = refusal.hint(format!("on a terminal and without --yes, `bothy rm {}` offers to fetch it", vm.name));
+            refusal =
+                refusal.hint(format!("on a terminal and without --yes, `bothy rm {}` offers to fetch it", vm.name));
         }
     }
     Err(refusal.hint(format!("to give it up: bothy rm {} --force", vm.name)))

@@ -4,8 +4,6 @@
 mod agent;
 mod environment;
 mod forwards;
-#[allow(dead_code, reason = "for `bothy logs --boot`")]
-mod logs;
 mod network;
 mod serve;
 
@@ -21,8 +19,6 @@ use serde::{Deserialize, Serialize};
 
 use self::environment::Environment;
 pub use self::forwards::Forward;
-#[expect(unused_imports, reason = "for `bothy logs --boot`")]
-pub use self::logs::NewestOutput;
 pub use self::serve::serve;
 use crate::error::{Context, Error, Result};
 use crate::guest::root::Root;

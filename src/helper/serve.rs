@@ -14,14 +14,14 @@ use super::agent::Agent;
 use super::forwards::{Forwards, is_free};
 use super::network::{Network, PROXY_SOCKET};
 use super::{
-    ANSWER_LIMIT, CONFIG_FILE, CONTROL_SOCKET, Config, Envelope, Orders, PROTOCOL, Request, SOCKET, forget_run, logs,
+    ANSWER_LIMIT, CONFIG_FILE, CONTROL_SOCKET, Config, Envelope, Orders, PROTOCOL, Request, SOCKET, forget_run,
     receive, send,
 };
 use crate::error::{Error, Result};
 use crate::guest::root::Root;
 use crate::guest::ssh::{Connection, HOST_NAME};
 use crate::guest::{PROXY_ADDRESS, wake};
-use crate::host::{locked, process, wait};
+use crate::host::{locked, log, process, wait};
 use crate::store;
 
 const LEARN_LIMIT: Duration = Duration::from_secs(12 * 3600);
@@ -41,7 +41,7 @@ pub fn serve(run_dir: &Path) -> Result<()> {
     let orders: Orders = serde_json::from_slice(&fs_err::read(run_dir.join(CONFIG_FILE))?)?;
     let beside_console = orders.duties.console.as_deref().and_then(Path::parent);
     let log_folders = Vec::from_iter(beside_console.into_iter().chain([run_dir]).map(Path::to_owned));
-    thread::spawn(move || logs::keep_capped(&log_folders));
+    thread::spawn(move || log::keep_capped(&log_folders));
 
     let connection = Connection::new(run_dir.join(CONTROL_SOCKET))?;
     let network = Network::start(run_dir, connection.clone(), &orders)?;

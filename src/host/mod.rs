@@ -9,6 +9,7 @@ pub mod download;
 pub mod files;
 pub mod git;
 pub mod home;
+pub mod log;
 pub mod loopback;
 pub mod mirrors;
 pub mod process;

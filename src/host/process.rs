@@ -1,7 +1,7 @@
 //! Running other programs: with a deadline, cancellable, and with their own words in the error.
 
 use std::collections::VecDeque;
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc;
@@ -179,7 +179,12 @@ pub fn own_program() -> Result<PathBuf> {
 
 /// The last lines of a log file, or nothing if it cannot be read.
 pub fn log_tail(path: &Path) -> String {
-    std::fs::File::open(path).map(|mut file| last_lines(&mut file, &|_| {})).unwrap_or_default()
+    let tail = |mut file: std::fs::File| {
+        // A capped log may begin with a hole of any length.
+        file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(TAIL_LINES as u64 * MAX_LINE_BYTES)))?;
+        Ok(last_lines(&mut file, &|_| {}))
+    };
+    std::fs::File::open(path).and_then(tail).unwrap_or_default()
 }
 
 fn program_name(command: &Command) -> String {

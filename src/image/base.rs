@@ -6,10 +6,10 @@ use std::process::Command;
 use super::log::Log;
 use super::recipe::Source;
 use crate::error::{Context, Error, Result};
-use crate::host::{download, user_namespaces};
 use crate::host::mirrors::Mirrors;
 use crate::host::process::run;
 use crate::host::programs::Program;
+use crate::host::{download, user_namespaces};
 use crate::progress::Progress;
 use crate::store;
 

@@ -179,7 +179,7 @@ impl Vm<'_> {
                 self.machines.watch_expiry(name)?;
             }
             if self.is_running() && !self.is_unconfined() {
-                self.reconnect()?;
+                self.reconnect(progress)?;
             }
         }
         self.update(|record| record.wanted_name = wanted_name.to_owned())

@@ -13,7 +13,7 @@ use crate::guest::ssh::{HOST_NAME, Login};
 use crate::guest::user::User;
 use crate::guest::wake::Wake;
 use crate::helper;
-use crate::progress::{Progress, Silent};
+use crate::progress::Progress;
 use crate::store::record;
 
 const CONNECT_TRIES: u32 = 3;
@@ -31,7 +31,22 @@ pub(super) enum Waking {
 }
 
 impl Vm<'_> {
-    /// Waits for the guest, gives it its identity and its data disk, and connects the helper.
+    pub(super) fn await_guest(&self, endpoint: &Endpoint, alive: Alive) -> Result<()> {
+        self.root(endpoint, false)?.await_boot(alive)
+    }
+
+    /// For a guest that has power already, and keeps it if this fails.
+    pub(super) fn reach_running(&mut self, waking: Waking) -> Result<()> {
+        let (backend, instance) = (self.backend(), self.instance());
+        let reach = |alive: Alive| {
+            let endpoint = backend.endpoint(&instance)?;
+            self.await_guest(&endpoint, alive).and_then(|()| self.reach(&self.record.system, waking, endpoint, alive))
+        };
+        let settings = backend::watch(backend, &instance, reach).context(format_args!("cannot reach {}", self.name))?;
+        self.update(|record| record.system.host_settings = settings)
+    }
+
+    /// Gives a guest that answers its identity and its data disk, and connects the helper.
     /// Returns the digest of the host's settings, which it now has.
     pub(super) fn reach(
         &self,
@@ -57,7 +72,6 @@ impl Vm<'_> {
             .take_if(|settings| known.is_some_and(|known| *known == settings.digest || waking == Waking::Reconnected));
         let root = self.root(&endpoint, matches!(waking, Waking::Again | Waking::Reconnected))?;
         let gateway = self.gateway()?;
-        root.await_boot(alive)?;
         Wake {
             hostname: &self.name,
             machine_id: &self.record.id.simple().to_string(),
@@ -109,12 +123,8 @@ impl Vm<'_> {
     }
 
     /// For a running VM whose helper is gone, or which an interrupted command left halfway up.
-    pub(super) fn reconnect(&mut self) -> Result<()> {
-        self.reconnect_telling(&Silent)
-    }
-
     /// Warns of what the new helper has to do without.
-    pub(super) fn reconnect_telling(&mut self, progress: &dyn Progress) -> Result<()> {
+    pub(super) fn reconnect(&mut self, progress: &dyn Progress) -> Result<()> {
         let problems = self.reconnect_fetching(Refresh::None, progress)?;
         problems.iter().for_each(|problem| progress.warn(&problem.message));
         Ok(())
@@ -133,11 +143,7 @@ impl Vm<'_> {
         let wants_secrets = self.record.secrets.are_in_play() && self.record.intent.is_none();
         // First, as this may be cut short with a helper that answers and has no values.
         self.update(|record| record.secrets.due |= wants_secrets)?;
-        let (backend, instance) = (self.backend(), self.instance());
-        let reach =
-            |alive: Alive| self.reach(&self.record.system, Waking::Reconnected, backend.endpoint(&instance)?, alive);
-        let settings = backend::watch(backend, &instance, reach).context(format_args!("cannot reach {}", self.name))?;
-        self.update(|record| record.system.host_settings = settings)?;
+        self.reach_running(Waking::Reconnected)?;
         self.reopen_ports()?;
         if !self.helper()?.keep_environment()? {
             progress.warn(&format!(
@@ -165,7 +171,7 @@ impl Vm<'_> {
             return Err(Error::in_the_way(message).hint(format!("`bothy up {}` starts it", vm.name)));
         }
         if !vm.is_connected() {
-            vm.reconnect_telling(progress)?;
+            vm.reconnect(progress)?;
         }
         progress.finish();
         Ok(Self { lock: None, ..vm })

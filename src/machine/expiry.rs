@@ -108,7 +108,7 @@ impl Vm<'_> {
         };
         let Some(mut vm) = self.claim_with(lock, progress)?.filter(Vm::is_running) else { return Ok(None) };
         if !vm.is_connected() {
-            vm.reconnect()?;
+            vm.reconnect(progress)?;
         }
         let ports: Vec<u16> = vm.all_forwards().map(|forward| forward.guest).collect();
         if let Some(reason) = vm.user()?.why_busy(&ports)? {

@@ -59,7 +59,7 @@ impl Vm<'_> {
     /// Between open and restricted, it holds from the next start; until then the VM cannot be used.
     pub(super) fn set_allowlist(&mut self, allow: Option<Allowlist>) -> Result<()> {
         if allow.is_some() != self.record.allow.is_some() {
-            self.helper()?.stop()?;
+            self.helper()?.disconnect()?;
             // Saved memory holds open connections.
             self.resize(self.record.size)?;
         }

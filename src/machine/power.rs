@@ -68,9 +68,7 @@ impl Vm<'_> {
         }
         backend.unpause(&instance)?;
         store::remove(&file)?;
-        let reach = |alive: Alive| self.reach(&self.record.system, Waking::Again, backend.endpoint(&instance)?, alive);
-        let settings = backend::watch(backend, &instance, reach).context(format_args!("cannot reach {}", self.name))?;
-        self.update(|record| record.system.host_settings = settings)
+        self.reach_running(Waking::Again)
     }
 
     pub(super) fn boot(&mut self, confined: bool, waking: Waking, progress: &dyn Progress) -> Result<()> {
@@ -94,7 +92,7 @@ impl Vm<'_> {
         self.check_mount()?;
         self.check_can_be_confined(self.backend().hypervisor(Some(&system.disk)))?;
         self.backend().shortcomings(instance).iter().for_each(|shortcoming| progress.warn(shortcoming));
-        let await_boot = |endpoint: &Endpoint, alive: Alive| self.root(endpoint, false)?.await_boot(alive);
+        let await_boot = |endpoint: &Endpoint, alive: Alive| self.await_guest(endpoint, alive);
         let reach = |endpoint, alive: Alive| self.reach(system, waking, endpoint, alive);
         backend::start_and_reach(self.backend(), instance, launch, progress, await_boot, reach)
     }
@@ -145,14 +143,14 @@ impl Vm<'_> {
         }
         progress.step(&format!("Suspending {}", self.name));
         self.note_head_and(|_| {})?;
-        self.helper()?.stop()?;
+        self.helper()?.disconnect()?;
         // The disks must be whole by themselves, as a rebuild or a resize drops the memory.
         wake::flush(&self.root(&backend.endpoint(&instance)?, true)?)?;
         let saved = memory.suspend(&instance, &self.memory_file(), progress);
         if let Err(error) = saved.and_then(|()| self.update(|record| (record.suspended, record.intent) = (true, None)))
         {
             store::remove(&self.memory_file())?;
-            cancel::shielded(|| backend.unpause(&instance).and_then(|()| self.reconnect()))?;
+            cancel::shielded(|| backend.unpause(&instance).and_then(|()| self.reconnect(progress)))?;
             return Err(error.context("cannot save its memory, so it runs on"));
         }
         cancel::shielded(|| self.power_off(&instance))

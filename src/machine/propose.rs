@@ -279,7 +279,7 @@ impl Vm<'_> {
         }
         progress.step(&format!("Reconnecting to {}", self.name));
         // One that was on its way down is simply stopped.
-        self.reconnect().or_else(|error| if self.is_running() { Err(error) } else { Ok(()) })
+        self.reconnect(progress).or_else(|error| if self.is_running() { Err(error) } else { Ok(()) })
     }
 }
 

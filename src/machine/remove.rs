@@ -100,7 +100,7 @@ impl<'a> Vm<'a> {
                 return Err(Error::failed("its system disk is gone; `bothy up` gives it a new one"));
             }
             Power::Running if self.is_connected() => {}
-            Power::Running => self.reconnect()?,
+            Power::Running => self.reconnect(progress)?,
             Power::Stopped => {
                 self.update(|record| record.intent = Some(Intent::Stop))?;
                 self.power_on(true, progress)?;

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::Vm;
 use crate::error::{Error, Result};
-use crate::guest::log::Writer;
+use crate::host::log::Writer;
 use crate::host::{cancel, locked};
 use crate::plan::{Outcome, Setup};
 use crate::progress::Progress;

@@ -78,7 +78,7 @@ impl Vm<'_> {
 
     pub(super) fn capture(&mut self, tag: Option<String>, progress: &dyn Progress) -> Result<Snapshot> {
         if self.is_running() && !self.is_connected() {
-            self.reconnect()?;
+            self.reconnect(progress)?;
         }
         let mut taken = None;
         let mut take = |vm: &mut Self| {

@@ -44,6 +44,9 @@ impl Vm<'_> {
         let can_tell = state == State::Running && unreached.is_none() && !proposal.is_unanswered;
         proposal.plan.warnings.extend(unreached.map(|error| format!("{error}; {}", rebuild_advice(&name))));
         let observed = proposal.observed.as_ref();
+        if state == State::Running && observed.is_some_and(|observed| observed.secrets_are_due) {
+            proposal.plan.warnings.push(format!("secrets are due; `bothy secrets sync {name}` delivers them"));
+        }
         let start = observed.and_then(|observed| match observed.start {
             None => Some("none"),
             Some(_) if observed.start_is_running => Some("running"),
@@ -73,6 +76,6 @@ impl Vm<'_> {
             return Ok(());
         }
         let Some(lock) = self.machines.try_lock_name(&self.name)? else { return Ok(()) };
-        self.claim_with(lock, progress)?.filter(Vm::is_running).map_or(Ok(()), |mut vm| vm.reconnect())
+        self.claim_with(lock, progress)?.filter(Vm::is_running).map_or(Ok(()), |mut vm| vm.reconnect(progress))
     }
 }

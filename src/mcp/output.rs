@@ -8,8 +8,8 @@ use serde::Serialize;
 
 use crate::error::Result;
 use crate::guest::jobs::Extent;
-use crate::guest::log::Reader;
 use crate::guest::user::User;
+use crate::host::log::Reader;
 use crate::host::process::run;
 use crate::safe;
 

@@ -3,15 +3,13 @@
 //! A log is a row of pieces, each named for the offset of its first byte, and only the last two are kept. So a reader
 //! can tell exactly what it missed.
 
-mod on_host;
 #[cfg(all(test, target_os = "linux"))]
 mod tests;
 
-pub use self::on_host::{Reader, Writer};
 use crate::catalog::script::text;
 use crate::error::Result;
 
-pub const PIECE_BYTES: u64 = 8 << 20;
+pub(super) const PIECE_BYTES: u64 = crate::host::log::KEPT_BYTES;
 
 /// The Perl program that runs a command and keeps its log.
 pub(super) fn writer() -> Result<String> {

@@ -221,6 +221,7 @@ fn a_value_that_is_lost_or_differs_is_refused_until_it_is_synced((project, inter
     kill_helper(project);
     let refused = request().ok().says("T_SOURCE is not set").says(cure).text();
     assert!(refused.contains("secret T_FORGE is missing") && refused.contains(cure), "{refused}");
+    project.bothy("ps").ok().says("secrets are due");
     assert!(project.bothy("network log").ok().text().contains(cure));
 
     kill_helper(project);
