@@ -70,7 +70,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
         Command::Set(args) => set(args, context)?,
         Command::Rm { name, vm: Some(vm) } => {
             match waiting_vault(&vm, context)? {
-                Some(vault) if vault.remove(&name)? => {}
+                Some(vault) if vault.remove(&name, ui)? => {}
                 _ => machines.named(&vm)?.locked(ui)?.remove_secret(&name, ui)?,
             }
             format!("{vm} no longer has {name}.")
@@ -118,11 +118,11 @@ fn set(Set { name, reference, vm, host, read_only, path }: Set, context: &Contex
             }
         }
         (None, Some(vault)) => {
-            vault.set(&name, reference, route, typed.as_deref())?;
+            vault.set(&name, reference, route, typed.as_deref(), ui)?;
             format!("{summary}, for the VM that `bothy up` makes here.")
         }
         (None, None) => {
-            Vault::shared(&machines.store).set(&name, reference, route, typed.as_deref())?;
+            Vault::shared(&machines.store).set(&name, reference, route, typed.as_deref(), ui)?;
             machines.spread_secret(&name, ui)?;
             format!("{summary}. `bothy up` asks before a VM first gets it.")
         }

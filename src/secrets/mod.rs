@@ -1,5 +1,6 @@
 //! Secrets as the host knows them: where each value comes from, and where it may go.
 
+mod keychain;
 mod reference;
 mod vault;
 

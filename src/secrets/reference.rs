@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::keychain::Keychain;
 use crate::error::{Error, Result};
 use crate::host::home;
 use crate::host::process::run;
@@ -26,8 +27,10 @@ pub enum Reference {
     File(PathBuf),
     OnePassword(String),
     Keychain(String),
-    /// The user typed it, and the vault keeps it.
+    /// The user typed it, and the vault keeps it in a file.
     Stored,
+    /// The user typed it, and the vault keeps it as this item of the system's keychain.
+    Item(String),
 }
 
 impl Reference {
@@ -52,13 +55,14 @@ impl Reference {
     }
 
     /// `stored` is where the vault would keep it.
-    pub(super) fn resolve(&self, stored: &Path) -> Result<Vec<u8>> {
+    pub(super) fn resolve(&self, stored: &Path, keychain: &dyn Keychain) -> Result<Vec<u8>> {
         let value = match self {
             Self::Env(name) => std::env::var_os(name)
                 .map(OsStringExt::into_vec)
                 .ok_or_else(|| Error::failed(format!("the variable {name} is not set")))?,
             Self::File(path) => limited(fs_err::File::open(path)?)?,
             Self::Stored => limited(fs_err::File::open(stored)?)?,
+            Self::Item(item) => keychain.read(item)?,
             Self::Cmd(command) => output_of("sh", &["-c", command])?,
             Self::OnePassword(address) => output_of("op", &["read", "--no-newline", address])?,
             Self::Keychain(service) if cfg!(target_os = "macos") => {
@@ -86,6 +90,7 @@ impl fmt::Display for Reference {
             Self::OnePassword(address) => formatter.write_str(address),
             Self::Keychain(service) => write!(formatter, "keychain:{service}"),
             Self::Stored => formatter.write_str("a stored value"),
+            Self::Item(_) => formatter.write_str("the keychain"),
         }
     }
 }

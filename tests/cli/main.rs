@@ -7,6 +7,7 @@ mod editor;
 mod examples;
 mod imports;
 mod init;
+mod keychain;
 mod links;
 mod manual;
 mod mcp;
@@ -18,7 +19,7 @@ mod records;
 mod stored;
 
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Output};
 
 use serde_json::Value;
 
@@ -77,13 +78,24 @@ impl World {
     }
 
     fn bothy_in(&self, folder: &Path, arguments: &str) -> Outcome {
+        self.command(arguments).current_dir(folder).output().unwrap().into()
+    }
+
+    fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_bothy"));
-        command.args(shlex::split(arguments).unwrap()).current_dir(folder);
+        command.args(shlex::split(arguments).unwrap()).current_dir(self.path("shop"));
         command.env_clear().env("HOME", self.path("")).env("BOTHY_HOME", self.path("bothy"));
         command.envs(self.programs.iter().map(|folder| ("PATH", folder)));
-        let output = command.env("BOTHY_BACKEND", "qemu").output().unwrap();
+        // The developer's own keychain is found without any variable.
+        command.env("BOTHY_KEYCHAIN", "off").env("BOTHY_BACKEND", "qemu");
+        command
+    }
+}
+
+impl From<Output> for Outcome {
+    fn from(output: Output) -> Self {
         let text = |bytes| String::from_utf8(bytes).unwrap();
-        Outcome { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
+        Self { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
     }
 }
 

@@ -101,13 +101,15 @@ impl Machines {
     pub fn remove_shared_secret(&self, name: &str, progress: &dyn Progress) -> Result<()> {
         let vault = Vault::shared(&self.store);
         let secret = vault.secrets()?.remove(name).ok_or_else(|| {
+            // Its removal may have been interrupted.
+            vault.tidy(progress);
             Error::not_found(format!("there is no shared secret named {name}"))
                 .hint("`bothy secrets ls` lists them; one that was set with --vm is removed with --vm")
         })?;
         let holders =
             self.readable_vms()?.into_iter().filter(|vm| vm.record.secrets.granted.get(name) == Some(&secret.id));
         let outcomes = Vec::from_iter(holders.map(|vm| vm.locked(progress)?.revoke(name, progress)));
-        vault.remove(name).and_then(|_| outcomes.into_iter().collect())
+        vault.remove(name, progress).and_then(|_| outcomes.into_iter().collect())
     }
 
     /// Brings a shared secret that was changed to the VMs that had been granted it.
@@ -143,7 +145,7 @@ impl<'a> Vm<'a> {
         waiting.copy_to(&self.vault())?;
         let granted = waiting.secrets()?.into_iter().map(|(name, secret)| (name, secret.id));
         self.update(|record| record.secrets.granted.extend(granted))?;
-        waiting.destroy()
+        waiting.destroy().map(drop)
     }
 
     pub(super) fn take_grants_of(&mut self, source: &Self) -> Result<()> {
@@ -184,7 +186,7 @@ impl<'a> Vm<'a> {
         progress: &dyn Progress,
     ) -> Result<bool> {
         self.refuse_if_untrusted("secrets")?;
-        let secret = self.vault().set(name, reference, route, typed)?;
+        let secret = self.vault().set(name, reference, route, typed, progress)?;
         self.update(|record| {
             record.secrets.granted.insert(name.to_owned(), secret.id);
             if record.folder.is_none() {
@@ -198,12 +200,14 @@ impl<'a> Vm<'a> {
     /// Removes its own secret of this name, and its grant of a shared one.
     pub fn remove_secret(&mut self, name: &str, progress: &dyn Progress) -> Result<()> {
         if !self.record.secrets.granted.contains_key(name) && !self.vault().secrets()?.contains_key(name) {
+            // Its removal may have been interrupted.
+            self.vault().tidy(progress);
             return Err(
                 Error::not_found(format!("{} has no secret {name}", self.name)).hint("`bothy secrets ls` lists them")
             );
         }
         let revoked = self.revoke(name, progress);
-        self.vault().remove(name).and(revoked)
+        self.vault().remove(name, progress).and(revoked)
     }
 
     fn revoke(&mut self, name: &str, progress: &dyn Progress) -> Result<()> {
