@@ -9,6 +9,8 @@ packages=(
   openssh-server uidmap
   # The scenarios
   dosfstools fdisk iproute2 mtools procps python3-pip python3-venv rsync
+  # The keychain
+  dbus-bin dbus-daemon gnome-keyring libsecret-tools
   # The sandbox
   curl fish zsh
   # For building virtiofsd

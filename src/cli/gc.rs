@@ -45,7 +45,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     let asks = !args.yes && !args.json && !offer.is_empty() && ui.can_ask();
     let removes = args.yes || (asks && ui.confirm(&format!("Go ahead and {offer}?"))?);
     if removes {
-        machines.remove_leftovers(&leftovers)?;
+        machines.remove_leftovers(&leftovers, ui)?;
     }
     let mut vms = Vec::new();
     for vm in orphans {

@@ -141,8 +141,8 @@ impl<'a> Vm<'a> {
     }
 
     pub(super) fn destroy_vault(&self, progress: &dyn Progress) {
-        if let Err(error) = self.vault().destroy() {
-            progress.warn(&format!("cannot delete the secrets of {}: {error}; `bothy gc` tries again", self.name));
+        if let Ok(Some(error)) | Err(error) = self.vault().destroy() {
+            progress.warn(&format!("cannot delete all secrets of {}: {error}; `bothy gc` tries again", self.name));
         }
     }
 }

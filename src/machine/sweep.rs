@@ -11,7 +11,8 @@ use super::{Machines, Record};
 use crate::backend::{Backend, Instance};
 use crate::error::{Context, Result};
 use crate::helper::Helper;
-use crate::progress::Progress;
+use crate::progress::{Progress, Silent};
+use crate::secrets::Vault;
 use crate::settings::BackendKind;
 use crate::size::{Bytes, Size};
 use crate::store::{self, lock};
@@ -31,6 +32,8 @@ enum Kind {
     /// The sockets and logs of the machine with this id, which may still run.
     Run(String),
     Folder,
+    /// It may have items in the keychain.
+    Vault(String),
     Disk(BackendKind, String),
 }
 
@@ -67,10 +70,13 @@ impl Machines {
     }
 
     /// Removes those of `approved` that are still leftovers.
-    pub fn remove_leftovers(&self, approved: &[Leftover]) -> Result<()> {
+    pub fn remove_leftovers(&self, approved: &[Leftover], progress: &dyn Progress) -> Result<()> {
         let _references = self.store.lock_references()?;
         let is_approved = |leftover: &&Leftover| approved.iter().any(|other| other.path == leftover.path);
-        self.find_leftovers(None)?.iter().filter(is_approved).try_for_each(|leftover| self.delete(leftover))?;
+        self.find_leftovers(None)?
+            .iter()
+            .filter(is_approved)
+            .try_for_each(|leftover| self.delete(leftover, progress))?;
         // A lock's file goes with its holder, unless that was killed.
         for name in store::names_in(&self.store.locks_dir())? {
             self.store.try_lock(&name)?;
@@ -83,7 +89,7 @@ impl Machines {
     pub(super) fn release(&self, disks: &[String], progress: &dyn Progress) {
         let sweep = || {
             let _references = self.store.lock_references()?;
-            self.find_leftovers(Some(disks))?.iter().try_for_each(|leftover| self.delete(leftover))
+            self.find_leftovers(Some(disks))?.iter().try_for_each(|leftover| self.delete(leftover, &Silent))
         };
         if let Err(error) = sweep() {
             progress.warn(&format!("{error}; `bothy gc` frees the space later"));
@@ -109,7 +115,7 @@ impl Machines {
                 Err(_) if name.starts_with("folder-") && released.is_none() => "secrets for a VM to come",
                 _ => continue,
             };
-            found.push(leftover(what, self.store.secrets_dir().join(name), Kind::Folder));
+            found.push(leftover(what, self.store.secrets_dir().join(&name), Kind::Vault(name)));
         }
         for backend in self.backends.all() {
             let needed = with_backing(backend, &marks.disks)?;
@@ -230,10 +236,13 @@ impl Machines {
         Ok(())
     }
 
-    fn delete(&self, leftover: &Leftover) -> Result<()> {
+    fn delete(&self, leftover: &Leftover, progress: &dyn Progress) -> Result<()> {
         match &leftover.kind {
             Kind::Disk(backend, disk) => self.backends.get(*backend).delete_disk(disk),
             Kind::Folder => store::remove(&leftover.path),
+            Kind::Vault(owner) => Vault::of(&self.store, owner)
+                .destroy()
+                .map(|kept| kept.iter().for_each(|why| progress.warn(&why.message))),
             Kind::Run(id) => {
                 Helper::of(&self.store, id)?.stop()?;
                 // A backend that knows its machines by their disks ends them along with those.

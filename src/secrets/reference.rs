@@ -4,15 +4,14 @@ use std::fmt;
 use std::io::Read;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::keychain::Keychain;
 use crate::error::{Error, Result};
-use crate::host::home;
 use crate::host::process::run;
+use crate::host::{home, programs};
 
 /// Half of what Linux lets one variable hold.
 pub const MAX_VALUE_BYTES: usize = 64 << 10;
@@ -97,7 +96,7 @@ impl fmt::Display for Reference {
 
 /// Runs in the home folder: in a checkout, a program could pick up a stranger's settings.
 fn output_of(program: &str, arguments: &[&str]) -> Result<Vec<u8>> {
-    let mut command = Command::new(program);
+    let mut command = programs::command(program);
     run(command.args(arguments).current_dir(home::folder()?))
         .limit(COMMAND_LIMIT)
         .drain(|output| limited(output))?

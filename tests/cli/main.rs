@@ -17,6 +17,7 @@ mod plans;
 mod recipes;
 mod records;
 mod stored;
+mod trash;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
@@ -88,6 +89,8 @@ impl World {
         command.envs(self.programs.iter().map(|folder| ("PATH", folder)));
         // The developer's own keychain is found without any variable.
         command.env("BOTHY_KEYCHAIN", "off").env("BOTHY_BACKEND", "qemu");
+        // Left to choose, bothy would open /dev/kvm.
+        command.env("BOTHY_ACCEL", "tcg");
         command
     }
 }

@@ -114,6 +114,7 @@ impl Scenario {
             .env("BOTHY_BACKEND", backend())
             .env("BOTHY_ACCEL", Self::accelerator())
             .env("BOTHY_REFRESH_DAYS", "0")
+            .env("BOTHY_KEYCHAIN", "off")
             .env("GIT_CONFIG_GLOBAL", self.dir.join("gitconfig"))
             .env("GIT_CONFIG_NOSYSTEM", "1");
         self.variables.iter().fold(command, |command, (name, value)| command.env(name, value))
