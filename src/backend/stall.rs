@@ -58,7 +58,7 @@ impl StallWatch {
         let (console, known) = (end_of(&self.console).unwrap_or_default(), self.lines.len());
         // The first line and the last may be cut anywhere.
         let whole = console.split_once('\n').and_then(|(_, rest)| rest.rsplit_once('\n')).unwrap_or_default().0;
-        let lines = whole.split(['\n', '\r']).take(MAX_LINES.saturating_sub(known));
+        let lines = whole.split(['\n', '\r']).filter(|line| !line.is_empty()).take(MAX_LINES.saturating_sub(known));
         // Without digits, so that a counter or a time makes no line new.
         self.lines.extend(lines.map(|line| line.chars().filter(char::is_ascii_alphabetic).collect()));
         let has_written = std::mem::replace(&mut self.written, modified(&self.disk)) != self.written;

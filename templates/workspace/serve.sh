@@ -339,14 +339,18 @@ commit_into() (
   if [ -f "$common/shallow" ]; then cp -- "$common/shallow" "$store"; fi
   use_own_index
   export GIT_OBJECT_DIRECTORY=$store/objects
+  # Whatever writes an index may run git-lfs's filter.
+  configure "lfs.storage=$store/lfs"
   export GIT_{AUTHOR,COMMITTER}_NAME=bothy GIT_{AUTHOR,COMMITTER}_EMAIL=bothy@localhost
   parent=$(git rev-parse -q --verify HEAD) || true
-  if ! git diff --cached --quiet && tree=$(git write-tree 2>/dev/null); then
+  # An index with conflicts makes no tree.
+  if ! git diff --cached --quiet && [ -z "$(git ls-files --unmerged)" ]; then
+    tree=$(git write-tree)
     parent=$(git commit-tree --no-gpg-sign -m 'Staged work' ${parent:+-p "$parent"} "$tree")
   fi
   rm -f -- "$GIT_INDEX_FILE"
   git read-tree "${parent:---empty}"
-  fields "$@" | git -c "lfs.storage=$store/lfs" update-index --add --remove --replace -z --stdin
+  fields "$@" | git update-index --add --remove --replace -z --stdin
   tree=$(git write-tree)
   commit=$(git commit-tree --no-gpg-sign -m 'Uncommitted work' ${parent:+-p "$parent"} "$tree")
   # Git will not fetch from a repository that has no ref at all.

@@ -181,9 +181,9 @@ fn a_vm_that_cannot_be_searched_for_unsaved_work_stays() {
     world.plant_vm("shop", "shop", json!({}));
     let mut client = asking(Protocol::Handshake, &world);
     client.user = Box::new(yes);
-    for tool in ["vm_remove", "vm_rebuild"] {
-        client.fails(tool, json!({"vm": "shop"}), "cannot look for unsaved work");
-    }
+    client.fails("vm_remove", json!({"vm": "shop"}), "cannot look for unsaved work");
+    // A rebuild keeps the work, so it gets as far as needing its programs.
+    client.fails("vm_rebuild", json!({"vm": "shop"}), "not installed");
     assert_eq!(client.succeeds("vm_list", json!({}))["vms"][0]["name"], "shop");
 }
 

@@ -65,7 +65,8 @@ fn work_is_found_and_rescued_where_nothing_can_be_written() {
 #[test]
 fn looking_leaves_a_split_index_alone_and_takes_any_name() {
     let world = World::repository("touch ./- 'a b' $'line\\nbreak' '[x]'; git add -A; git commit -qm names").copied();
-    world.guest("git config core.splitIndex true; git update-index --split-index; truncate -s 200G ./- a* line* ?x?");
+    world.guest("git config core.splitIndex true; git update-index --split-index");
+    world.guest("truncate -s 200G ./- a* line* ?x?; touch -d 2020-01-01 ./*");
     let listing = || world.guest("ls -iR .git");
     let before = listing();
     assert_eq!(world.unsaved()[0], r"here: 4 uncommitted changes (-, [x], a b, line\nbreak)");

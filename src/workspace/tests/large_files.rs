@@ -8,7 +8,8 @@ fn a_huge_file_is_listed_unread_and_no_rescue_is_tried() {
     // Git knows no size of a file that came with a later commit.
     world.host("echo later >later; git add later; git commit -qm later");
     world.sync(&[]);
-    world.guest("mkdir ../plain; truncate -s 200G new empty sent later README ../plain/disk");
+    // Git keeps sizes modulo 4 GiB, so within the second of the checkout only the content would tell it of the change.
+    world.guest("mkdir ../plain; truncate -s 200G new empty sent later README ../plain/disk; touch -d 2020-01-01 *");
     let names = "(README, empty, later, new, sent)";
     let lines = [
         format!("here: 5 uncommitted changes {names}"),
