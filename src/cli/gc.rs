@@ -25,6 +25,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     machines.tidy_trash(ui);
     let (leftovers, orphans) = (machines.leftovers()?, machines.orphans()?);
     let folder = |vm: &Vm| vm.record.folder.as_ref().map(|folder| folder.path.clone()).unwrap_or_default();
+    let size = |vm: &Vm| vm.size_on_disk().unwrap_or_default();
     let total = Bytes(leftovers.iter().map(|leftover| leftover.size.0).sum());
     let offers = [
         (!leftovers.is_empty()).then(|| format!("free {total}")),
@@ -34,11 +35,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     if !args.json && !offer.is_empty() {
         let cells = |each: &Leftover| vec![each.what.to_owned(), each.size.to_string(), home_as_tilde(&each.path)];
         let vm_cells = |vm: &Vm| {
-            vec![
-                format!("{}, whose folder is gone", vm.name),
-                vm.size_on_disk().to_string(),
-                home_as_tilde(&folder(vm)),
-            ]
+            vec![format!("{}, whose folder is gone", vm.name), size(vm).to_string(), home_as_tilde(&folder(vm))]
         };
         ui.table(&["WHAT", "SIZE", "PATH"], leftovers.iter().map(cells).chain(orphans.iter().map(vm_cells)).collect());
     }
@@ -49,7 +46,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     }
     let mut vms = Vec::new();
     for vm in orphans {
-        let mut row = json!({"name": vm.name, "folder": folder(&vm), "size": vm.size_on_disk()});
+        let mut row = json!({"name": vm.name, "folder": folder(&vm), "size": size(&vm)});
         row["removed"] = json!(removes && remove(vm, context)?);
         vms.push(row);
     }

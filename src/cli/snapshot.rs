@@ -68,7 +68,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
         Command::Restore(Chosen { tag, vm, yes }) => {
             let mut vm = context.machines.named(&vm)?.locked(ui)?;
             let age = local_time(vm.snapshot(&tag)?.created);
-            let fate = vm.fate_of_state()?;
+            let fate = vm.fate_of_state(vm.snapshot(&tag)?)?;
             fate.warning(&format!("the present state of {}", vm.name)).iter().for_each(|warning| ui.warn(warning));
             context.approve(yes, &format!("Take {} back to {age}, and end its programs?", vm.name))?;
             let item = vm.restore_snapshot(&tag, &fate, ui)?;

@@ -104,10 +104,13 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
             context,
         );
     }
+    let expire_overdue = |is_its_turn: bool| {
+        if is_its_turn && !args.options.preview {
+            context.machines.expire_overdue(context.ui);
+        }
+    };
     // A new time, or none, also holds for a VM whose old time ran out while the host was off.
-    if !args.options.preview && args.ttl.is_none() {
-        context.machines.expire_overdue(context.ui);
-    }
+    expire_overdue(args.ttl.is_none());
     let overrides = args.description.checked(context)?;
     let target = match args.name {
         None if overrides != Overrides::default() => {
@@ -131,7 +134,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
         ttl: args.ttl,
         ..Flags::default()
     };
-    reconcile(Request { target, flags }, &args.options, context)
+    reconcile(Request { target, flags }, &args.options, context).inspect(|()| expire_overdue(args.ttl.is_some()))
 }
 
 /// `up shop` in shop's checkout must not make a second VM that takes the project's name.

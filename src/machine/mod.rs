@@ -10,6 +10,7 @@ mod doctor;
 mod expiry;
 mod exposure;
 mod find;
+mod footprint;
 mod fork;
 mod images;
 mod listing;

@@ -87,7 +87,17 @@ pub struct Snapshot {
     pub claude: Merged,
 }
 
+/// What a record keeps the sweep from deleting, along with all that it rests on.
+pub(super) struct Holdings {
+    pub disks: Vec<String>,
+    pub builds: Vec<String>,
+}
+
 impl Snapshot {
+    pub(super) fn holdings(&self) -> Holdings {
+        Holdings { disks: self.disks(), builds: vec![self.system.build.clone()] }
+    }
+
     pub(super) fn disks(&self) -> Vec<String> {
         vec![self.system.disk.clone(), self.data_disk.clone()]
     }
@@ -202,6 +212,10 @@ impl Record {
         let data = self.snapshots.iter().map(|snapshot| &snapshot.data_disk).chain([&self.data_disk]);
         let next = self.next_disks.iter().flat_map(|next| [&next.system, &next.data]);
         self.kept_systems().map(|system| &system.disk).chain(data).chain(next).cloned().collect()
+    }
+
+    pub(super) fn holdings(&self) -> Holdings {
+        Holdings { disks: self.disks(), builds: self.kept_systems().map(|system| system.build.clone()).collect() }
     }
 
     /// Those of its snapshots too.

@@ -113,15 +113,15 @@ impl<'a> Vm<'a> {
     }
 
     fn remove(self, fate: &Fate, progress: &dyn Progress) -> Result<Option<String>> {
-        if *fate == Fate::Trash {
-            return self.discard(progress).map(Some);
+        let (machines, parts) = (self.machines, self.own_items()?);
+        if *fate == Fate::Deletion {
+            self.destroy(progress)?;
+            return if parts.is_empty() { Ok(None) } else { machines.delete_items(&parts, progress).map(|()| None) };
         }
-        let (machines, parts) = (self.machines, if *fate == Fate::Deletion { self.own_items()? } else { Vec::new() });
-        self.destroy(progress)?;
-        if !parts.is_empty() {
-            machines.delete_items(&parts, progress)?;
-        }
-        Ok(None)
+        machines.tidy_trash(progress);
+        // Its network may have been tightened since they were made.
+        self.own_items()?.iter().try_for_each(|part| self.write_record_into(part))?;
+        if fate.keeps() { self.discard(progress).map(Some) } else { self.destroy(progress).map(|()| None) }
     }
 
     /// It is a VM until its record goes; what is left after that, `gc` finds.

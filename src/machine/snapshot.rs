@@ -136,7 +136,7 @@ impl Vm<'_> {
         }
         progress.step(&format!("Restoring {tag}"));
         let replaced = Snapshot { replaced_by: Some(tag.to_owned()), ..self.record.as_snapshot() };
-        let replaced = Some(replaced).filter(|_| *fate == Fate::Trash);
+        let replaced = Some(replaced).filter(|_| fate.keeps());
         let restored = self.switch_to(snapshot, replaced.clone());
         cancel::shielded(|| self.settle_next_disks(progress))?;
         restored.context(format_args!("cannot restore {tag}"))?;
@@ -171,8 +171,8 @@ impl Vm<'_> {
 
     /// Returns its id in the trash.
     pub fn remove_snapshot(&mut self, tag: &str, fate: &Fate, progress: &dyn Progress) -> Result<Option<String>> {
-        let kept = Some(self.snapshot(tag)?.clone()).filter(|_| *fate == Fate::Trash);
-        kept.iter().try_for_each(|snapshot| self.discard_snapshot(snapshot))?;
+        let kept = Some(self.snapshot(tag)?.clone()).filter(|_| fate.keeps());
+        kept.iter().try_for_each(|snapshot| self.discard_snapshot(snapshot, progress))?;
         self.drop_snapshots(Some(tag), progress)?;
         let id = kept.map(|snapshot| snapshot.item_id().to_owned());
         id.iter().for_each(|id| self.machines.make_room(id, progress));
@@ -187,7 +187,7 @@ impl Vm<'_> {
             return Ok(());
         }
         let (disks, replaced) = (self.record.disks(), dropped.iter().filter(|it| it.replaced_by.is_some()));
-        replaced.clone().try_for_each(|snapshot| self.discard_snapshot(snapshot))?;
+        replaced.clone().try_for_each(|snapshot| self.discard_snapshot(snapshot, progress))?;
         self.update(|record| record.snapshots = kept)?;
         dropped.iter().try_for_each(|snapshot| store::remove(&self.notes_of(snapshot)))?;
         self.machines.release(&disks, progress);

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use serde::Serialize;
 use uuid::Uuid;
 
+use super::record::Holdings;
 use super::trash::Item;
 use super::{Machines, Record};
 use crate::backend::{Backend, Instance};
@@ -38,28 +39,31 @@ enum Kind {
 }
 
 #[derive(Default)]
-struct Marks {
+pub(super) struct Marks {
     vms: BTreeSet<Uuid>,
-    builds: BTreeSet<String>,
+    pub builds: BTreeSet<String>,
     runs: BTreeSet<String>,
-    disks: BTreeSet<String>,
+    pub disks: BTreeSet<String>,
     /// Those of the builds and memories that are leftovers.
     dropped_disks: Vec<String>,
 }
 
 impl Marks {
-    fn add_vm(&mut self, record: &Record) {
+    pub fn add_vm(&mut self, record: &Record) {
         self.vms.insert(record.id);
         self.runs.insert(record.short_id());
-        self.disks.extend(record.disks());
-        self.builds.extend(record.kept_systems().map(|system| system.build.clone()));
+        self.add(record.holdings());
     }
 
     /// Not its secrets.
     fn add_item(&mut self, item: &Item) {
         self.runs.extend(item.is_a_vm().then(|| item.record.short_id()));
-        self.disks.extend(item.disks());
-        self.builds.extend(item.builds());
+        self.add(item.holdings());
+    }
+
+    fn add(&mut self, Holdings { disks, builds }: Holdings) {
+        self.disks.extend(disks);
+        self.builds.extend(builds);
     }
 }
 
@@ -87,13 +91,14 @@ impl Machines {
     /// Deletes disks that a record has just let go of, and builds that nothing needs any more. A disk of unknown
     /// origin is left for `gc`, which asks.
     pub(super) fn release(&self, disks: &[String], progress: &dyn Progress) {
-        let sweep = || {
-            let _references = self.store.lock_references()?;
-            self.find_leftovers(Some(disks))?.iter().try_for_each(|leftover| self.delete(leftover, &Silent))
-        };
-        if let Err(error) = sweep() {
+        if let Err(error) = self.try_to_release(disks) {
             progress.warn(&format!("{error}; `bothy gc` frees the space later"));
         }
+    }
+
+    pub(super) fn try_to_release(&self, disks: &[String]) -> Result<()> {
+        let _references = self.store.lock_references()?;
+        self.find_leftovers(Some(disks))?.iter().try_for_each(|leftover| self.delete(leftover, &Silent))
     }
 
     /// In the order in which they can go: processes, then records, then disks.
@@ -153,48 +158,7 @@ impl Machines {
         Ok(())
     }
 
-    /// What each of these items, the oldest first, keeps on disk that no VM, image or newer item does.
-    pub(super) fn weigh(&self, items: &[Item]) -> Result<Vec<Bytes>> {
-        let marks = self.marks_without_trash()?;
-        let (mut counted, mut sizes) = (self.paths_of(&marks)?, Vec::new());
-        for item in items.iter().rev() {
-            let mut own = Marks::default();
-            own.add_item(item);
-            for id in item.builds() {
-                own.builds.extend(self.cache().ancestry(&id)?.into_iter().map(|build| build.id));
-            }
-            for id in own.builds.difference(&marks.builds) {
-                own.disks.extend(self.cache().build(id)?.map(|build| build.disk));
-            }
-            let paths = self.paths_of(&own)?.into_iter().chain([self.item_dir(&item.id)]);
-            sizes.push(Bytes(
-                paths.filter(|path| counted.insert(path.clone())).map(|path| store::disk_use(&path)).sum(),
-            ));
-        }
-        Ok(sizes.into_iter().rev().collect())
-    }
-
-    /// The builds that a VM or a key needs. Any other is on disk for the trash alone, or until the next sweep.
-    pub(super) fn builds_in_use(&self) -> Result<BTreeSet<String>> {
-        self.marks_without_trash().map(|marks| marks.builds)
-    }
-
-    /// For figures only: it passes over the records that cannot be read.
-    fn marks_without_trash(&self) -> Result<Marks> {
-        let mut marks = Marks::default();
-        self.readable_vms()?.iter().for_each(|vm| marks.add_vm(&vm.record));
-        self.mark_images(&mut marks, &mut Vec::new()).map(|()| marks)
-    }
-
-    fn paths_of(&self, marks: &Marks) -> Result<BTreeSet<PathBuf>> {
-        let mut paths: BTreeSet<PathBuf> = marks.builds.iter().map(|id| self.cache().build_dir(id)).collect();
-        for backend in self.backends.all() {
-            paths.extend(with_backing(backend, &marks.disks)?.iter().map(|disk| backend.disk_path(disk)));
-        }
-        Ok(paths)
-    }
-
-    fn mark_images(&self, marks: &mut Marks, folders: &mut Vec<Leftover>) -> Result<()> {
+    pub(super) fn mark_images(&self, marks: &mut Marks, folders: &mut Vec<Leftover>) -> Result<()> {
         let cache = self.cache();
         let ids = cache.build_ids()?;
         for key in cache.keys()? {
@@ -263,7 +227,10 @@ impl Machines {
 }
 
 /// These disks, and all that they rest on.
-fn with_backing<'a>(backend: &dyn Backend, tops: impl IntoIterator<Item = &'a String>) -> Result<BTreeSet<String>> {
+pub(super) fn with_backing<'a>(
+    backend: &dyn Backend,
+    tops: impl IntoIterator<Item = &'a String>,
+) -> Result<BTreeSet<String>> {
     let mut chain = BTreeSet::new();
     for top in tops {
         let mut next = Some(top.clone());

@@ -121,3 +121,47 @@ fn a_damaged_item_keeps_every_disk_until_the_trash_is_emptied() {
     world.bothy("gc --yes").exits(0);
     assert!(!world.has_disk_of("shop"));
 }
+
+#[test]
+fn nothing_gives_way_while_that_would_free_nothing() {
+    let world = World::without_file();
+    world.plant_filled_vm("shop");
+    world.bothy("rm shop --force --yes").exits(0);
+    world.write("bothy/config.yaml", "trash_limit: 0");
+    world.write("bothy/state/vms/damaged/vm.json", "{");
+    assert_eq!(world.trashed_names(), ["shop"]);
+    world.bothy("rm damaged --force --yes").exits(0).says("its record cannot be read");
+    assert!(world.trash().is_empty() && !world.has_disk_of("shop"));
+}
+
+#[test]
+fn a_layer_that_another_vm_needs_does_not_count_against_the_limit() {
+    let world = World::without_file();
+    world.write("bothy/config.yaml", "trash_limit: 512 KiB");
+    world.plant_filled_vm("source");
+    world.plant_vm("fork", "shop", json!({"folder": null, "frozen": ["source-data"]}));
+    let backing = b"source-data.qcow2";
+    let header = [&b"QFI\xfb\0\0\0\x03"[..], &32_u64.to_be_bytes(), &17_u32.to_be_bytes(), &[0; 12], backing];
+    world.write("bothy/state/pool/fork-data.qcow2", header.concat());
+    world.bothy("rm fork --force --yes").exits(0).says("bothy trash restore");
+    world.bothy("rm source --force --yes --purge").exits(0);
+    assert!(world.has_disk_of("source"));
+    world.bothy("trash ls").exits(0).says("deleted fork");
+    assert!(!world.has_disk_of("source"));
+}
+
+#[test]
+fn a_snapshot_is_held_to_the_last_policy_of_its_vm() {
+    let (world, file) = (World::without_file(), "bothy/state/vms/shop/vm.json");
+    world.plant_vm("shop", "shop", json!({}));
+    world.edit_json(file, |record| {
+        let mut snapshot = record.clone();
+        (snapshot["tag"], snapshot["data_disk"], snapshot["claude"]) =
+            (json!("s1"), json!("saved"), json!({"marketplaces": [], "added": []}));
+        record["snapshots"] = json!([snapshot]);
+    });
+    world.bothy("snapshot rm s1 --vm shop").exits(0);
+    world.edit_json(file, |record| record["system"]["locked"] = json!(true));
+    world.bothy("rm shop --force --yes").exits(0);
+    world.bothy("trash restore saved --as unlocked").exits(5).says("locked");
+}

@@ -12,12 +12,12 @@ use serde::{Deserialize, Serialize};
 
 pub use self::restore::Restored;
 pub use self::room::{Fate, TIDY_COMMAND};
-use super::record::{Record, Snapshot};
+use super::record::{Holdings, Record, Snapshot};
 use super::snapshot::copy_notes;
 use super::{Machines, RECORD_FILE, Vm};
 use crate::error::{Error, Result, unknown_name};
 use crate::host::cancel;
-use crate::progress::{Progress, Silent};
+use crate::progress::Progress;
 use crate::size::Bytes;
 use crate::store::lock::Lock;
 use crate::store::{self, record};
@@ -74,15 +74,8 @@ impl Item {
         self.label.snapshot.is_none()
     }
 
-    pub(super) fn disks(&self) -> Vec<String> {
-        self.label.snapshot.as_ref().map_or_else(|| self.record.disks(), Snapshot::disks)
-    }
-
-    pub(super) fn builds(&self) -> Vec<String> {
-        match &self.label.snapshot {
-            Some(snapshot) => vec![snapshot.system.build.clone()],
-            None => self.record.kept_systems().map(|system| system.build.clone()).collect(),
-        }
+    pub(super) fn holdings(&self) -> Holdings {
+        self.label.snapshot.as_ref().map_or_else(|| self.record.holdings(), Snapshot::holdings)
     }
 }
 
@@ -171,7 +164,7 @@ impl Machines {
         store::remove(&self.item_dir(id).join(LABEL_FILE))?;
         drop(references);
         store::remove(&self.item_dir(id))?;
-        Ok(item.iter().flat_map(|item| item.disks().into_iter().chain(item.record.frozen.clone())).collect())
+        Ok(item.iter().flat_map(|item| item.holdings().disks.into_iter().chain(item.record.frozen.clone())).collect())
     }
 }
 
@@ -196,14 +189,21 @@ impl Vm<'_> {
     }
 
     /// Copies a snapshot's record into the trash, before the VM's own lets go of it. Safe to do again.
-    pub(super) fn discard_snapshot(&self, snapshot: &Snapshot) -> Result<()> {
+    pub(super) fn discard_snapshot(&self, snapshot: &Snapshot, progress: &dyn Progress) -> Result<()> {
         let (machines, id) = (self.machines, snapshot.item_id());
-        let (_held, folder) = (machines.lock_item(id, &Silent)?, machines.item_dir(id));
+        machines.tidy_trash(progress);
+        let (_held, folder) = (machines.lock_item(id, progress)?, machines.item_dir(id));
         copy_notes(&self.notes_of(snapshot), &folder.join(NOTES))?;
-        record::write(&folder.join(RECORD_FILE), &Record { snapshots: Vec::new(), ..self.record.clone() })?;
+        self.write_record_into(id)?;
         let label = Label { name: self.name.clone(), removed: Timestamp::now(), snapshot: Some(snapshot.clone()) };
         let _references = machines.store.lock_references()?;
         record::write(&folder.join(LABEL_FILE), &label)
+    }
+
+    /// A VM that is made of the item gets this record's size and network policy.
+    pub(super) fn write_record_into(&self, item: &str) -> Result<()> {
+        let record = Record { snapshots: Vec::new(), ..self.record.clone() };
+        record::write(&self.machines.item_dir(item).join(RECORD_FILE), &record)
     }
 
     /// The ids of its snapshots and earlier states in the trash.

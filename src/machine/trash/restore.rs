@@ -6,6 +6,7 @@ use crate::machine::record::{Intent, Record, Secrets, Snapshot};
 use crate::machine::snapshot::copy_notes;
 use crate::machine::{Machines, RECORD_FILE, Vm};
 use crate::progress::Progress;
+use crate::secrets::Vault;
 use crate::store::lock::Lock;
 use crate::store::{self, record};
 
@@ -79,6 +80,8 @@ impl Machines {
             record = record.apart_as(&name);
         }
 
+        // The removal may have been cut short before it came to that.
+        Vault::of(&self.store, &record.id.to_string()).destroy()?;
         let (from, to) = (self.item_dir(&item.id), self.vm_dir(&name));
         record::write(&from.join(RECORD_FILE), &record)?;
         store::remove(&to)?;
@@ -111,7 +114,7 @@ impl<'a> Vm<'a> {
                 .adopt_snapshot(item, snapshot, tag, progress)
                 .map(|()| Restored::Snapshot { vm, tag: tag.clone() });
         }
-        let (fate, tag) = (self.fate_of_state()?, format!("trash-{}", item.id));
+        let (fate, tag) = (self.fate_of_state(snapshot)?, format!("trash-{}", item.id));
         approve(&self, &fate)?;
         self.adopt_snapshot(item, snapshot, &tag, progress)?;
         let replaced = self.restore_snapshot(&tag, &fate, progress)?;

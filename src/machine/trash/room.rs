@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::Item;
 use crate::error::Result;
-use crate::machine::record::Snapshot;
+use crate::machine::record::{Record, Snapshot};
 use crate::machine::{Machines, Vm};
 use crate::progress::Progress;
 use crate::size::Bytes;
@@ -26,15 +26,26 @@ const POLL_INTERVAL: Duration = Duration::from_secs(1);
 pub enum Fate {
     Trash,
     Deletion,
+    /// It goes to the trash, but the copy that replaces it may take its room.
+    AtRisk,
     /// It is deleted too, for this reason.
     CannotBeKept(String),
 }
 
 impl Fate {
+    pub fn keeps(&self) -> bool {
+        matches!(self, Self::Trash | Self::AtRisk)
+    }
+
     /// To be said before the question.
     pub fn warning(&self, what: &str) -> Option<String> {
-        let Self::CannotBeKept(reason) = self else { return None };
-        Some(format!("{what} cannot be kept in the trash, so this cannot be undone: {reason}"))
+        match self {
+            Self::Trash | Self::Deletion => None,
+            Self::AtRisk => Some(format!("{what} may have to leave the trash at once: the host's disk is nearly full")),
+            Self::CannotBeKept(reason) => {
+                Some(format!("{what} cannot be kept in the trash, so this cannot be undone: {reason}"))
+            }
+        }
     }
 }
 
@@ -43,54 +54,61 @@ impl Vm<'_> {
         if self.record.holds_no_work() {
             return Ok(Fate::Deletion);
         }
-        self.fate_of(self.size_on_disk())
+        self.fate_of(self.size_on_disk()?, Bytes(0))
     }
 
     pub fn fate_of_snapshot(&self, snapshot: &Snapshot) -> Result<Fate> {
-        self.fate_of(self.size_of(snapshot.disks()))
+        let mut remaining = self.record.clone();
+        remaining.snapshots.retain(|other| other != snapshot);
+        self.fate_of(self.freed_by(snapshot.holdings(), Some(remaining))?, Bytes(0))
     }
 
-    /// Of its disks as they are now, when a restore replaces them.
-    pub fn fate_of_state(&self) -> Result<Fate> {
-        self.fate_of(self.size_of([self.record.system.disk.clone(), self.record.data_disk.clone()]))
+    /// Of its disks as they are now, when this snapshot is restored.
+    pub fn fate_of_state(&self, snapshot: &Snapshot) -> Result<Fate> {
+        let (system, data_disk) = (snapshot.system.clone(), snapshot.data_disk.clone());
+        let size = self.freed_by(
+            self.record.as_snapshot().holdings(),
+            Some(Record { system, data_disk, ..self.record.clone() }),
+        )?;
+        // Whether the file system can share the blocks of a copy shows only once it is made.
+        let copied = if self.backend().layers().is_some() { Bytes(0) } else { self.size_of(snapshot.disks()) };
+        self.fate_of(size, copied)
     }
 
-    /// Without its image.
-    pub fn size_on_disk(&self) -> Bytes {
-        let disks = std::collections::BTreeSet::from_iter(self.record.disks());
-        Bytes(self.size_of(&disks | &self.record.frozen).0 + store::disk_use(&self.dir()))
-    }
-
-    fn fate_of(&self, size: Bytes) -> Result<Fate> {
+    fn fate_of(&self, size: Bytes, copied: Bytes) -> Result<Fate> {
         let (machines, limit) = (self.machines, self.machines.settings.trash_limit);
         if size > limit {
             return Ok(Fate::CannotBeKept(format!("it takes more than `trash_limit`, which is {limit}")));
         }
-        let lacking = shortfall(&self.backend().disk_path(&self.record.data_disk));
-        if lacking > 0 && lacking > total(&machines.weigh(&machines.items()?)?) {
-            return Ok(Fate::CannotBeKept("the host's disk is nearly full".to_owned()));
-        }
-        Ok(Fate::Trash)
+        let (disk, older) =
+            (self.backend().disk_path(&self.record.data_disk), total(&machines.weigh(&machines.items()?)?));
+        Ok(if shortfall(&disk, Bytes(0)) > older {
+            Fate::CannotBeKept("the host's disk is nearly full".to_owned())
+        } else if shortfall(&disk, copied) > older {
+            Fate::AtRisk
+        } else {
+            Fate::Trash
+        })
     }
 }
 
 impl Machines {
     /// Deletes the items whose week is over, and those that have to give way.
     pub fn tidy_trash(&self, progress: &dyn Progress) {
-        self.give_way(None, progress);
+        self.give_way(None, true, progress);
     }
 
     /// After an item has come. That one was promised its place.
     pub(in crate::machine) fn make_room(&self, newcomer: &str, progress: &dyn Progress) {
-        self.give_way(Some(newcomer), progress);
+        self.give_way(Some(newcomer), true, progress);
         self.start_watching_room();
     }
 
-    fn give_way(&self, newcomer: Option<&str>, progress: &dyn Progress) {
+    /// Weighing reads every disk's header, which is too much for each second.
+    fn give_way(&self, newcomer: Option<&str>, weighs: bool, progress: &dyn Progress) {
         let tidy = || -> Result<()> {
             let items = self.items()?;
-            // Weighing reads every disk's header, and only a newcomer adds weight.
-            let sizes = newcomer.map(|_| self.weigh(&items)).transpose()?.unwrap_or_default();
+            let sizes = if weighs && !items.is_empty() { self.weigh(&items)? } else { Vec::new() };
             for (position, item) in items.iter().enumerate().filter(|(_, item)| Some(&*item.id) != newcomer) {
                 let limit = self.settings.trash_limit;
                 let reason = if Timestamp::now().duration_since(item.label.removed) > KEPT_FOR {
@@ -105,7 +123,9 @@ impl Machines {
                 // One that is being restored stays.
                 let Some(held) = self.store.try_lock(&Self::item_lock_name(&item.id))? else { continue };
                 if self.item(&item.id)?.is_some() {
-                    self.release(&self.forget_item(&item.id, &held)?, progress);
+                    // While nothing can be deleted, giving an item up would free nothing.
+                    self.try_to_release(&[])?;
+                    self.try_to_release(&self.forget_item(&item.id, &held)?)?;
                     progress.note(&format!("deleted {} ({}) from the trash: {reason}", item.name(), item.what()));
                 }
             }
@@ -117,7 +137,7 @@ impl Machines {
     }
 
     fn is_short_of_room(&self, item: &Item) -> bool {
-        shortfall(&self.backends.get(item.record.backend).disk_path(&item.disks()[0])) > 0
+        shortfall(&self.backends.get(item.record.backend).disk_path(&item.holdings().disks[0]), Bytes(0)) > 0
     }
 
     /// A guest or a copy can fill the host's disk at any moment, so a process watches while there is trash to give way.
@@ -133,7 +153,7 @@ impl Machines {
         while let Some(only_watcher) = self.store.try_lock(WATCHER_LOCK)? {
             std::thread::sleep(POLL_INTERVAL);
             while self.needs_watching() {
-                self.tidy_trash(progress);
+                self.give_way(None, false, progress);
                 std::thread::sleep(POLL_INTERVAL);
             }
             drop(only_watcher);
@@ -164,8 +184,8 @@ fn total(sizes: &[Bytes]) -> u64 {
     sizes.iter().map(|size| size.0).sum()
 }
 
-/// How many bytes the file system of this path lacks of its reserve.
-fn shortfall(path: &Path) -> u64 {
+/// How many bytes the file system of this path lacks of its reserve, once `coming` has been written.
+fn shortfall(path: &Path, coming: Bytes) -> u64 {
     let Some(space) = path.ancestors().find_map(|path| rustix::fs::statvfs(path).ok()) else { return 0 };
-    RESERVE.0.min(space.f_blocks * space.f_frsize / 10).saturating_sub(space.f_bavail * space.f_frsize)
+    (RESERVE.0.min(space.f_blocks * space.f_frsize / 10) + coming.0).saturating_sub(space.f_bavail * space.f_frsize)
 }

@@ -34,7 +34,7 @@ pub fn remove(Named { vm: name }: Named, call: &Call) -> Outcome {
 
 pub fn restore(Restore { vm: name, tag }: Restore, call: &Call) -> Outcome {
     let vm = call.vm(&name)?;
-    let (saved, fate) = (vm.snapshot(&tag)?.created, vm.fate_of_state()?);
+    let (saved, fate) = (vm.snapshot(&tag)?.created, vm.fate_of_state(vm.snapshot(&tag)?)?);
     let text = format!("Take {name} back to {tag}, of {saved:.0}? Its programs end.");
     let text = with_fate(&text, "Its present state", &fate);
     call.confirm(Question::about(&vm, &text))?;
@@ -46,7 +46,7 @@ pub fn restore(Restore { vm: name, tag }: Restore, call: &Call) -> Outcome {
 }
 
 fn with_fate(question: &str, what: &str, fate: &Fate) -> String {
-    let outcome = if *fate == Fate::Trash { "stays in the trash for a week" } else { "is deleted" };
+    let outcome = if fate.keeps() { "stays in the trash for a week" } else { "is deleted" };
     format!("{question} {}.", fate.warning(what).unwrap_or_else(|| format!("{what} {outcome}")))
 }
 
