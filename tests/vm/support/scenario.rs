@@ -101,6 +101,14 @@ impl Scenario {
         self
     }
 
+    /// Moves to a home that is kept between runs, for a base that takes long to make. All layers on it are removed.
+    pub fn on_a_home_with_only_its_base(mut self, name: &str) -> Self {
+        self.home = shared_home().with_file_name(format!("{name}-{}", backend()));
+        self.clean_up();
+        self.images("core").iter().for_each(|core| drop(self.bothy("images rm").arg(string(&core["key"])).ok()));
+        self
+    }
+
     /// Caches the image of a project file, and its saved memory.
     pub fn build_image(&self, file: &str) {
         self.plain_folder("t-image", file).bothy("images build").ok();
@@ -223,7 +231,7 @@ impl Scenario {
 
     /// Reads names from the folder and ignores failures, since it has to work when bothy is broken.
     fn clean_up(&self) {
-        for home in [shared_home(), copied_home()] {
+        for home in BTreeSet::from([shared_home(), copied_home(), self.home.clone()]) {
             let vms = std::fs::read_dir(home.join("state/vms")).into_iter().flatten().flatten();
             for name in vms.map(|vm| vm.file_name()).filter(|name| name.to_string_lossy().starts_with(VM_PREFIX)) {
                 self.bothy("rm --yes --force --purge").arg(name).env("BOTHY_HOME", &home).limit(SHORT_DEADLINE).run();
