@@ -199,7 +199,7 @@ fn a_new_helper_keeps_the_proxy_the_authorities_and_the_agent((project, internet
     let look = "ssh-add -l; cksum /etc/bothy/authorities.pem /run/bothy/user/secrets/known_hosts";
     let before = project.guest(look);
     kill_helper(project);
-    let mut stranger = project.exec(look).without_env("SSL_CERT_FILE").env("HOME", &project.dir);
+    let mut stranger = project.exec(look).without_env("SSL_CERT_FILE").env("HOME", project.dir.join("src"));
     for name in ["http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"] {
         stranger = stranger.without_env(name);
     }
