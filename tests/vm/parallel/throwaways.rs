@@ -55,9 +55,9 @@ fn a_new_vm_with_a_ttl_goes_to_the_trash(project: &Project) {
     project.bothy("gc --yes").ok();
     project.guest("true");
     project.bothy("up --ttl 1s --yes").ok();
+    eventually("it to be told", || project.bothy("ls").ok().stderr.contains("bothy trash restore"));
     let lock = project.scenario.state().join("locks/vm-t-once");
     eventually("the VM to go, and its name to be free", || project.scenario.vms().is_empty() && !lock.exists());
-    eventually("it to be told", || project.bothy("ls").ok().stderr.contains("bothy trash restore"));
     assert_eq!(trash(project)[0]["name"], "t-once");
 }
 
