@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{RUN_PYTHON_TESTS, Scenario, cloud_image, read, write};
+use crate::support::{RUN_PYTHON_TESTS, Scenario, cloud_image, eventually, read, write};
 
 #[test]
 #[ignore = "needs VM tools"]
@@ -23,8 +23,10 @@ fn the_first_command_runs_a_real_projects_tests() {
     project.assert_settled();
     project.bothy("logs --boot").ok().says("Linux version").says("  OK  ");
     if let Some(instance) = project.machinery().lima_instance {
-        // The only console that vz has.
-        assert!(read(scenario.state().join("lima").join(instance).join("serialv.log")).contains("Linux version"));
+        // The only console that vz has. Its driver drops what the kernel said before it was loaded.
+        let console = scenario.state().join("lima").join(instance).join("serialv.log");
+        project.guest("echo '<2>on every console' | sudo tee /dev/kmsg");
+        eventually("the kernel's message", || read(&console).contains("on every console"));
     }
 }
 
