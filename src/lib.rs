@@ -5,10 +5,13 @@ pub mod approvals;
 pub mod cli;
 pub mod error;
 pub mod guest;
+#[cfg(target_os = "linux")]
+pub mod guest_program;
 pub mod host;
 pub mod network;
 pub mod progress;
 pub mod project;
+pub mod protocol;
 pub mod store;
 
 mod backend;

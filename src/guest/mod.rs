@@ -6,6 +6,7 @@ pub mod copy;
 pub mod jobs;
 pub mod keys;
 pub mod log;
+pub mod program;
 pub mod root;
 pub mod secrets;
 pub mod ssh;
@@ -13,6 +14,8 @@ pub mod user;
 pub mod wake;
 
 use std::process::Command;
+
+use crate::protocol::Tool;
 
 /// The account in which the user works.
 pub const USER: &str = "dev";
@@ -26,4 +29,9 @@ pub trait Shell: Sync {
     ///
     /// The script travels in a command line, so bulk data and the project file's text belong on stdin.
     fn command(&self, script: &str) -> Command;
+
+    /// The same for one of the guest program's tools.
+    fn tool(&self, tool: &Tool) -> Command {
+        self.command(&format!("exec {} tool '{}'", crate::protocol::PROGRAM, tool.argument().replace('\'', r"'\''")))
+    }
 }

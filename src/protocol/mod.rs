@@ -1,0 +1,57 @@
+//! What the host and the guest program say to each other. Both are built from this code.
+
+pub mod message;
+
+use std::ffi::OsString;
+
+use serde::{Deserialize, Serialize};
+
+/// Where the guest program lies in a guest.
+pub const PROGRAM: &str = "/usr/lib/bothy/guest";
+/// Names a folder that stands for `/` where a test runs a tool outside a VM.
+pub const TEST_ROOT_VARIABLE: &str = "BOTHY_TEST_ROOT";
+
+/// Work that the guest program does in a process of its own, as the user, in the home folder.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub enum Tool {
+    Task(task::Request),
+
+    Copy(copy::Request),
+
+    Home(home::Request),
+
+    Workspace(workspace::Request),
+}
+
+impl Tool {
+    /// Any process in the guest can read it, so secrets and bulk data belong on stdin.
+    pub fn argument(&self) -> String {
+        serde_json::to_string(self).expect("its maps have text as keys")
+    }
+}
+
+/// Where a command begins.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+pub struct Place {
+    /// The project's folder, relative to the home folder.
+    pub project: String,
+    /// Below that. If the guest lacks it, a command fails and a shell starts further up.
+    pub subfolder: Option<String>,
+    /// Must exist; a relative one is taken from there.
+    pub cwd: Option<String>,
+}
+
+/// A command of the user's, which gets the environment of a login.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+pub struct Entry {
+    pub place: Place,
+    /// Empty for a login shell.
+    pub argv: Vec<String>,
+    /// These win over the login's.
+    pub variables: Vec<(String, OsString)>,
+}
+
+pub mod copy;
+pub mod home;
+pub mod task;
+pub mod workspace;

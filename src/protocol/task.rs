@@ -1,0 +1,6 @@
+//! Jobs, `setup` and `start`, and their logs.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub enum Request {}
