@@ -2,6 +2,7 @@
 //!
 //! Its manifest is written here: `cargo package` leaves out any folder that has one of its own.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
@@ -24,10 +25,13 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let package = out.ancestors().nth(3).unwrap_or(&out).join("guest-program");
     write_package(&root, &package)?;
     let wanted = [env::var("CARGO_CFG_TARGET_ARCH")?, env::var(OTHER_ARCH).unwrap_or_default()];
+    let mut digest = DefaultHasher::new();
     for arch in ["x86_64", "aarch64"] {
         let program = if wanted.iter().any(|name| name == arch) { fs::read(build(&package, arch)?)? } else { vec![] };
+        program.hash(&mut digest);
         fs::write(out.join(format!("guest-{arch}")), program)?;
     }
+    println!("cargo::rustc-env=GUEST_PROGRAM_DIGEST={:016x}", digest.finish());
     Ok(())
 }
 

@@ -1,11 +1,23 @@
 //! What the host and the guest program say to each other. Both are built from this code.
 
+pub mod frame;
+pub mod greeting;
 pub mod message;
+pub mod mux;
+pub mod request;
+pub mod run;
+pub mod stream;
 
 use std::ffi::OsString;
 
 use serde::{Deserialize, Serialize};
 
+/// Goes up with any change of a message. A helper that speaks another is replaced, and with it the guest program.
+pub const VERSION: u32 = 2;
+/// The account in which the user works.
+pub const USER: &str = "dev";
+/// Names the build of the guest program, and of the settings that go with it.
+pub const BUILD_FILE: &str = "/usr/lib/bothy/guest.build";
 /// Where the guest program lies in a guest.
 pub const PROGRAM: &str = "/usr/lib/bothy/guest";
 /// Names a folder that stands for `/` where a test runs a tool outside a VM.

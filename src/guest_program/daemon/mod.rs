@@ -1,0 +1,138 @@
+//! Serving the host, as root: on the virtio port where there is one, else on the streams of an ssh session.
+
+mod authority;
+mod network;
+mod power;
+mod processes;
+mod routing;
+mod run;
+mod script;
+mod wake;
+
+use std::fs::File;
+use std::io::{self, BufReader, Write};
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use tokio::sync::mpsc;
+
+use super::descriptor::Descriptor;
+use super::{region, system_path};
+use crate::protocol::mux::{Mux, Side, Stream};
+use crate::protocol::request::{Failure, Reply, Request};
+use crate::protocol::{BUILD_FILE, greeting, message};
+
+/// For one link after another. A guest without the port is reached over ssh.
+pub fn serve_port() -> io::Result<()> {
+    let Some(path) = find_port() else { return Ok(()) };
+    let (port, build) = (Arc::new(File::options().read(true).write(true).open(path)?), prepare()?);
+    runtime()?.block_on(async {
+        // Ends the link of a host that was talking to this program's predecessor.
+        let mut knock = &greeting::PADDING[..];
+        loop {
+            let (waiting, build) = (port.clone(), build.clone());
+            let greeted = blocking(move || {
+                rustix::io::ioctl_fionbio(&waiting, false)?;
+                // With no host there a read ends at once, but a write waits.
+                (&*waiting).write_all(knock)?;
+                greet(&waiting, &waiting, &build)
+            });
+            knock = b"\n";
+            if greeted.await.is_ok() {
+                let port = Descriptor::new(port.try_clone()?)?;
+                serve(&port, &port).await;
+            }
+        }
+    })
+}
+
+/// For one link.
+pub fn serve_stdio() -> io::Result<()> {
+    let input = File::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let output = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    greet(&input, &output, &prepare()?)?;
+    runtime()?.block_on(async {
+        let mut working = serve(&Descriptor::new(input)?, &Descriptor::new(output)?).await;
+        // Commands are ended, and disks thawed.
+        working.recv().await;
+        Ok(())
+    })
+}
+
+fn find_port() -> Option<PathBuf> {
+    let mut ports = std::fs::read_dir("/sys/class/virtio-ports").ok()?.flatten();
+    let port = ports.find(|port| std::fs::read(port.path().join("name")).is_ok_and(|name| name == b"bothy\n"))?;
+    Some(PathBuf::from("/dev").join(port.file_name()))
+}
+
+/// Returns the name of this build.
+fn prepare() -> io::Result<String> {
+    std::env::set_current_dir("/")?;
+    rustix::process::umask(0o022.into());
+    super::allow_open_files();
+    // Only root may.
+    let _ = std::fs::write("/proc/self/oom_score_adj", "-900");
+    Ok(fs_err::read_to_string(system_path(BUILD_FILE))?.trim().to_owned())
+}
+
+fn runtime() -> io::Result<tokio::runtime::Runtime> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()
+}
+
+fn greet(input: &File, mut output: &File, build: &str) -> io::Result<()> {
+    let token = greeting::await_hello(&mut BufReader::new(input))?;
+    output.write_all(greeting::answer(&token, build).as_bytes())
+}
+
+/// Returns when the link ends. The channel closes once its requests have too.
+async fn serve(input: &Descriptor, output: &Descriptor) -> mpsc::Receiver<()> {
+    let (at_work, working) = mpsc::channel(1);
+    let (_, link) = Mux::new(Side::Guest, (input, output), move |mux, stream| {
+        let (at_work, attending) = (at_work.clone(), attend(mux.clone(), stream));
+        tokio::spawn(async move { (attending.await, drop(at_work)) });
+    });
+    // However it ended, the host is gone.
+    let _ = link.await;
+    working
+}
+
+async fn attend(mux: Mux, mut stream: Stream) -> io::Result<()> {
+    let outcome = match stream.receiver.message(message::MAX_BYTES).await? {
+        Request::Run(request) => return run::serve(request, stream).await,
+        Request::Connect(port) => return network::connect(port, stream).await,
+        Request::Freeze => return power::while_frozen(stream).await,
+        Request::Listen(address) => network::listen(address, mux).await,
+        Request::Script(text) => blocking(move || script::run(&text)).await,
+        Request::Wake(request) => blocking(move || wake::run(&request)).await,
+        Request::SetClock(now) => wake::set_clock(now),
+        Request::SetRouting(routing) => blocking(move || routing::set(&routing)).await,
+        Request::AddLocale(locale) => blocking(move || region::add_locale(&locale)).await,
+        Request::Trust(certificate) => blocking(move || authority::trust(certificate.as_deref())).await,
+        Request::AwaitSshd => blocking(wake::await_sshd).await,
+        Request::Flush => blocking(power::flush).await,
+        Request::Park(services) => blocking(move || power::park(&services)).await,
+        Request::PowerOff => blocking(power::power_off).await,
+    };
+    reply(&mut stream, outcome).await
+}
+
+async fn reply(stream: &mut Stream, outcome: io::Result<()>) -> io::Result<()> {
+    let reply: Reply = outcome.map_err(|error| Failure { message: error.to_string() });
+    stream.sender.send_message(&reply).await
+}
+
+/// For all that touches a disk, which may be frozen, or a mount that hangs.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send + 'static) -> io::Result<T> {
+    tokio::task::spawn_blocking(work).await?
+}
+
+/// Spares the disk a file that would not change. Says whether it did.
+fn write_if_changed(path: &str, text: &str) -> io::Result<bool> {
+    let differs = std::fs::read(path).ok().is_none_or(|old| old != text.as_bytes());
+    if differs { fs_err::write(path, text).map(|()| true) } else { Ok(false) }
+}
+
+fn remove_if_present(path: &str) -> io::Result<bool> {
+    if std::fs::exists(path)? { fs_err::remove_file(path).map(|()| true) } else { Ok(false) }
+}

@@ -1,0 +1,109 @@
+//! Starting the program of a run, in a session of its own, on pipes or a terminal.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command};
+
+use rustix::pipe::{PipeFlags, fcntl_setpipe_size, pipe_with};
+use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
+use rustix::termios::{InputModes, OptionalActions, Winsize, tcgetattr, tcsetattr, tcsetwinsize};
+
+use crate::guest_program::account::Account;
+use crate::guest_program::{enter, kernel, profile};
+use crate::protocol::PROGRAM;
+use crate::protocol::run::{Program, Run, Size};
+
+const BULK_PIPE_BYTES: usize = 1 << 20;
+
+pub struct Started {
+    pub child: Child,
+    pub input: OwnedFd,
+    /// stdout and stderr, or the terminal.
+    pub outputs: Vec<OwnedFd>,
+    pub has_terminal: bool,
+    /// For the user.
+    pub notice: String,
+}
+
+pub fn start(Run { program, terminal }: Run) -> io::Result<Started> {
+    let account = if matches!(program, Program::RootScript(_)) { Account::named("root") } else { Account::user() }?;
+    let (input, outputs, theirs) = match &terminal {
+        Some(terminal) => open_terminal(terminal.size, &account)?,
+        None => open_pipes(&account, matches!(program, Program::Tool(_)))?,
+    };
+    let spawn = |mut command: Command| {
+        if let Some(terminal) = &terminal {
+            command.env("TERM", enter::known_terminal(&terminal.name));
+            command.envs(terminal.colors.iter().map(|colors| ("COLORTERM", colors)));
+        }
+        if let Program::Entry(entry) = &program {
+            command.envs(entry.variables.iter().filter(|(name, _)| name == "TERM").cloned());
+        }
+        command.stdin(theirs[0].try_clone()?).stdout(theirs[1].try_clone()?).stderr(theirs[2].try_clone()?);
+        kernel::begin_session(&mut command, &account, terminal.is_some())?;
+        command.spawn()
+    };
+    let plain = |program: &str| {
+        let mut command = Command::new(program);
+        command.env_clear().envs(account.variables());
+        command
+    };
+    let (mut command, mut notice) = (plain("/bin/bash"), String::new());
+    match &program {
+        Program::Tool(tool) => {
+            command = plain("/proc/self/exe");
+            command.arg0(PROGRAM).args(["tool", &tool.argument()]);
+        }
+        Program::Script(text) | Program::RootScript(text) => drop(command.arg0("bash").args(["--norc", "-c", text])),
+        Program::Entry(entry) if entry.argv.is_empty() => {
+            command = plain(&account.shell);
+            notice = enter::become_login(&mut command, &entry.place, &account.home)?;
+        }
+        Program::Entry(entry) => {
+            // If the program does not start at once, bash knows what to make of it.
+            if let Some(Ok(child)) = profile::without_shell(entry, &account)?.map(&spawn) {
+                return Ok(Started { child, input, outputs, has_terminal: terminal.is_some(), notice });
+            }
+            enter::become_entry(&mut command, entry, &account.home)?;
+        }
+    }
+    let name = command.get_program().display().to_string();
+    let child = spawn(command).map_err(|error| io::Error::other(format!("bothy: cannot run {name} in the VM: {error}")))?;
+    Ok(Started { child, input, outputs, has_terminal: terminal.is_some(), notice })
+}
+
+/// The input and the outputs on this side, and the program's three.
+type Streams = (OwnedFd, Vec<OwnedFd>, [OwnedFd; 3]);
+
+fn open_pipes(account: &Account, are_for_bulk: bool) -> io::Result<Streams> {
+    let pipe = |is_for_bulk: bool| {
+        let (reader, writer) = pipe_with(PipeFlags::CLOEXEC)?;
+        // Or the program could not open `/dev/stdout`.
+        rustix::fs::fchown(&reader, Some(account.uid), Some(account.gid))?;
+        if is_for_bulk {
+            // It only gets slower without.
+            let _ = fcntl_setpipe_size(&reader, BULK_PIPE_BYTES);
+        }
+        io::Result::Ok((reader, writer))
+    };
+    let (stdin, stdout, stderr) = (pipe(are_for_bulk)?, pipe(are_for_bulk)?, pipe(false)?);
+    Ok((stdin.1, vec![stdout.0, stderr.0], [stdin.0, stdout.1, stderr.1]))
+}
+
+fn open_terminal(size: Size, account: &Account) -> io::Result<Streams> {
+    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+    let ours = openpt(flags)?;
+    unlockpt(&ours)?;
+    let theirs = ioctl_tiocgptpeer(&ours, flags)?;
+    rustix::fs::fchown(&theirs, Some(account.uid), None)?;
+    let mut modes = tcgetattr(&theirs)?;
+    modes.input_modes |= InputModes::IUTF8;
+    tcsetattr(&theirs, OptionalActions::Now, &modes)?;
+    resize(&ours, size)?;
+    Ok((ours.try_clone()?, vec![ours], [theirs.try_clone()?, theirs.try_clone()?, theirs]))
+}
+
+pub fn resize(terminal: impl AsFd, size: Size) -> io::Result<()> {
+    Ok(tcsetwinsize(terminal, Winsize { ws_row: size.rows, ws_col: size.columns, ws_xpixel: 0, ws_ypixel: 0 })?)
+}

@@ -1,0 +1,109 @@
+//! What the host asks of the guest program. Each request is the first message on a stream of its own.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+use super::run::Run;
+
+/// All but `Run` and `Connect` are answered with a [`Reply`].
+#[derive(Deserialize, Serialize)]
+pub enum Request {
+    Run(Run),
+    /// The stream becomes a connection to this port on the guest's loopback.
+    Connect(u16),
+    /// For as long as the link lasts, each connection there opens a stream that begins with the address.
+    Listen(Address),
+    /// One of bothy's own scripts, as root. It runs to its end even if the host hangs up.
+    Script(String),
+    Wake(Box<Wake>),
+    SetClock(SystemTime),
+    SetRouting(Routing),
+    AddLocale(String),
+    /// The certificate of the VM's own authority, in place of any earlier one.
+    Trust(Option<String>),
+    /// Returns once sshd listens, with the VM's own host key.
+    AwaitSshd,
+    Flush,
+    /// Both file systems take no writes until the stream ends, as it does when the asker dies.
+    Freeze,
+    /// Stops these services and the user's programs, and leaves both disks whole, so that the power can be cut.
+    Park(Vec<String>),
+    PowerOff,
+}
+
+pub type Reply = Result<(), Failure>;
+
+#[derive(Debug, Deserialize, Serialize)]
+pub struct Failure {
+    pub message: String,
+}
+
+#[derive(Clone, Debug, Deserialize, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub enum Address {
+    Tcp(SocketAddr),
+    /// It is the user's.
+    Unix(String),
+}
+
+/// All that a guest needs after a start. It is safe to send again.
+#[derive(Deserialize, Serialize)]
+pub struct Wake {
+    pub identity: Identity,
+    pub now: SystemTime,
+    /// `None` leaves them as they are.
+    pub region: Option<Region>,
+    pub disks: Disks,
+    pub routing: Routing,
+    pub locked: bool,
+    /// Runs if the guest is not as `locked` says.
+    pub lock_script: String,
+    /// These run once all of the above is in place.
+    pub scripts: Vec<String>,
+    pub authority: Option<String>,
+    pub services: Vec<String>,
+}
+
+/// What tells a guest from the other clones of its memory.
+#[derive(Deserialize, Serialize)]
+pub struct Identity {
+    pub entropy: [u8; 32],
+    pub hostname: String,
+    pub machine_id: String,
+    pub host_private_key: String,
+    pub host_public_key: String,
+    /// Lines of `authorized_keys`.
+    pub manager_keys: String,
+    pub user_key: String,
+    /// Where ssh is the only way in, the keys must hold at once, and outlast a power cut.
+    pub depends_on_ssh: bool,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Eq, Serialize)]
+pub struct Region {
+    /// Such as `de_DE.UTF-8`.
+    pub locale: Option<String>,
+    /// Such as `Europe/Berlin`.
+    pub time_zone: Option<String>,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct Disks {
+    /// Only for a data disk that has never been used.
+    pub format_script: Option<String>,
+    /// Runs if a disk has grown, or the user has no home.
+    pub fit_script: String,
+    pub always_fit: bool,
+}
+
+/// How names and connections lead to the host's proxy.
+#[derive(Deserialize, Serialize)]
+pub struct Routing {
+    pub hosts: Vec<(Ipv4Addr, String)>,
+    pub nameserver: Ipv4Addr,
+    /// ssh's pattern of the hosts that it reaches through the proxy. `None` for a guest that needs no gateway.
+    pub ssh_hosts: Option<String>,
+    /// Sets the firewall and the redirects. It runs unless it was the last to do so.
+    pub script: String,
+}
