@@ -4,9 +4,9 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use super::ui::Ui;
+use crate::engine::{CONNECT_COMMAND, EXPIRE_COMMAND, Machines, TIDY_COMMAND};
 use crate::error::Result;
 use crate::host::{detach, relay};
-use crate::machine::{CONNECT_COMMAND, EXPIRE_COMMAND, Machines, TIDY_COMMAND};
 use crate::settings::Settings;
 use crate::store::Store;
 use crate::{helper, image, sandbox};

@@ -1,8 +1,8 @@
 use super::ui::{counted, home_as_tilde};
 use super::{Context, init};
+use crate::engine::Vm;
 use crate::error::Result;
 use crate::host::claude_desktop::{Connection, SshList};
-use crate::machine::Vm;
 use crate::plan::State;
 use crate::progress::Progress;
 

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use super::Globals;
 use super::ui::Ui;
+use crate::engine::{Machines, Vm};
 use crate::error::{Error, Result};
-use crate::machine::{Machines, Vm};
 use crate::project::{self, Checkout};
 use crate::settings::Settings;
 use crate::store::Store;

@@ -2,8 +2,8 @@ use serde_json::json;
 
 use super::Context;
 use super::ui::counted;
+use crate::engine::Health;
 use crate::error::{Error, Result};
-use crate::machine::Health;
 
 /// Look for what is amiss here, and say how to mend it
 #[derive(clap::Args)]

@@ -1,8 +1,8 @@
 use std::time::Duration;
 
 use super::{Context, VmName, duration};
+use crate::engine::Vm;
 use crate::error::Result;
-use crate::machine::Vm;
 use crate::progress::Progress;
 
 /// Stop a VM; its disks stay

@@ -1,9 +1,9 @@
 use std::os::unix::process::CommandExt;
 
 use super::Context;
+use crate::engine::Vm;
 use crate::error::{Context as _, Result};
 use crate::guest::user::Place;
-use crate::machine::Vm;
 
 /// Run a command in a VM, in its copy of the current folder
 #[derive(clap::Args)]

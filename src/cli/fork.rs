@@ -1,9 +1,9 @@
 use serde_json::json;
 
 use super::{Context, plan_view, snapshot};
+use crate::engine::Vm;
 use crate::error::Result;
 use crate::helper::Forward;
-use crate::machine::Vm;
 use crate::progress::Progress;
 
 /// Make independent VMs that begin with another's disks

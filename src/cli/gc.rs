@@ -2,8 +2,8 @@ use serde_json::json;
 
 use super::ui::{counted, home_as_tilde};
 use super::{Context, trash};
+use crate::engine::{Leftover, Vm};
 use crate::error::{Error, Result};
-use crate::machine::{Leftover, Vm};
 use crate::progress::Progress;
 use crate::size::Bytes;
 

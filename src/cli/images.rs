@@ -2,8 +2,8 @@ use serde_json::json;
 
 use super::Context;
 use super::ui::counted;
+use crate::engine::Image;
 use crate::error::Result;
-use crate::machine::Image;
 use crate::progress::Progress;
 use crate::size::Bytes;
 

@@ -1,8 +1,8 @@
 use serde_json::json;
 
 use super::Context;
+use crate::engine::Row;
 use crate::error::Result;
-use crate::machine::Row;
 use crate::progress::Progress;
 use crate::project::Presence;
 

@@ -5,10 +5,10 @@ use serde_json::json;
 
 use super::ui::local_time;
 use super::{Context, VmName, up};
+use crate::engine::{Flags, Request, Target, Vm};
 use crate::error::{Error, Result};
 use crate::guest::user::Place;
 use crate::host::{cancel, process};
-use crate::machine::{Flags, Request, Target, Vm};
 use crate::network::log::Event;
 use crate::network::rule::{Rule, joined};
 use crate::progress::Progress;

@@ -1,8 +1,8 @@
 use serde_json::json;
 
 use super::{Context, VmName, plan_view};
+use crate::engine::PortRow;
 use crate::error::Result;
-use crate::machine::PortRow;
 use crate::project::Port;
 
 /// List what is listening in a VM, and where it is forwarded to

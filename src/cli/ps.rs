@@ -1,9 +1,9 @@
 use serde_json::json;
 
 use super::{Context, VmName, plan_view};
+use crate::engine::Status;
 use crate::error::Result;
 use crate::helper::Forward;
-use crate::machine::Status;
 use crate::progress::Progress;
 
 /// Show one VM: its state, ports and pending changes

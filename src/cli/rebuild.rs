@@ -1,6 +1,6 @@
 use super::{Context, up};
+use crate::engine::{Flags, Overrides, Request, Target};
 use crate::error::Result;
-use crate::machine::{Flags, Overrides, Request, Target};
 
 /// Give a VM a fresh system disk; its home folder stays
 #[derive(clap::Args)]

@@ -2,8 +2,8 @@ use std::path::PathBuf;
 
 use super::ui::{counted, home_as_tilde};
 use super::{Context, trash};
+use crate::engine::{Fate, Inspection};
 use crate::error::{Error, Result};
-use crate::machine::{Fate, Inspection};
 use crate::progress::Progress;
 
 /// Move a VM to the trash, unless it holds unsaved work
@@ -72,7 +72,7 @@ fn ask(fate: &Fate, remark: &str, args: &Args, context: &Context) -> Result<()> 
 /// Fails unless the VM holds no unsaved work, or the user has it fetched.
 fn save_work(inspection: &Inspection, yes: bool, context: &Context) -> Result<()> {
     let (ui, vm) = (context.ui, &inspection.vm);
-    let Some(unsaved) = inspection.unsaved.as_ref().filter(|unsaved| !unsaved.is_empty()) else { return Ok(()) };
+    let Some(unsaved) = &inspection.unsaved else { return Ok(()) };
     let mut refusal = Error::in_the_way(format!("{} holds work that exists nowhere else", vm.name));
     if unsaved.can_be_fetched() && !yes && ui.can_ask() {
         ui.list(&format!("{} holds work that exists nowhere else:", vm.name), &unsaved.lines());
@@ -95,7 +95,7 @@ fn save_work(inspection: &Inspection, yes: bool, context: &Context) -> Result<()
 
 fn save_history(inspection: &Inspection, args: &Args, context: &Context) -> Result<()> {
     let (ui, vm) = (context.ui, &inspection.vm);
-    let has_history = || Ok::<_, Error>(inspection.unsaved.is_some() && !vm.user()?.agents_with_history()?.is_empty());
+    let has_history = || Ok::<_, Error>(!inspection.is_half_made() && !vm.user()?.agents_with_history()?.is_empty());
     let exports = match &args.export_history {
         Some(_) => has_history()?,
         None => {

@@ -1,10 +1,10 @@
 use std::time::Duration;
 
 use super::{Context, exec, fork};
+use crate::engine::{Access, Flags, Proposal, Request, Target};
 use crate::error::{Error, Result, exit_with};
 use crate::guest::user::Place;
 use crate::host::{cancel, process, programs, wait};
-use crate::machine::{Access, Flags, Proposal, Request, Target};
 use crate::progress::Progress;
 
 /// Run one command in a fresh VM, and remove the VM

@@ -3,8 +3,8 @@ use std::io::Read;
 use serde_json::json;
 
 use super::{Context, VmName};
+use crate::engine::{Refresh, SecretRow};
 use crate::error::{Error, Result};
-use crate::machine::{Refresh, SecretRow};
 use crate::network::destination::Destination;
 use crate::progress::Progress;
 use crate::project;

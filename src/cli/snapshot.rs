@@ -2,8 +2,8 @@ use serde_json::json;
 
 use super::ui::local_time;
 use super::{Context, VmName, trash};
+use crate::engine::Vm;
 use crate::error::Result;
-use crate::machine::Vm;
 use crate::progress::Progress;
 
 /// Save both of a VM's disks, and go back to them

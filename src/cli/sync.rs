@@ -3,9 +3,9 @@ use std::time::{Duration, Instant};
 
 use super::ui::{Ui, counted};
 use super::{Context, VmName};
+use crate::engine::Vm;
 use crate::error::Result;
 use crate::host::cancel;
-use crate::machine::Vm;
 use crate::progress::Progress;
 use crate::workspace::Synced;
 

@@ -2,8 +2,8 @@ use serde_json::json;
 
 use super::Context;
 use super::ui::{counted, local_time};
+use crate::engine::{Restored, TrashRow};
 use crate::error::Result;
-use crate::machine::{Restored, TrashRow};
 use crate::progress::Progress;
 use crate::size::Bytes;
 

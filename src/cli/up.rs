@@ -2,9 +2,9 @@ use serde_json::json;
 
 use super::ui::Tone;
 use super::{Context, duration, fork, plan_view};
+use crate::engine::{Access, Flags, Overrides, Request, Target};
 use crate::error::{Error, Kind, Result};
 use crate::host::programs;
-use crate::machine::{Access, Flags, Overrides, Request, Target};
 use crate::network::rule::Rule;
 use crate::plan::{Step, Ttl};
 use crate::progress::Progress;

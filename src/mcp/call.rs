@@ -7,9 +7,9 @@ use std::sync::Mutex;
 use super::Scope;
 use super::question::Question;
 use super::report::Report;
+use crate::engine::{Machines, Vm};
 use crate::error::{Error, Result};
 use crate::host::locked;
-use crate::machine::{Machines, Vm};
 use crate::settings::Settings;
 use crate::store::Store;
 

@@ -18,9 +18,9 @@ use rmcp::service::ServerInitializeError;
 use self::call::Shared;
 pub use self::scope::Scope;
 use self::server::Server;
+use crate::engine::Machines;
 use crate::error::{Error, Result};
 use crate::host::{cancel, wait};
-use crate::machine::Machines;
 
 const SIGNAL_POLL_INTERVAL: Duration = Duration::from_millis(100);
 const CLEAN_UP_LIMIT: Duration = Duration::from_secs(300);

@@ -2,8 +2,8 @@
 
 use rmcp::model::{ElicitRequestParams, ElicitResult, ElicitationAction, ElicitationSchema};
 
+use crate::engine::Vm;
 use crate::error::{Error, Kind};
-use crate::machine::Vm;
 use crate::{safe, store};
 
 const FIELD: &str = "approve";

@@ -3,10 +3,10 @@
 use std::path::{Component, Path, PathBuf};
 
 use super::history;
+use crate::engine::{Machines, Vm};
 use crate::error::{Error, Result};
 use crate::host::git::Repository;
 use crate::host::home;
-use crate::machine::{Machines, Vm};
 use crate::project::{self, Checkout};
 
 pub struct Scope {

@@ -7,11 +7,11 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
+use crate::engine::Vm;
 use crate::error::{Error, Result};
 use crate::guest::jobs::JobState;
 use crate::guest::user::Place;
 use crate::host::cancel;
-use crate::machine::Vm;
 use crate::mcp::call::{Call, Outcome};
 use crate::mcp::output::Tail;
 use crate::progress::Progress;

@@ -7,9 +7,9 @@ use serde_json::json;
 
 use super::plan;
 use super::vm::Named;
+use crate::engine::{Access, Fate, Flags, Inspection, Request};
 use crate::error::{Error, Result};
 use crate::host::cancel;
-use crate::machine::{Access, Fate, Flags, Inspection, Request};
 use crate::mcp::call::{Call, Outcome};
 use crate::mcp::question::Question;
 use crate::progress::Progress;
@@ -68,7 +68,7 @@ pub fn rebuild(Named { vm: name }: Named, call: &Call) -> Outcome {
 }
 
 fn all_saved<'a>(inspection: Inspection<'a>, progress: &dyn Progress) -> Result<Inspection<'a>> {
-    let Some(unsaved) = inspection.unsaved.as_ref().filter(|unsaved| !unsaved.is_empty()) else {
+    let Some(unsaved) = &inspection.unsaved else {
         return Ok(inspection);
     };
     let refusal = Error::in_the_way(format!("{} holds work that exists nowhere else", inspection.vm.name))

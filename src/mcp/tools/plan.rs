@@ -6,9 +6,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
+use crate::engine::{Access, Flags, Overrides, Proposal, Request, Target, Vm};
 use crate::error::{Error, Result};
 use crate::host::programs;
-use crate::machine::{Access, Flags, Overrides, Proposal, Request, Target, Vm};
 use crate::mcp::call::{Call, Outcome};
 use crate::mcp::question::Question;
 use crate::plan::{Change, Desired};

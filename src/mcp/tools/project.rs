@@ -7,9 +7,9 @@ use serde::Deserialize;
 use serde_json::json;
 
 use crate::draft;
+use crate::engine::Status;
 use crate::error::Error;
 use crate::helper::Forward;
-use crate::machine::Status;
 use crate::mcp::call::{Call, Outcome};
 use crate::mcp::output::Tail;
 

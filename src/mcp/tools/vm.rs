@@ -5,8 +5,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
+use crate::engine::Vm;
 use crate::helper::Forward;
-use crate::machine::Vm;
 use crate::mcp::call::{Call, Outcome};
 use crate::mcp::question::Question;
 use crate::network::log::Event;

@@ -1,0 +1,201 @@
+//! A VM's copy of the project: which folder it is, and what the record keeps about it.
+
+use std::path::{Path, PathBuf};
+
+use super::Vm;
+use super::record::Code;
+use crate::error::{Context, Error, Result};
+use crate::guest::user::Report;
+use crate::plan;
+use crate::progress::{Progress, Silent};
+use crate::project;
+use crate::workspace::{self, FastForward, Head, Workspace};
+
+const NAMED_IGNORED_FILES: usize = 6;
+
+impl Vm<'_> {
+    pub fn with_workspace<T>(&self, work: impl FnOnce(&Workspace) -> Result<T>) -> Result<T> {
+        self.without_sync(|| self.look_at_workspace(work))
+    }
+
+    /// `sync` runs beside other commands, so the VM's own lock does not guard what is remembered of its files.
+    pub(super) fn without_sync<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let _lock = self.machines.store.lock(&format!("workspace-{}", self.record.short_id()), "a sync", &Silent)?;
+        work()
+    }
+
+    /// For what changes nothing, and so waits for no sync.
+    fn look_at_workspace<T>(&self, work: impl FnOnce(&Workspace) -> Result<T>) -> Result<T> {
+        let (dir, state_dir) = (&self.record.code.dir, &self.workspace_notes());
+        work(&Workspace { shell: &*self.guest()?.shell()?, dir, state_dir })
+    }
+
+    /// What is remembered of the files in its copy.
+    pub(super) fn workspace_notes(&self) -> PathBuf {
+        self.dir().join(self.record.notes.as_deref().unwrap_or("workspace"))
+    }
+
+    /// The checkout of which the guest has a copy.
+    pub fn copied_checkout(&self) -> Result<&Path> {
+        if self.record.mount.is_some() {
+            return Err(Error::usage(format!(
+                "{} works in the checkout itself, so there is nothing to sync",
+                self.name
+            )));
+        }
+        if let Some(repo) = &self.record.code.repo {
+            return Err(Error::usage(format!("{} has a clone of {repo}, not a copy of a checkout", self.name)));
+        }
+        self.own_checkout()
+    }
+
+    pub fn own_checkout(&self) -> Result<&Path> {
+        self.checkout_root().ok_or_else(|| {
+            Error::not_found(format!("{} has no folder on this machine", self.name))
+                .hint(format!("in a checkout, `bothy adopt {}` gives it one", self.name))
+        })
+    }
+
+    /// Lets it find the checkout's repository once the checkout is gone. The VM need not be running.
+    pub fn note_repository(&self) -> Result<()> {
+        self.checkout_root().map_or(Ok(()), |checkout| workspace::note_repository(&self.workspace_notes(), checkout))
+    }
+
+    /// Fetches its unsaved work into the repository that its checkout has or had. Returns where it is.
+    pub fn rescue(&self, progress: &dyn Progress) -> Result<Vec<String>> {
+        self.with_workspace(|workspace| workspace.rescue(self.checkout_root(), &self.name, progress))
+    }
+
+    /// Whether the checkout has edits that `sync` would send. It reads the whole checkout, which is too slow for an
+    /// `up` with nothing to do. The VM need not be running.
+    pub fn has_unsent_edits(&self) -> Result<bool> {
+        let code = &self.record.code;
+        let Some(checkout) =
+            self.checkout_root().filter(|_| code.delivered && code.repo.is_none() && self.record.mount.is_none())
+        else {
+            return Ok(false);
+        };
+        self.look_at_workspace(|workspace| workspace.has_unsent_edits(checkout))
+    }
+
+    /// Corrects what the record suggests by what a running guest has.
+    pub(super) fn recheck_code(&self, mut code: plan::Code, report: Option<&Report>) -> plan::Code {
+        match (&mut code, report) {
+            (_, Some(report)) if workspace::is_missing(&report.head_line) => return plan::Code::Undelivered,
+            (plan::Code::Behind { blocked, .. }, Some(report)) if *blocked => *blocked = self.is_still_blocked(report),
+            _ => {}
+        }
+        code
+    }
+
+    /// What the record should say for as long as the guest cannot be asked.
+    pub(super) fn code_as_reported(&self, report: &Report) -> Code {
+        let code = self.record.code.clone();
+        Code {
+            delivered: code.delivered && !workspace::is_missing(&report.head_line),
+            head: workspace::parse_head(&report.head_line),
+            blocked_commit: code.blocked_commit.filter(|_| self.is_still_blocked(report)),
+            ..code
+        }
+    }
+
+    /// Also if the guest cannot tell, since an offer that fails would be made for ever.
+    fn is_still_blocked(&self, report: &Report) -> bool {
+        let (Some(checkout), Some(guest)) = (self.checkout_root(), workspace::parse_head(&report.head_line)) else {
+            return true;
+        };
+        let to = Head { commit: self.record.code.blocked_commit.clone(), ..guest };
+        !self.guest().and_then(|guest| guest.can_fast_forward(checkout, &to)).unwrap_or(false)
+    }
+
+    pub(super) fn deliver(
+        &mut self,
+        repo: Option<&str>,
+        checkout: Option<&Path>,
+        progress: &dyn Progress,
+    ) -> Result<()> {
+        self.switch_source(repo)?;
+        self.note_repository()?;
+        let guest = self.guest()?;
+        if self.record.code.delivered && !workspace::is_missing(&guest.report()?.head_line) {
+            return Ok(());
+        }
+        let head = self.without_sync(|| match (repo, checkout) {
+            (Some(repo), _) => {
+                progress.step(&format!("Cloning {repo}"));
+                guest.clone_repo(&project::repo_url(repo), progress).context(format_args!("cannot clone {repo}"))?;
+                Ok(None)
+            }
+            (None, Some(checkout)) => {
+                progress.step("Copying the checkout");
+                let (head, left_behind) = guest.copy_in(checkout, progress).context("cannot copy the checkout")?;
+                progress.finish();
+                if !left_behind.is_empty() {
+                    progress.note(&format!("ignored files stay behind: {}", first_few(&left_behind)));
+                }
+                Ok(head)
+            }
+            (None, None) => guest.create_empty().map(|()| None),
+        })?;
+        self.update(|record| (record.code.delivered, record.code.head) = (true, head))
+    }
+
+    /// Each source has a folder of its own, to which the VM returns if the file does.
+    fn switch_source(&mut self, repo: Option<&str>) -> Result<()> {
+        if self.record.code.repo.as_deref() == repo {
+            return Ok(());
+        }
+        self.update(|record| {
+            let next = match record.earlier_code.iter().position(|code| code.repo.as_deref() == repo) {
+                Some(position) => record.earlier_code.remove(position),
+                None => {
+                    let dir = format!("code/{}.{}", record.wanted_name, record.earlier_code.len() + 2);
+                    Code::undelivered(dir, repo.map(str::to_owned))
+                }
+            };
+            record.earlier_code.push(std::mem::replace(&mut record.code, next));
+            record.setup = None;
+        })
+    }
+
+    /// Returns a warning if the guest's own work is in the way.
+    pub(super) fn fast_forward(
+        &mut self,
+        checkout: &Path,
+        to: &Head,
+        progress: &dyn Progress,
+    ) -> Result<Option<String>> {
+        progress.step("Fast-forwarding the VM's copy");
+        match self.without_sync(|| self.guest()?.fast_forward(checkout, to))? {
+            FastForward::Done => {
+                self.update(|record| (record.code.head, record.code.blocked_commit) = (Some(to.clone()), None))?;
+                Ok(None)
+            }
+            FastForward::Blocked(reason) => {
+                self.update(|record| record.code.blocked_commit.clone_from(&to.commit))?;
+                Ok(Some(format!("the VM's copy was not fast-forwarded: {reason}")))
+            }
+        }
+    }
+
+    /// The remote would lead nowhere once the VM's name is gone. What it fetched stays.
+    /// Without a checkout it needs the VM's notes, so it comes before the VM's folder goes.
+    pub(super) fn drop_remote(&self, progress: &dyn Progress) {
+        let home = workspace::home_repository(&self.workspace_notes(), self.checkout_root());
+        if let Err(error) =
+            home.and_then(|home| home.map_or(Ok(()), |home| workspace::remove_remote(&home, &self.name)))
+        {
+            progress.warn(&format!("cannot remove the VM's git remote: {error}"));
+        }
+    }
+}
+
+fn first_few(paths: &[String]) -> String {
+    // Files before folders: a missing `.env` surprises more than a missing `node_modules/`.
+    let mut paths: Vec<&str> = paths.iter().map(String::as_str).collect();
+    paths.sort_by_key(|path| (!path.contains(".env"), path.ends_with('/')));
+    match paths.split_at_checked(NAMED_IGNORED_FILES) {
+        Some((named, rest)) if !rest.is_empty() => format!("{} and {} more", named.join(", "), rest.len()),
+        _ => paths.join(", "),
+    }
+}

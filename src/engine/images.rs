@@ -1,0 +1,150 @@
+//! The image cache as the user sees it: what is in it, which VMs need it, and taking things out.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::Machines;
+use crate::error::{Error, Result};
+use crate::host::programs;
+use crate::image::{Contents, Recipe};
+use crate::network::destination::Destination;
+use crate::plan::ImageIdentity;
+use crate::progress::Progress;
+use crate::project::Project;
+use crate::settings::BackendKind;
+use crate::size::{Bytes, Size};
+use crate::store;
+
+/// One built layer.
+#[derive(Debug, Serialize)]
+pub struct Image {
+    pub key: String,
+    pub build: String,
+    pub name: String,
+    pub backend: BackendKind,
+    /// The names of the layers below it, the base first.
+    pub on: Vec<String>,
+    /// With its saved memory.
+    pub size: Bytes,
+    pub created: Timestamp,
+    /// False once a refresh has replaced it.
+    pub current: bool,
+    pub used_by: BTreeSet<String>,
+    pub path: PathBuf,
+    pub disk: PathBuf,
+    pub hosts: BTreeMap<String, BTreeSet<Destination>>,
+    #[serde(skip)]
+    ancestors: Vec<String>,
+}
+
+impl Recipe {
+    /// What a plan knows of it.
+    pub(super) fn identity(&self) -> ImageIdentity {
+        ImageIdentity { key: self.key().to_owned(), own_digest: self.own_digest.clone() }
+    }
+}
+
+impl Machines {
+    /// Each after those that it is built on.
+    pub fn images(&self) -> Result<Vec<Image>> {
+        let cache = self.cache();
+        let mut users: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
+        for (name, record) in self.records()? {
+            for system in record.iter().flat_map(|record| record.kept_systems()) {
+                for build in cache.ancestry(&system.build)? {
+                    users.entry(build.id).or_default().insert(name.clone());
+                }
+            }
+        }
+        let mut images = Vec::new();
+        for id in self.builds_in_use()? {
+            let mut below = cache.ancestry(&id)?;
+            below.reverse();
+            let Some(build) = below.pop().filter(|build| build.complete) else { continue };
+            let backend = self.host.backend(build.backend);
+            let mut paths = vec![cache.build_dir(&id), backend.disk_path(&build.disk)];
+            for memory in cache.memory_ids(&id)? {
+                let disks =
+                    cache.memory(&id, &memory)?.into_iter().flat_map(|saved| [saved.system_disk, saved.data_disk]);
+                paths.extend(disks.map(|disk| backend.disk_path(&disk)));
+            }
+            images.push(Image {
+                current: cache.current(&build.key)?.is_some_and(|current| current.id == id),
+                size: Bytes(paths.iter().map(|path| store::disk_use(path)).sum()),
+                used_by: users.remove(&id).unwrap_or_default(),
+                path: cache.build_dir(&id),
+                disk: backend.disk_path(&build.disk),
+                on: below.iter().map(|layer| layer.name.clone()).collect(),
+                ancestors: below.into_iter().map(|layer| layer.id).collect(),
+                key: build.key,
+                name: build.name,
+                backend: build.backend,
+                created: build.created,
+                hosts: build.hosts,
+                build: id,
+            });
+        }
+        images.sort_by_cached_key(|image| {
+            (image.backend, [&image.on[..], std::slice::from_ref(&image.name)].concat(), image.created)
+        });
+        Ok(images)
+    }
+
+    /// Fails if the user's own template or packs would.
+    pub fn check_image_of(&self, project: &Project) -> Result<()> {
+        self.recipe(project.into(), self.settings.backend).map(drop)
+    }
+
+    /// Caches a project's image and its saved memory. Returns the layers that were built.
+    pub fn build_image(&self, project: &Project, refresh: bool, progress: &dyn Progress) -> Result<Vec<String>> {
+        self.refresh_image(project.into(), project.size(), refresh.then(Timestamp::now), progress)
+    }
+
+    /// Builds the layers that are missing or older than `stale_before`.
+    pub fn refresh_image(
+        &self,
+        contents: Contents,
+        size: Size,
+        stale_before: Option<Timestamp>,
+        progress: &dyn Progress,
+    ) -> Result<Vec<String>> {
+        let recipe = self.recipe(contents, self.settings.backend)?;
+        let cached = if stale_before.is_some() { 0 } else { self.cache().cached_depth(&recipe)? };
+        programs::require(&self.programs_for(&recipe, cached))?;
+        self.start_watching_room();
+        Ok(self.prepare(&recipe, size, (stale_before, true), progress)?.built)
+    }
+
+    /// The image whose key begins like this, and those that are built on it. No VM may need it.
+    pub fn images_to_remove(&self, prefix: &str) -> Result<Vec<Image>> {
+        let mut images = self.images()?;
+        let matching: Vec<&Image> = images.iter().filter(|image| image.key.starts_with(prefix)).collect();
+        let Some(first) = matching.first() else {
+            return Err(Error::not_found(format!("no image has the key {prefix}")).hint("`bothy images` lists them"));
+        };
+        if matching.iter().any(|image| image.key != first.key) {
+            return Err(Error::usage(format!("more than one image's key begins with `{prefix}`"))
+                .hint("give more of it; `bothy images` lists the keys"));
+        }
+        let users = BTreeSet::from_iter(matching.iter().flat_map(|image| &image.used_by).map(String::as_str));
+        if !users.is_empty() {
+            let message = format!("the image {} is used by {}", first.name, Vec::from_iter(users).join(", "));
+            return Err(
+                Error::in_the_way(message).hint("`bothy images prune` removes the images that no VM or snapshot needs")
+            );
+        }
+        let builds: Vec<String> = matching.iter().map(|image| image.build.clone()).collect();
+        images.retain(|image| builds.iter().any(|id| *id == image.build || image.ancestors.contains(id)));
+        Ok(images)
+    }
+
+    /// A layer that a VM has begun to use meanwhile stays on disk for it.
+    pub fn remove_images(&self, images: &[Image], progress: &dyn Progress) -> Result<()> {
+        images.iter().filter(|image| image.current).try_for_each(|image| self.cache().forget(&image.key))?;
+        self.release(&[], progress);
+        Ok(())
+    }
+}

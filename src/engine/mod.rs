@@ -1,0 +1,191 @@
+//! Operations on VMs: finding, observing, applying a plan, stopping and removing them.
+
+mod agents;
+mod apply;
+mod background;
+mod code;
+mod connect;
+mod consent;
+mod doctor;
+mod expiry;
+mod exposure;
+mod find;
+mod footprint;
+mod fork;
+mod guest;
+mod host;
+mod images;
+mod link;
+mod listing;
+mod mount;
+mod network;
+mod network_status;
+mod observe;
+mod ports;
+mod power;
+mod propose;
+mod record;
+mod remove;
+mod secrets;
+mod setup;
+mod snapshot;
+mod ssh_config;
+mod status;
+mod sweep;
+mod system;
+mod trash;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub use self::doctor::Health;
+pub use self::expiry::EXPIRE_COMMAND;
+use self::guest::{Guest, Site};
+use self::host::Host;
+pub use self::images::Image;
+pub use self::listing::Row;
+pub use self::network_status::NetworkStatus;
+pub use self::ports::PortRow;
+pub use self::propose::{Access, Flags, Overrides, Proposal, Request, Target};
+pub use self::record::Record;
+pub use self::remove::Inspection;
+pub use self::secrets::{Refresh, SecretRow};
+pub use self::ssh_config::CONNECT_COMMAND;
+pub use self::status::Status;
+pub use self::sweep::Leftover;
+pub use self::trash::{Fate, Restored, TIDY_COMMAND, TrashRow};
+use crate::backend::{Backend, Backends, Instance};
+use crate::catalog::Catalog;
+use crate::error::Result;
+
+use crate::image::{Builder, Cache, Contents, Recipe};
+use crate::network::log::Log;
+use crate::progress::Progress;
+use crate::settings::{BackendKind, Settings};
+use crate::size::Bytes;
+use crate::store::lock::Lock;
+use crate::store::{self, Store};
+
+const RECORD_FILE: &str = "vm.json";
+/// How long a command that can do without the guest's answer waits for it.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// All of one user's VMs, and what they share.
+pub struct Machines {
+    pub store: Store,
+    pub settings: Settings,
+    pub catalog: Catalog,
+    host: Box<dyn Host>,
+}
+
+impl Machines {
+    pub fn new(store: Store, settings: Settings) -> Self {
+        let host = Box::new(Backends::new(&store, settings.accel));
+        Self { catalog: Catalog::with_overrides(&store.config_dir), store, settings, host }
+    }
+
+    fn cache(&self) -> Cache<'_> {
+        Cache { store: &self.store }
+    }
+
+    fn builder<'a>(&'a self, backend: BackendKind, progress: &'a dyn Progress) -> Builder<'a> {
+        Builder { cache: self.cache(), backend: self.host.backend(backend), progress }
+    }
+
+    fn recipe(&self, contents: Contents, backend: BackendKind) -> Result<Recipe> {
+        let hypervisor = self.host.backend(backend).hypervisor(None);
+        Recipe::new(contents, (backend, hypervisor), &self.settings.sources, &self.catalog)
+    }
+
+    fn vm_dir(&self, name: &str) -> PathBuf {
+        self.store.vms_dir().join(name)
+    }
+
+    fn record_file(&self, name: &str) -> PathBuf {
+        self.vm_dir(name).join(RECORD_FILE)
+    }
+
+    fn lock_name(&self, name: &str, progress: &dyn Progress) -> Result<Lock> {
+        let holder = format!("another bothy to finish with {name}");
+        self.store.lock(&format!("vm-{name}"), &holder, progress).inspect(|_| self.start_watching_room())
+    }
+
+    fn try_lock_name(&self, name: &str) -> Result<Option<Lock>> {
+        Ok(self.store.try_lock(&format!("vm-{name}"))?.inspect(|_| self.start_watching_room()))
+    }
+}
+
+pub struct Vm<'a> {
+    machines: &'a Machines,
+    /// The name of its folder, so that a rename is atomic.
+    pub name: String,
+    pub record: Record,
+    /// Held by whoever changes it.
+    lock: Option<Lock>,
+}
+
+impl<'a> Vm<'a> {
+    fn backend(&self) -> &'a dyn Backend {
+        self.machines.host.backend(self.record.backend)
+    }
+
+    fn dir(&self) -> PathBuf {
+        self.machines.vm_dir(&self.name)
+    }
+
+    fn instance(&self) -> Instance {
+        self.record.instance(self.machines.cache(), &self.record.system)
+    }
+
+    pub fn network_log(&self) -> Result<Log> {
+        Ok(self.guest()?.network_log())
+    }
+
+    fn guest(&self) -> Result<Box<dyn Guest + 'a>> {
+        self.guest_on(self.instance())
+    }
+
+    fn guest_on(&self, instance: Instance) -> Result<Box<dyn Guest + 'a>> {
+        let code_dir = self.record.code.dir.clone();
+        self.machines.host.guest(Site {
+            store: &self.machines.store,
+            backend: self.backend(),
+            name: self.name.clone(),
+            dir: self.dir(),
+            instance,
+            project_dir: self.record.mount.as_ref().map_or_else(|| code_dir.clone(), |mount| format!("../..{mount}")),
+            code_dir,
+            notes: self.workspace_notes(),
+        })
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.backend().is_running(&self.instance())
+    }
+
+    /// The project's folder, as the guest knows it.
+    pub fn project_path(&self) -> String {
+        self.record.mount.clone().unwrap_or_else(|| format!("/home/{}/{}", crate::guest::USER, self.record.code.dir))
+    }
+
+    pub fn console_log(&self) -> PathBuf {
+        self.backend().logs(&self.instance()).console
+    }
+
+    /// Of these disks' own files, without the layers below them.
+    fn size_of(&self, disks: impl IntoIterator<Item = String>) -> Bytes {
+        Bytes(disks.into_iter().map(|disk| store::disk_use(&self.backend().disk_path(&disk))).sum())
+    }
+
+    /// Changes the record on disk, and only then here.
+    fn update(&mut self, change: impl FnOnce(&mut Record)) -> Result<()> {
+        debug_assert!(self.lock.is_some(), "{} is not locked", self.name);
+        let mut record = self.record.clone();
+        change(&mut record);
+        if record != self.record {
+            store::record::write(&self.machines.record_file(&self.name), &record)?;
+            self.record = record;
+        }
+        Ok(())
+    }
+}
