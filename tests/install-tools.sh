@@ -3,7 +3,7 @@
 
 packages=(
   # Building and linting
-  gcc libc6-dev libperl-critic-perl jq shellcheck
+  gcc libc6-dev jq shellcheck
   # bothy itself
   ca-certificates debian-archive-keyring e2fsprogs fakeroot git git-lfs mmdebstrap openssh-client
   openssh-server uidmap

@@ -10,6 +10,7 @@ pub mod program;
 pub mod root;
 pub mod secrets;
 pub mod ssh;
+mod tasks;
 pub mod user;
 pub mod wake;
 

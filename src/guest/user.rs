@@ -2,18 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::process::Command;
-use std::time::Duration;
 
 use minijinja::context;
 use minijinja::value::Serde;
 
-use super::log;
 use super::ssh::Connection;
 use crate::catalog::script::render;
 use crate::error::{Error, Result};
-use crate::host::process::{Finished, run};
+use crate::host::process::run;
 
-const SETUP_LIMIT: Duration = Duration::from_secs(12 * 3600);
 /// The script is one argument of ssh and of the guest's shell, and Linux allows an argument 128 KiB.
 const MAX_SCRIPT_BYTES: usize = 120 << 10;
 
@@ -70,64 +67,6 @@ impl User {
         let mut command = self.connection.session(&render("guest/set-vars", context! {})?, false);
         run(&mut command).input(entries).text().map(drop)
     }
-
-    /// Runs `setup` to its end, after ending one that an interrupted `up` left running.
-    pub fn run_setup(&self, script: &str, on_line: &(dyn Fn(&str) + Sync)) -> Result<Finished<()>> {
-        let mut command = self.task("setup", Action::Replace)?;
-        run(&mut command).input(script).limit(SETUP_LIMIT).lines(on_line)
-    }
-
-    pub fn end_setup(&self) -> Result<()> {
-        run(&mut self.task("setup", Action::End)?).text().map(drop)
-    }
-
-    /// Starts `start` unless it is running.
-    pub fn launch_start(&self, script: &str) -> Result<()> {
-        run(&mut self.task("start", Action::Detach)?).input(script).text().map(drop)
-    }
-
-    pub fn end_start(&self) -> Result<()> {
-        run(&mut self.task("start", Action::End)?).text().map(drop)
-    }
-
-    pub fn start_log(&self, follow: bool) -> Result<Command> {
-        Ok(self.connection.session(&start_log_script(follow)?, false))
-    }
-
-    fn task(&self, name: &str, action: Action) -> Result<Command> {
-        Ok(self.connection.session(&task_script(&self.project_dir, name, action)?, false))
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Action {
-    Replace,
-    Detach,
-    End,
-}
-
-fn task_log(name: &str) -> String {
-    format!("/var/lib/bothy/user/{name}.log")
-}
-
-pub(super) fn task_script(dir: &str, name: &str, action: Action) -> Result<String> {
-    let values = context! {
-        name,
-        dir,
-        log => task_log(name),
-        writer => log::writer()?,
-        reader => log::reader()?,
-        piece_bytes => log::PIECE_BYTES,
-        end_earlier => action != Action::Detach,
-        launch => action != Action::End,
-        detach => action == Action::Detach,
-    };
-    render("guest/task", values)
-}
-
-pub(super) fn start_log_script(follow: bool) -> Result<String> {
-    let extent = if follow { "follow" } else { "all" };
-    render("guest/log", context! { log => task_log("start"), extent, reader => log::reader()? })
 }
 
 pub(super) fn enter_script(dir: &str, place: Place, argv: &[String]) -> Result<String> {

@@ -9,7 +9,7 @@ mod home;
 mod kernel;
 mod profile;
 mod region;
-mod task;
+pub mod task;
 mod workspace;
 
 use std::io::{self, Write};

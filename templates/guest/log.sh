@@ -1,3 +1,0 @@
-#!/bin/bash
-# Prints a task's log, which is empty until the task has run.
-exec perl - '{{ log }}' '{{ extent }}' <<<'{{ reader }}'
