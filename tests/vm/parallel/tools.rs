@@ -138,7 +138,7 @@ fn ssh_scp_rsync_and_editors_get_in_after_init(project: &Project) {
 fn after_a_restart_a_job_is_lost_and_ssh_still_works(project: &Project) {
     let job = start_job(project, "sleep 600");
     let waiting = project.bothy("wait").arg(&job).start();
-    project.await_guest("pgrep -cf '^flock --shared --wait'", "1");
+    project.await_guest("pgrep -cf ' tool .*[A]wait'", "1");
     project.bothy("restart").ok();
     waiting.wait().exited(125);
     project.bothy("wait").arg(&job).exits(125).says("lost");
