@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    bothy::cli::main()
+    bothy::guest::run::stand_in().unwrap_or_else(bothy::cli::main)
 }

@@ -11,6 +11,7 @@ apt:
   - iproute2
   - jq
   - less
+  - locales
   - nano
   - nftables
   - openssh-client
@@ -18,6 +19,7 @@ apt:
   - rsync
   - sudo
   - tmux
+  - tzdata
   - unzip
   - xz-utils
   - zstd

@@ -20,13 +20,13 @@ pub type Alive<'a> = &'a dyn Fn() -> Result<()>;
 
 /// Starts the instance, waits with `await_boot` until the guest answers, and runs `reach`. If any of that fails, the
 /// power is off.
-pub fn start_and_reach<T>(
+pub fn start_and_reach<Booted, T>(
     backend: &dyn Backend,
     instance: &Instance,
     launch: Launch,
     progress: &dyn Progress,
-    await_boot: impl Fn(&Endpoint, Alive) -> Result<()>,
-    reach: impl Fn(Endpoint, Alive) -> Result<T>,
+    await_boot: impl Fn(&Endpoint, Alive) -> Result<Booted>,
+    reach: impl Fn(&Endpoint, Booted) -> Result<T>,
 ) -> Result<T> {
     let (accelerator, boots) = (backend.accelerator(), launch.origin.boots());
     let mut may_retry = true;
@@ -41,9 +41,9 @@ pub fn start_and_reach<T>(
             *locked(&booting) = Some(StallWatch::new(console, disk, !boots));
             watch_for(backend, instance, &trouble, &end, |alive| {
                 let endpoint = backend.endpoint(instance)?;
-                await_boot(&endpoint, alive)?;
+                let booted = await_boot(&endpoint, alive)?;
                 *locked(&booting) = None;
-                reach(endpoint, alive)
+                reach(&endpoint, booted)
             })
         });
         let error = match reached {

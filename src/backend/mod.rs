@@ -87,7 +87,7 @@ pub struct Extras {
 #[derive(Clone, Copy, Debug)]
 pub struct Launch<'a> {
     pub origin: Origin<'a>,
-    /// No route out: the guest reaches only what is forwarded into it over ssh.
+    /// No route out: the guest reaches only what is carried over its link.
     pub confined: bool,
 }
 
@@ -140,8 +140,8 @@ pub enum Trouble {
 pub struct Endpoint {
     /// On the host's loopback.
     pub ssh_port: u16,
-    /// The socket of a virtio port on which the guest's agent waits.
-    pub agent_socket: Option<PathBuf>,
+    /// The socket of a virtio port on which the guest program waits.
+    pub port_socket: Option<PathBuf>,
     pub nameserver: Ipv4Addr,
 }
 

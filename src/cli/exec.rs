@@ -1,9 +1,11 @@
-use std::os::unix::process::CommandExt;
+use std::ffi::OsString;
 
 use super::Context;
 use crate::engine::Vm;
-use crate::error::{Context as _, Result};
-use crate::guest::user::Place;
+use crate::error::{Error, Result, exit_with};
+use crate::guest::user::{Place, User};
+use crate::progress::Progress;
+use crate::protocol::Entry;
 
 /// Run a command in a VM, in its copy of the current folder
 #[derive(clap::Args)]
@@ -14,6 +16,9 @@ pub struct Args {
     /// The folder in the VM to run it in
     #[arg(long, value_name = "DIR")]
     cwd: Option<String>,
+    /// Set a variable; without a value, pass on the host's
+    #[arg(short, long = "env", value_name = "NAME[=VALUE]", value_parser = variable)]
+    env: Vec<(String, OsString)>,
     /// Run it in the background, and print its job id
     #[arg(long)]
     bg: bool,
@@ -22,27 +27,53 @@ pub struct Args {
     argv: Vec<String>,
 }
 
-pub fn run(args: Args, context: &Context) -> Result<()> {
-    if !args.bg {
-        return enter(args.vm.as_deref(), args.cwd.as_deref(), &args.argv, context);
+fn variable(text: &str) -> Result<(String, OsString)> {
+    let (name, value) = text.split_once('=').map_or((text, None), |(name, value)| (name, Some(value.into())));
+    let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+    if !is_plain || !name.starts_with(|first: char| !first.is_ascii_digit()) {
+        return Err(Error::usage("a name has letters, digits and `_`, and no digit first"));
     }
+    let value = value.or_else(|| std::env::var_os(name));
+    Ok((name.to_owned(), value.ok_or_else(|| Error::usage(format!("{name} is not set on the host")))?))
+}
+
+pub fn run(args: Args, context: &Context) -> Result<()> {
     let vm = context.vm(args.vm.as_deref())?.connected(context.ui)?;
-    let subfolder = subfolder(&vm, context);
-    let place = Place { subfolder: subfolder.as_deref(), cwd: args.cwd.as_deref() };
-    context.ui.print(&vm.user()?.start_job(place, &args.argv)?);
-    Ok(())
+    let (user, entry) = entry(&vm, args.cwd.as_deref(), &args.argv, context)?;
+    let entry = Entry { variables: args.env, ..entry };
+    if args.bg {
+        context.ui.print(&user.start_entry(&entry)?);
+        return Ok(());
+    }
+    let outcome = attend(&user, entry, context);
+    // A shell goes on with its loop unless the command has died of Ctrl-C.
+    if outcome.as_ref().is_err_and(Error::is_cancelled) {
+        signal_hook::low_level::emulate_default_handler(signal_hook::consts::SIGINT)?;
+    }
+    outcome
 }
 
-/// Becomes ssh, so that streams, signals and the exit code are the command's own.
 pub fn enter(name: Option<&str>, cwd: Option<&str>, argv: &[String], context: &Context) -> Result<()> {
-    let vm = context.vm(name)?.connected(context.ui)?;
-    let subfolder = subfolder(&vm, context);
-    let tty = context.ui.is_interactive();
-    let mut ssh = vm.user()?.enter(Place { subfolder: subfolder.as_deref(), cwd }, argv, tty)?;
-    Err(ssh.exec()).context("cannot run ssh")
+    let (user, entry) = entry(&context.vm(name)?.connected(context.ui)?, cwd, argv, context)?;
+    attend(&user, entry, context)
 }
 
-pub fn subfolder(vm: &Vm, context: &Context) -> Option<String> {
+fn entry(vm: &Vm, cwd: Option<&str>, argv: &[String], context: &Context) -> Result<(User, Entry)> {
+    let user = vm.user()?;
+    let entry = user.entry(Place { subfolder: subfolder(vm, context).as_deref(), cwd }, argv);
+    Ok((user, entry))
+}
+
+/// Streams, signals and the exit code are the command's own.
+fn attend(user: &User, entry: Entry, context: &Context) -> Result<()> {
+    let exit = user.connection.attend(entry, context.ui.is_interactive())?;
+    if exit.out_of_memory {
+        context.ui.warn("the VM ran out of memory and killed the command; raise `memory` in .project.yaml");
+    }
+    exit_with(exit.code)
+}
+
+fn subfolder(vm: &Vm, context: &Context) -> Option<String> {
     let here = context.dir.canonicalize().ok()?;
     let below = here.strip_prefix(vm.checkout_root()?).ok()?.to_str()?;
     (!below.is_empty()).then(|| below.to_owned())

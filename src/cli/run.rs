@@ -1,10 +1,7 @@
-use std::time::Duration;
-
 use super::{Context, exec, fork};
 use crate::engine::{Access, Flags, Proposal, Request, Target};
-use crate::error::{Error, Result, exit_with};
-use crate::guest::user::Place;
-use crate::host::{cancel, process, programs, wait};
+use crate::error::{Error, Result};
+use crate::host::{cancel, programs};
 use crate::progress::Progress;
 
 /// Run one command in a fresh VM, and remove the VM
@@ -50,15 +47,5 @@ fn enter(proposal: Proposal, argv: &[String], context: &Context) -> Result<()> {
         Error { hints: hints.cloned().collect(), ..error }
     })?;
     applied.warnings.iter().for_each(|warning| context.ui.warn(warning));
-    let vm = context.machines.named(&name)?;
-    let (subfolder, tty) = (exec::subfolder(&vm, context), context.ui.is_interactive());
-    let mut ssh =
-        process::spawn(&mut vm.user()?.enter(Place { subfolder: subfolder.as_deref(), cwd: None }, argv, tty)?)?;
-    let ended = wait::until("the command", Duration::MAX, || Ok(ssh.try_wait()?));
-    // On SIGTERM, ssh puts the terminal back as it was.
-    if ended.is_err() {
-        let _ = rustix::process::kill_process(rustix::process::Pid::from_child(&ssh), rustix::process::Signal::TERM);
-    }
-    cancel::check()?;
-    exit_with(ended?.code().and_then(|code| code.try_into().ok()).unwrap_or(u8::MAX))
+    exec::enter(Some(&name), None, argv, context)
 }

@@ -1,4 +1,4 @@
-//! The real way to a guest: its keys, root's scripts and its helper.
+//! The real way to a guest: its keys, its program and its helper.
 
 use std::any::Any;
 use std::collections::{BTreeMap, BTreeSet};
@@ -11,15 +11,16 @@ use crate::error::Result;
 use crate::guest::agents::Briefing;
 use crate::guest::agents::settings::Merged;
 use crate::guest::keys::KeyPair;
-use crate::guest::root::Root;
+use crate::guest::link::Route;
 use crate::guest::secrets::Parcel;
 pub use crate::guest::ssh::HOST_NAME;
 use crate::guest::ssh::Login;
 use crate::guest::user::{Report, User};
 use crate::guest::wake::{self, HostSettings, PackState, Wake};
-use crate::guest::{Shell, USER};
+use crate::guest::Shell;
+use crate::protocol::request::Request;
 use crate::helper::{self, Forward, Helper};
-use crate::host::cancel;
+use crate::host::{cancel, region};
 use crate::host::process::run;
 use crate::network::gateway::Gateway;
 use crate::network::log::Log;
@@ -27,10 +28,14 @@ use crate::network::policy::Policy;
 use crate::network::proxy::{Authority, Binding};
 use crate::progress::Progress;
 use crate::project::Marketplace;
-use crate::store::record;
+use crate::store::{self, record};
 use crate::workspace::{self, FastForward, Head, Unsaved, Workspace};
 
-const CONNECT_TRIES: u32 = 3;
+const HOST_KEY: &str = "host_key";
+const KNOWN_HOSTS: &str = "known_hosts";
+const MANAGER_KEY: &str = "manager_key";
+/// The manager's key of the VM that a fork was made from.
+const SOURCE_KEY: &str = "source_key";
 /// A guest that takes longer to stop its programs is shut down instead.
 const PARK_LIMIT: Duration = Duration::from_secs(60);
 
@@ -48,26 +53,41 @@ impl<'a> Link<'a> {
         self.site.backend.endpoint(&self.site.instance)
     }
 
-    fn await_boot(&self, endpoint: &Endpoint, alive: Alive) -> Result<()> {
-        self.root_at(endpoint, false)?.await_boot(alive)
-    }
-
-    /// Gives a guest that answers its identity and its data disk, and connects the helper.
-    fn wake(&self, orders: MakeOrders, endpoint: Endpoint, alive: Alive) -> Result<Orders> {
-        let Site { store, backend, name, dir, instance, .. } = &self.site;
+    /// Waits until the guest answers its helper.
+    fn connect(&self, orders: MakeOrders, endpoint: &Endpoint, alive: Alive) -> Result<Orders> {
+        let Site { backend, dir, instance, .. } = &self.site;
         self.helper.keep_environment()?;
-        let (host_key, user_key) = (KeyPair::at(&dir.join("host_key"))?, KeyPair::at(&dir.join("user_key"))?);
-        if !dir.join("known_hosts").exists() {
-            record::replace(&dir.join("known_hosts"), format!("{HOST_NAME} {}\n", host_key.public).as_bytes())?;
+        let host_key = KeyPair::at(&dir.join(HOST_KEY))?;
+        if !dir.join(KNOWN_HOSTS).exists() {
+            record::replace(&dir.join(KNOWN_HOSTS), format!("{HOST_NAME} {}\n", host_key.public).as_bytes())?;
         }
         let orders = orders()?;
-        let root = self.root_at(&endpoint, matches!(orders.waking, Waking::Again | Waking::Reconnected))?;
+        let config = helper::Config {
+            route: self.route(endpoint, matches!(orders.waking, Waking::Again | Waking::Reconnected))?,
+            policy: orders.policy.clone(),
+            bindings: orders.bindings.clone(),
+            console: Some(backend.logs(instance).console),
+        };
+        // One that still answers keeps the user's sessions.
+        if orders.waking != Waking::Reconnected || self.helper.set_policy(config.policy.clone()).is_err() {
+            self.helper.start(&config, alive)?;
+        }
+        Ok(orders)
+    }
+
+    /// Gives a guest that answers its identity and its data disk.
+    fn wake(&self, orders: Orders, endpoint: &Endpoint) -> Result<Orders> {
+        let Site { store, name, dir, .. } = &self.site;
         Wake {
             hostname: name,
             machine_id: &orders.machine_id,
-            host_key: &host_key,
-            user_key: &user_key,
-            manager_key: &KeyPair::of_manager(store)?,
+            host_key: &KeyPair::at(&dir.join(HOST_KEY))?,
+            user_key: &KeyPair::at(&dir.join("user_key"))?,
+            manager_key: &KeyPair::at(&dir.join(MANAGER_KEY))?,
+            shared_key: &KeyPair::of_images(store)?,
+            depends_on_ssh: endpoint.port_socket.is_none(),
+            is_start: orders.waking != Waking::Reconnected,
+            authority: orders.bindings.as_ref().map(|(authority, _)| &*authority.certificate),
             nameserver: endpoint.nameserver,
             gateway: orders.gateway.as_ref(),
             locked: orders.locked,
@@ -76,47 +96,28 @@ impl<'a> Link<'a> {
             packs: &orders.packs,
             host_settings: orders.host_settings.as_ref(),
         }
-        .run(&root)?;
-
-        let config = helper::Config {
-            login: self.login(USER, &user_key, &endpoint, true)?,
-            policy: orders.policy.clone(),
-            gateway: orders.gateway.clone(),
-            root: Some(self.root_at(&endpoint, true)?),
-        };
-        let duties =
-            helper::Duties { bindings: orders.bindings.clone(), console: Some(backend.logs(instance).console) };
-        // The guest may hold the proxy's port a moment longer for a connection that has just died.
-        for _ in 1..CONNECT_TRIES {
-            if self.helper.start_with(&config, &duties).is_ok() {
-                return Ok(orders);
-            }
-            cancel::check().and_then(|()| alive())?;
-            std::thread::sleep(Duration::from_secs(1));
+        .run(&self.helper.connection()?)?;
+        if orders.waking == Waking::Again {
+            // By now its own key is on its disk for good.
+            store::remove(&dir.join(SOURCE_KEY))?;
         }
-        self.helper.start_with(&config, &duties).map(|()| orders)
+        self.helper.open(orders.gateway.clone()).map(|()| orders)
     }
 
-    fn root(&self) -> Result<Root> {
-        self.root_at(&self.endpoint()?, true)
-    }
-
-    fn root_at(&self, endpoint: &Endpoint, pinned: bool) -> Result<Root> {
-        match &endpoint.agent_socket {
-            Some(socket) => Ok(Root::Agent(socket.clone())),
-            None => self.login(MANAGER, &KeyPair::of_manager(self.site.store)?, endpoint, pinned).map(Root::Ssh),
-        }
-    }
-
-    fn login(&self, account: &str, key: &KeyPair, endpoint: &Endpoint, pinned: bool) -> Result<Login> {
+    /// A system disk lets in the manager of the last VM that it was woken as, or else that of images.
+    fn route(&self, endpoint: &Endpoint, has_host_key: bool) -> Result<Route> {
         let Site { store, dir, .. } = &self.site;
-        let known_hosts = pinned.then(|| store.short_path(&dir.join("known_hosts"))).transpose()?;
-        Ok(Login {
-            account: account.to_owned(),
-            port: endpoint.ssh_port,
-            key: store.short_path(&key.path)?,
-            known_hosts,
-        })
+        let keys = [dir.join(MANAGER_KEY), dir.join(SOURCE_KEY), KeyPair::of_images(store)?.path];
+        let keys = keys.iter().filter(|key| key.exists()).map(|key| store.short_path(key)).collect::<Result<_>>()?;
+        // Beside a port, ssh carries only the guest program, to an sshd that may not have read its key yet.
+        let is_pinned = has_host_key && endpoint.port_socket.is_none();
+        let known_hosts = is_pinned.then(|| store.short_path(&dir.join(KNOWN_HOSTS))).transpose()?;
+        let manager = Login { account: MANAGER.to_owned(), port: endpoint.ssh_port, keys, known_hosts };
+        Ok(Route { manager, port: endpoint.port_socket.clone() })
+    }
+
+    fn ask(&self, request: &Request) -> Result<()> {
+        self.helper.ask_guest(|| self.route(&self.endpoint()?, true), request)
     }
 
     fn in_workspace<T>(&self, work: impl FnOnce(&Workspace) -> Result<T>) -> Result<T> {
@@ -125,25 +126,24 @@ impl<'a> Link<'a> {
 }
 
 impl Guest for Link<'_> {
-    fn inherit_access(&self, _source_dir: &Path) -> Result<()> {
-        // Every VM lets the same manager in.
-        Ok(())
+    fn inherit_access(&self, source_dir: &Path) -> Result<()> {
+        copy_key(&source_dir.join(MANAGER_KEY), &self.site.dir.join(SOURCE_KEY))
     }
 
-    fn leave_access(&self, _item_dir: &Path) -> Result<()> {
-        Ok(())
+    fn leave_access(&self, item_dir: &Path) -> Result<()> {
+        copy_key(&self.site.dir.join(MANAGER_KEY), &item_dir.join(MANAGER_KEY))
     }
 
     fn start(&self, launch: Launch, orders: MakeOrders, progress: &dyn Progress) -> Result<Orders> {
-        let await_boot = |endpoint: &Endpoint, alive: Alive| self.await_boot(endpoint, alive);
-        let wake = |endpoint, alive: Alive| self.wake(orders, endpoint, alive);
-        backend::start_and_reach(self.site.backend, &self.site.instance, launch, progress, await_boot, wake)
+        let connect = |endpoint: &Endpoint, alive: Alive| self.connect(orders, endpoint, alive);
+        let wake = |endpoint: &Endpoint, orders| self.wake(orders, endpoint);
+        backend::start_and_reach(self.site.backend, &self.site.instance, launch, progress, connect, wake)
     }
 
     fn reach(&self, orders: MakeOrders) -> Result<Orders> {
         backend::watch(self.site.backend, &self.site.instance, |alive| {
             let endpoint = self.endpoint()?;
-            self.await_boot(&endpoint, alive).and_then(|()| self.wake(orders, endpoint, alive))
+            self.wake(self.connect(orders, &endpoint, alive)?, &endpoint)
         })
     }
 
@@ -152,7 +152,7 @@ impl Guest for Link<'_> {
     }
 
     fn end_helper(&self) -> Result<()> {
-        self.helper.end_process()
+        self.helper.close().or_else(|_| self.helper.disconnect())
     }
 
     fn disconnect(&self) -> Result<()> {
@@ -176,8 +176,7 @@ impl Guest for Link<'_> {
     }
 
     fn set_gateway(&self, gateway: Option<Gateway>) -> Result<()> {
-        let endpoint = self.endpoint()?;
-        self.root_at(&endpoint, true)?.run(&wake::gateway_script(gateway.as_ref(), endpoint.nameserver)?)?;
+        self.ask(&Request::SetRouting(wake::routing(gateway.as_ref(), self.endpoint()?.nameserver)?))?;
         self.helper.set_gateway(gateway)
     }
 
@@ -206,33 +205,36 @@ impl Guest for Link<'_> {
     }
 
     fn set_host_settings(&self, settings: &HostSettings) -> Result<()> {
-        self.root()?.run(&settings.script)
+        self.ask(&Request::Script(settings.script.clone()))
     }
 
     fn while_frozen(&self, work: &dyn Fn() -> Result<()>) -> Result<()> {
-        wake::while_frozen(&self.root()?, work)
+        self.helper.connection()?.while_frozen(work)
     }
 
     fn thaw(&self) -> Result<()> {
-        self.root().map(|root| wake::thaw(&root))
+        Ok(())
     }
 
     fn flush(&self) -> Result<()> {
-        wake::flush(&self.root()?)
+        self.ask(&Request::Flush)
     }
 
     fn park(&self, packs: &PackState) -> Result<()> {
         backend::watch(self.site.backend, &self.site.instance, |_| {
-            let root = self.root()?;
-            cancel::within("the guest", PARK_LIMIT, || wake::park(&root, packs))
+            cancel::within("the guest", PARK_LIMIT, || self.ask(&Request::Park(packs.services.clone())))
         })
     }
 
     fn shut_down(&self) -> Result<()> {
-        let root = self.root()?;
-        // The button is pressed as well, so this need not be waited for, nor work.
-        std::thread::spawn(move || wake::ask_to_power_off(&root));
-        self.site.backend.shut_down(&self.site.instance)
+        let asking = cancel::Token::default();
+        std::thread::scope(|scope| {
+            // The button is pressed as well, so this need not work.
+            scope.spawn(|| asking.clone().govern(|| drop(self.ask(&Request::PowerOff))));
+            let stopped = self.site.backend.shut_down(&self.site.instance);
+            asking.cancel();
+            stopped
+        })
     }
 
     fn report(&self) -> Result<Report> {
@@ -240,11 +242,15 @@ impl Guest for Link<'_> {
     }
 
     fn set_vars(&self, vars: &BTreeMap<String, String>) -> Result<()> {
+        let locales = vars.iter().filter(|(name, _)| *name == "LANG" || name.starts_with("LC_"));
+        for locale in BTreeSet::from_iter(locales.filter_map(|(_, value)| region::locale_named(value))) {
+            self.ask(&Request::AddLocale(locale))?;
+        }
         self.user()?.set_vars(vars)
     }
 
     fn brief(&self, briefing: &Briefing) -> Result<()> {
-        run(&mut self.user()?.connection.session(&briefing.script()?, false)).text().map(drop)
+        run(&mut self.user()?.connection.command(&briefing.script()?)).text().map(drop)
     }
 
     fn hand_over(&self, parcel: &Parcel) -> Result<Vec<String>> {
@@ -302,6 +308,12 @@ impl Guest for Link<'_> {
     }
 
     fn ssh_port(&self) -> Result<u16> {
+        self.ask(&Request::AwaitSshd)?;
         Ok(self.endpoint()?.ssh_port)
     }
+}
+
+/// A VM of format 1 has none until it is next woken.
+fn copy_key(from: &Path, to: &Path) -> Result<()> {
+    if from.exists() { record::replace(to, &fs_err::read(from)?) } else { Ok(()) }
 }

@@ -22,20 +22,20 @@ pub struct Listener {
 impl User {
     /// By port, without bothy's own.
     pub fn listeners(&self) -> Result<Vec<Listener>> {
-        Ok(parse_listeners(&run(&mut self.connection.session("ss -Hltnp", false)).text()?))
+        Ok(parse_listeners(&run(&mut self.connection.command("ss -Hltnp")).text()?))
     }
 
     /// Why it is in use right now, if it is. `ports` are those that are forwarded.
     pub fn why_busy(&self, ports: &[u16]) -> Result<Option<String>> {
         let script = render("guest/busy", context! { ports => Serde(ports) })?;
-        let answer = run(&mut self.connection.session(&script, false)).text()?;
+        let answer = run(&mut self.connection.command(&script)).text()?;
         Ok(answer.lines().next().map(str::to_owned))
     }
 }
 
 fn parse_listeners(table: &str) -> Vec<Listener> {
     let parse = |row: &str| {
-        let socket = row.split_whitespace().nth(3).filter(|socket| *socket != PROXY_ADDRESS)?;
+        let socket = row.split_whitespace().nth(3).filter(|socket| *socket != PROXY_ADDRESS.to_string())?;
         let (address, port) =
             socket.rsplit_once(':').filter(|(address, _)| *address != gateway::ADDRESS.to_string())?;
         let program = row.split('"').nth(1).map(str::to_owned);

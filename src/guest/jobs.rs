@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::host::process::run;
 pub use crate::protocol::task::Extent;
 use crate::protocol::task::{Listed, Request, State, Task, Work};
-use crate::protocol::{self, Entry, message};
+use crate::protocol::{Entry, message};
 use crate::store;
 
 const ID_LENGTH: usize = 8;
@@ -65,9 +65,7 @@ impl std::fmt::Display for JobState {
 impl User {
     /// Returns its id.
     pub fn start_job(&self, place: Place, argv: &[String]) -> Result<String> {
-        let (subfolder, cwd) = (place.subfolder.map(Into::into), place.cwd.map(Into::into));
-        let place = protocol::Place { project: self.project_dir.clone(), subfolder, cwd };
-        self.start_entry(&Entry { place, argv: argv.into(), variables: Vec::new() })
+        self.start_entry(&self.entry(place, argv))
     }
 
     /// Returns its id.

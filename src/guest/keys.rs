@@ -16,8 +16,8 @@ pub struct KeyPair {
 }
 
 impl KeyPair {
-    /// The key of the account through which bothy manages every guest. It never leaves the host.
-    pub fn of_manager(store: &Store) -> Result<Self> {
+    /// The manager's key in images, until a VM has its own. It never leaves the host.
+    pub fn of_images(store: &Store) -> Result<Self> {
         let path = store.state_dir.join("keys/manager");
         let _lock = (!path.exists()).then(|| store.lock("keys", "another bothy", &Silent)).transpose()?;
         Self::at(&path)

@@ -2,27 +2,28 @@
 
 pub mod activity;
 pub mod agents;
+pub mod connection;
 pub mod copy;
 pub mod jobs;
 pub mod keys;
+pub mod link;
 pub mod log;
 pub mod program;
-pub mod root;
+pub mod run;
 pub mod secrets;
 pub mod ssh;
 mod tasks;
 pub mod user;
 pub mod wake;
 
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::process::Command;
 
 use crate::protocol::Tool;
-
-/// The account in which the user works.
-pub const USER: &str = "dev";
+pub use crate::protocol::USER;
 
 /// Where the host's proxy appears in a guest. It is above the ports that Linux hands out by itself.
-pub const PROXY_ADDRESS: &str = "127.0.0.1:61080";
+pub const PROXY_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 61080);
 
 /// A way to run scripts as the guest's user.
 pub trait Shell: Sync {
@@ -32,7 +33,5 @@ pub trait Shell: Sync {
     fn command(&self, script: &str) -> Command;
 
     /// The same for one of the guest program's tools.
-    fn tool(&self, tool: &Tool) -> Command {
-        self.command(&format!("exec {} tool '{}'", crate::protocol::PROGRAM, tool.argument().replace('\'', r"'\''")))
-    }
+    fn tool(&self, tool: &Tool) -> Command;
 }

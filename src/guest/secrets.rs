@@ -72,7 +72,7 @@ impl Parcel {
 impl User {
     /// Returns the paths in the project that are taken by other files.
     pub fn hand_over(&self, parcel: &Parcel) -> Result<Vec<String>> {
-        let mut command = self.connection.session(&parcel.script(&self.project_dir)?, false);
+        let mut command = self.connection.command(&parcel.script(&self.project_dir)?);
         let taken = run(&mut command).input(parcel.archive()?).text()?;
         let paths = parcel.links.iter().map(|(_, path)| path.clone());
         Ok(paths.filter(|path| taken.lines().any(|line| line == path)).collect())

@@ -1,16 +1,14 @@
-//! Reaching a guest with OpenSSH: a login of its own, or the connection that the helper holds.
+//! Logging in to a guest with OpenSSH, as its manager.
 
 use std::collections::VecDeque;
 use std::io::Read;
 use std::net::{Ipv4Addr, TcpStream};
-use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use super::Shell;
 use crate::error::Result;
 use crate::host::programs::Program;
 use crate::host::wait;
@@ -25,16 +23,19 @@ pub const BOOT_LIMIT: Duration = Duration::from_secs(900);
 pub struct Login {
     pub account: String,
     pub port: u16,
-    pub key: PathBuf,
-    /// `None` only until the guest has been given its host key.
+    /// In the order in which they are tried.
+    pub keys: Vec<PathBuf>,
+    /// `None` while the guest may not have its own host key.
     pub known_hosts: Option<PathBuf>,
 }
 
 impl Login {
-    /// ssh with all its options, ready for more and then [`HOST_NAME`].
-    pub fn ssh(&self) -> Result<Command> {
+    pub fn run(&self, command_line: &str) -> Result<Command> {
         let mut ssh = Program::Ssh.command()?;
-        ssh.args(["-F", "none", "-l", &self.account, "-p", &self.port.to_string(), "-i"]).arg(&self.key);
+        ssh.args(["-F", "none", "-T", "-l", &self.account, "-p", &self.port.to_string()]);
+        for key in &self.keys {
+            ssh.arg("-i").arg(key);
+        }
         let pinning = match &self.known_hosts {
             Some(file) => ["StrictHostKeyChecking=yes".to_owned(), format!("UserKnownHostsFile={}", file.display())],
             None => ["StrictHostKeyChecking=no".to_owned(), "UserKnownHostsFile=/dev/null".to_owned()],
@@ -57,56 +58,8 @@ impl Login {
         for option in pinning.iter().map(String::as_str).chain(fixed) {
             ssh.args(["-o", option]);
         }
+        ssh.args([HOST_NAME, command_line]);
         Ok(ssh)
-    }
-}
-
-/// A connection that is already open, shared through its control socket.
-#[derive(Clone, Debug)]
-pub struct Connection {
-    ssh: PathBuf,
-    control_socket: PathBuf,
-}
-
-impl Connection {
-    pub fn new(control_socket: PathBuf) -> Result<Self> {
-        Ok(Self { ssh: Program::Ssh.path()?, control_socket })
-    }
-
-    pub fn is_open(&self) -> bool {
-        UnixStream::connect(&self.control_socket).is_ok()
-    }
-
-    /// After a session has failed: the connection's socket may outlast its sessions by a moment.
-    pub fn has_closed(&self) -> bool {
-        wait::until_true("ssh to exit", Duration::from_secs(2), || Ok(!self.is_open())).is_ok()
-    }
-
-    /// Runs `script` as it is in the account's shell.
-    pub fn session(&self, script: &str, tty: bool) -> Command {
-        let mut ssh = self.ssh();
-        ssh.args([if tty { "-t" } else { "-T" }, "-e", "none", HOST_NAME, "--", script]);
-        ssh
-    }
-
-    /// Asks the connection itself for something, as with `ssh -O forward -L …`.
-    pub fn control(&self, request: &str, options: &[&str]) -> Command {
-        let mut ssh = self.ssh();
-        ssh.args(["-O", request]).args(options).arg(HOST_NAME);
-        ssh
-    }
-
-    fn ssh(&self) -> Command {
-        let mut ssh = Command::new(&self.ssh);
-        // If the connection has closed, ssh must fail rather than look for a host of this name.
-        ssh.args(["-F", "none", "-o", "ProxyCommand=false", "-o", "LogLevel=ERROR", "-S"]).arg(&self.control_socket);
-        ssh
-    }
-}
-
-impl Shell for Connection {
-    fn command(&self, script: &str) -> Command {
-        self.session(&format!(". /etc/bothy/network.sh\n{script}"), false)
     }
 }
 

@@ -1,18 +1,20 @@
 //! What root does for a guest after each start: identity, clock, data disk, and the host's package settings.
 
 use std::net::Ipv4Addr;
+use std::time::SystemTime;
 
 use minijinja::context;
 use minijinja::value::Serde;
 use serde::{Deserialize, Serialize};
 
+use super::connection::Connection;
 use super::keys::{self, KeyPair};
-use super::root::Root;
 use crate::catalog::script::render;
 use crate::error::{Context, Result};
-use crate::host::certificates;
 use crate::host::mirrors::Mirrors;
+use crate::host::{certificates, region};
 use crate::network::gateway::{self, Gateway};
+use crate::protocol::request::{self, Disks, Identity, Region, Request, Routing};
 use crate::store;
 
 /// What an image's packs keep on the data disk, and start once it is mounted.
@@ -49,6 +51,13 @@ pub struct Wake<'a> {
     pub host_key: &'a KeyPair,
     pub user_key: &'a KeyPair,
     pub manager_key: &'a KeyPair,
+    /// The key that images let in, and with which Lima looks whether a guest is up.
+    pub shared_key: &'a KeyPair,
+    pub depends_on_ssh: bool,
+    /// Only a start brings the host's locale and time zone.
+    pub is_start: bool,
+    /// The certificate of the VM's own authority.
+    pub authority: Option<&'a str>,
     pub nameserver: Ipv4Addr,
     pub gateway: Option<&'a Gateway>,
     pub locked: bool,
@@ -61,101 +70,87 @@ pub struct Wake<'a> {
 }
 
 impl Wake<'_> {
-    pub fn run(&self, root: &Root) -> Result<()> {
-        root.run_insistently(|| self.script(root)).context("cannot set the guest up")
-    }
-
-    fn script(&self, root: &Root) -> Result<String> {
+    pub fn run(&self, guest: &Connection) -> Result<()> {
         let mut services = self.packs.services.clone();
         services.retain(|service| !(self.locked && self.packs.ways_to_root.contains(service)));
-        let values = context! {
-            entropy => hex::encode(keys::random()?),
-            unpark => render("guest/unpark", context! {})?,
-            over_ssh => !root.is_prompt(),
-            hostname => self.hostname,
-            machine_id => self.machine_id,
-            host_private_key => fs_err::read_to_string(&self.host_key.path)?,
-            host_public_key => &self.host_key.public,
-            user_public_key => &self.user_key.public,
-            manager_public_key => &self.manager_key.public,
-            gateway => gateway_script(self.gateway, self.nameserver)?,
-            mount => self.mount.map(|path| render("guest/mount", context! { path })).transpose()?,
-            lock => render("guest/lock", context! { locked => self.locked })?,
-            disks => disks_script(self.blank_data_disk, self.locked, &self.packs.folders)?,
-            services => Serde(&services),
-            host_settings => self.host_settings.map(|settings| settings.script.as_str()),
-            clock => clock_script(if root.is_prompt() { 0 } else { SLOW_LOGIN_SECONDS })?,
+        let mount = self.mount.map(|path| render("guest/mount", context! { path })).transpose()?;
+        let wake = request::Wake {
+            identity: self.identity()?,
+            region: self.is_start.then(|| Region { locale: region::locale(), time_zone: region::time_zone() }),
+            disks: Disks {
+                format_script: self.blank_data_disk.then(format_script).transpose()?,
+                fit_script: fit_script(self.locked, &self.packs.folders)?,
+                always_fit: self.locked || !self.packs.folders.is_empty(),
+            },
+            routing: routing(self.gateway, self.nameserver)?,
+            locked: self.locked,
+            lock_script: render("guest/lock", context! { locked => self.locked })?,
+            scripts: mount.into_iter().chain(self.host_settings.map(|settings| settings.script.clone())).collect(),
+            authority: self.authority.map(str::to_owned),
+            services,
+            now: SystemTime::now(),
         };
-        render("guest/wake", values)
+        guest.ask(&Request::Wake(Box::new(wake))).context("cannot set the guest up")
+    }
+
+    fn identity(&self) -> Result<Identity> {
+        let lima = self.depends_on_ssh.then(|| format!("restrict,command=\"true\" {}\n", self.shared_key.public));
+        Ok(Identity {
+            entropy: keys::random()?,
+            hostname: self.hostname.to_owned(),
+            machine_id: self.machine_id.to_owned(),
+            host_private_key: fs_err::read_to_string(&self.host_key.path)?,
+            host_public_key: self.host_key.public.clone(),
+            manager_keys: format!("{}\n{}", self.manager_key.public, lima.unwrap_or_default()),
+            user_key: self.user_key.public.clone(),
+            depends_on_ssh: self.depends_on_ssh,
+        })
     }
 }
 
-/// A booted guest's own clock is closer to the truth than a time that was this long on its way.
-const SLOW_LOGIN_SECONDS: u32 = 30;
-
-pub fn set_clock(root: &Root) -> Result<()> {
-    root.run(&clock_script(0)?)
+/// What leaves a booted guest ready to have its memory saved: all that its clones would each spend time on.
+pub fn before_saving(nameserver: Ipv4Addr) -> Result<Vec<Request>> {
+    let for_bound_secrets = Gateway { restricted: false, names: Default::default(), doors: Vec::new() };
+    let script = format_script()? + "mount -o noinit_itable /dev/vdb /home\n" + &fit_script(false, &[])?;
+    let mut requests = Vec::from_iter(region::locale().map(Request::AddLocale));
+    requests.extend([
+        Request::SetRouting(routing(Some(&for_bound_secrets), nameserver)?),
+        Request::SetRouting(routing(None, nameserver)?),
+        Request::Script(script + &render("image/warm", context! {})?),
+    ]);
+    Ok(requests)
 }
 
-/// Formats the blank data disk, fits both disks, and leaves the guest ready to have its memory saved.
-pub fn saving_script() -> Result<String> {
-    Ok(disks_script(true, false, &[])? + &render("image/warm", context! {})?)
-}
+/// `nameserver` is the one that serves a guest which is not restricted.
+pub fn routing(gateway: Option<&Gateway>, nameserver: Ipv4Addr) -> Result<Routing> {
+    /// Every name, but no address: an address ends in a digit.
+    const EVERY_NAME: &str = "*.*,!*0,!*1,!*2,!*3,!*4,!*5,!*6,!*7,!*8,!*9,!*.localhost";
 
-/// A guest that is still booting does not yet watch its power button.
-pub fn ask_to_power_off(root: &Root) -> Result<()> {
-    root.run(&power_off_script()?)
-}
-
-pub fn power_off_script() -> Result<String> {
-    Ok(render("guest/unpark", context! {})? + "systemctl poweroff --no-block")
-}
-
-pub fn flush(root: &Root) -> Result<()> {
-    root.run("sync")
-}
-
-/// Runs `work` while both file systems are whole on their disks and take no writes.
-pub fn while_frozen<T>(root: &Root, work: impl FnOnce() -> Result<T>) -> Result<T> {
-    let outcome = set_frozen(root, true).context("cannot freeze the guest's file systems").and_then(|()| work());
-    thaw(root);
-    outcome
-}
-
-/// If this fails, the guest's own timer does it.
-pub fn thaw(root: &Root) {
-    let _ = crate::host::cancel::shielded(|| set_frozen(root, false));
-}
-
-fn set_frozen(root: &Root, frozen: bool) -> Result<()> {
-    root.run(&render("guest/freeze", context! { frozen })?)
-}
-
-/// Ends the user's programs and leaves both disks whole, so that the power can be cut.
-pub fn park(root: &Root, packs: &PackState) -> Result<()> {
-    root.run(&render("guest/park", context! { services => Serde(&packs.services) })?)
-}
-
-/// `nameserver` is the one that serves without a gateway.
-pub fn gateway_script(gateway: Option<&Gateway>, nameserver: Ipv4Addr) -> Result<String> {
+    let restricted = gateway.is_some_and(|gateway| gateway.restricted);
+    let names = gateway.iter().flat_map(|gateway| &gateway.names);
     let values = context! {
-        gateway => Serde(gateway),
+        restricted,
+        doors => Serde(gateway.map_or(&[][..], |gateway| &gateway.doors)),
         address => gateway::ADDRESS.to_string(),
         any_name => gateway::ANY_NAME.to_string(),
         web_port => gateway::WEB_PORT,
-        nameserver => nameserver.to_string(),
     };
-    render("guest/gateway", values)
+    Ok(Routing {
+        hosts: names.clone().map(|(name, address)| (*address, name.clone())).collect(),
+        nameserver: if restricted { gateway::ADDRESS } else { nameserver },
+        ssh_hosts: gateway.map(|_| match Vec::from_iter(names.map(|(name, _)| name.as_str())).join(",") {
+            _ if restricted => EVERY_NAME.to_owned(),
+            names if names.is_empty() => "!*".to_owned(),
+            names => names,
+        }),
+        script: render("guest/gateway", values)?,
+    })
 }
 
-fn disks_script(blank: bool, locked: bool, state: &[String]) -> Result<String> {
-    render("guest/disks", context! { blank, locked, state => Serde(state) })
+fn format_script() -> Result<String> {
+    render("guest/format", context! {})
 }
 
-fn clock_script(tolerance_seconds: u32) -> Result<String> {
-    let now = jiff::Timestamp::now();
-    render(
-        "guest/clock",
-        context! { now => format!("{}.{:03}", now.as_second(), now.subsec_millisecond()), tolerance_seconds },
-    )
+fn fit_script(locked: bool, state: &[String]) -> Result<String> {
+    render("guest/disks", context! { locked, state => Serde(state) })
 }

@@ -9,16 +9,16 @@ use std::thread;
 
 use crate::error::Result;
 use crate::guest::secrets::AGENT_SOCKET;
-use crate::guest::ssh::Connection;
+use crate::guest::link::Link;
+use crate::protocol::request::Address;
 use crate::host::locked;
-use crate::host::process::run;
 use crate::store;
 
 const RELAY_SOCKET: &str = "relay.sock";
 const MAX_CONNECTIONS: usize = 64;
 
 pub struct Agent {
-    connection: Connection,
+    link: Arc<Link>,
     socket: PathBuf,
     relay: Arc<Mutex<Relay>>,
 }
@@ -32,14 +32,14 @@ struct Relay {
 
 impl Agent {
     /// It relays nothing until it is given an agent.
-    pub fn start(run_dir: &Path, connection: Connection) -> Result<Self> {
+    pub fn start(run_dir: &Path, link: Arc<Link>) -> Result<Self> {
         let socket = run_dir.join(RELAY_SOCKET);
         store::remove(&socket)?;
         let listener = UnixListener::bind(&socket)?;
         let relay = Arc::new(Mutex::new(Relay::default()));
         let accepting = relay.clone();
         thread::spawn(move || listener.incoming().flatten().for_each(|guest| locked(&accepting).carry(guest)));
-        Ok(Self { connection, socket, relay })
+        Ok(Self { link, socket, relay })
     }
 
     pub fn set(&self, agent: Option<PathBuf>) -> Result<()> {
@@ -50,11 +50,7 @@ impl Agent {
             relay.agent = agent;
         }
         drop(relay);
-        if is_on {
-            let route = format!("{AGENT_SOCKET}:{}", self.socket.display());
-            run(&mut self.connection.control("forward", &["-R", &route])).text()?;
-        }
-        Ok(())
+        if is_on { self.link.listen(Address::Unix(AGENT_SOCKET.into()), self.socket.clone()) } else { Ok(()) }
     }
 }
 

@@ -1,20 +1,16 @@
-//! Port forwards from the host's loopback, on the helper's ssh connection.
+//! Port forwards from the host's loopback, over the helper's link.
 
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
-use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::error::{Error, Result};
-use crate::guest::ssh::Connection;
-use crate::host::process::run;
+use crate::guest::link::{Forwarding, Link};
 use crate::project::Port;
-use crate::store;
 
-/// ssh cannot list its forwards, so they are noted for a helper that takes the connection over.
-const NOTE: &str = "forwards.json";
 const FREE_PORT_TRIES: usize = 5;
 
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, Serialize)]
@@ -48,63 +44,36 @@ impl Forward {
 }
 
 pub struct Forwards {
-    connection: Connection,
-    note: PathBuf,
-    open: Vec<Forward>,
+    link: Arc<Link>,
+    open: Vec<(Forward, Forwarding)>,
 }
 
 impl Forwards {
-    pub fn forget(run_dir: &Path) -> Result<()> {
-        store::remove(&run_dir.join(NOTE))
+    pub fn new(link: Arc<Link>) -> Self {
+        Self { link, open: Vec::new() }
     }
 
-    pub fn load(run_dir: &Path, connection: Connection) -> Self {
-        let note = run_dir.join(NOTE);
-        let open = std::fs::read(&note).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
-        Self { connection, note, open: open.unwrap_or_default() }
-    }
-
-    pub fn open(&self) -> &[Forward] {
-        &self.open
-    }
-
-    pub fn set(&mut self, wanted: &[Forward]) -> Result<&[Forward]> {
-        let same = |a: &Forward, b: &Forward| (a.guest, a.wanted) == (b.guest, b.wanted);
-        let (kept, unwanted): (Vec<_>, Vec<_>) =
-            self.open.iter().partition(|open| wanted.iter().any(|other| same(open, other)));
-        for forward in unwanted {
-            self.request("cancel", forward)?;
-        }
-        self.open = kept;
-        let mut new: Vec<Forward> =
-            wanted.iter().filter(|new| !self.open.iter().any(|open| same(open, new))).copied().collect();
+    pub fn set(&mut self, wanted: &[Forward]) -> Result<Vec<Forward>> {
+        self.open.retain(|(open, _)| wanted.iter().any(|other| open.port() == other.port()));
+        let mut new = wanted.to_vec();
+        new.retain(|new| !self.open.iter().any(|(open, _)| open.port() == new.port()));
         // Those that can have their own port go first, so that no stand-in takes it.
         new.sort_by_key(|forward| !is_free(forward.host));
-        let opened = new.into_iter().try_for_each(|forward| self.listen(forward));
-        self.open.sort_by_key(|forward| (forward.wanted, forward.guest));
-        fs_err::write(&self.note, serde_json::to_vec(&self.open)?)?;
-        opened.map(|()| self.open())
+        new.into_iter().try_for_each(|forward| self.listen(forward))?;
+        self.open.sort_by_key(|(forward, _)| (forward.wanted, forward.guest));
+        Ok(self.open.iter().map(|(forward, _)| *forward).collect())
     }
 
     fn listen(&mut self, forward: Forward) -> Result<()> {
         // A nearby port is easier to remember than a random one.
         let nearby = (1..=20).filter_map(|step| forward.wanted.max(1024).checked_add(step));
         let any = std::iter::repeat_with(any_free_port).take(FREE_PORT_TRIES).flatten();
-        for host in [forward.host, forward.wanted].into_iter().chain(nearby).chain(any).filter(|&port| is_free(port)) {
-            let forward = Forward { host, ..forward };
-            // Another program may take the port between the look and the request.
-            if self.request("forward", forward)? {
-                self.open.push(forward);
-                return Ok(());
-            }
-        }
-        Err(Error::failed(format!("found no free host port for the guest's port {}", forward.guest)))
-    }
-
-    fn request(&self, request: &str, forward: Forward) -> Result<bool> {
-        // `localhost`, as some servers listen on ::1 alone.
-        let route = format!("127.0.0.1:{}:localhost:{}", forward.host, forward.guest);
-        Ok(run(&mut self.connection.control(request, &["-L", &route])).capture()?.status.success())
+        let mut free = [forward.host, forward.wanted].into_iter().chain(nearby).chain(any).filter(|&port| is_free(port));
+        // Another program may take the port between the look and the request.
+        let opened = free.find_map(|host| Some((Forward { host, ..forward }, self.link.forward(host, forward.guest).ok()?)));
+        let no_port = || Error::failed(format!("found no free host port for the guest's port {}", forward.guest));
+        self.open.push(opened.ok_or_else(no_port)?);
+        Ok(())
     }
 }
 

@@ -1,4 +1,4 @@
-//! The one background process per running VM. It holds the ssh connection, the port forwards and the proxy, and
+//! The one background process per running VM. It holds the link to the guest, the port forwards and the proxy, and
 //! listens on private Unix sockets only. This file is how other processes talk to it.
 
 mod agent;
@@ -21,8 +21,10 @@ use self::environment::Environment;
 pub use self::forwards::Forward;
 pub use self::serve::serve;
 use crate::error::{Context, Error, Result};
-use crate::guest::root::Root;
-use crate::guest::ssh::{Connection, Login};
+use crate::guest::connection::Connection;
+use crate::guest::link::{Link, Route};
+use crate::guest::ssh::BOOT_LIMIT;
+use crate::protocol::{VERSION, request};
 use crate::host::{process, wait};
 use crate::network::destination::Destination;
 use crate::network::gateway::Gateway;
@@ -34,48 +36,43 @@ use crate::store::{self, Store, record};
 
 /// The hidden command that runs [`serve`].
 pub const COMMAND: &str = "_helper";
-/// A helper that speaks another version counts as dead, and is replaced without closing the connection.
-const PROTOCOL: u32 = 1;
 const ANSWER_LIMIT: Duration = Duration::from_secs(180);
 
 const CONFIG_FILE: &str = "helper.json";
 const ENVIRONMENT_FILE: &str = "environment.json";
 const NOTE_FILE: &str = "given.json";
 const SOCKET: &str = "helper.sock";
-const CONTROL_SOCKET: &str = "ssh.sock";
+/// Each connection to it becomes a stream to the guest program.
+const GUEST_SOCKET: &str = "guest.sock";
 const LOG: &str = "helper.log";
 const NETWORK_LOG: &str = "network.log";
 
-#[derive(Debug, Deserialize, Serialize)]
+#[derive(Deserialize, Serialize)]
 pub struct Config {
-    pub login: Login,
+    pub route: Route,
     pub policy: Policy,
-    pub gateway: Option<Gateway>,
-    /// How to set the guest's clock after the host has slept.
-    pub root: Option<Root>,
-}
-
-/// What a VM's helper looks after from its first moment, and a build's need not.
-#[derive(Default, Deserialize, Serialize)]
-#[serde(default)]
-pub struct Duties {
     /// Without their values, as this is written to disk.
     pub bindings: Option<(Authority, Vec<Binding>)>,
     /// The logs beside it are capped, as are those in the run folder.
     pub console: Option<PathBuf>,
 }
 
+impl Config {
+    pub fn for_build(route: Route, policy: Policy) -> Self {
+        Self { route, policy, bindings: None, console: None }
+    }
+}
+
 /// The content of [`CONFIG_FILE`].
 #[derive(Deserialize, Serialize)]
-struct Orders<C = Config, D = Duties> {
+struct Orders<C = Config> {
     #[serde(flatten)]
     config: C,
-    #[serde(flatten)]
-    duties: D,
     #[serde(default)]
     upstream_is_unknown: bool,
 }
 
+/// A helper that speaks another version counts as dead, and is replaced.
 #[derive(Deserialize, Serialize)]
 struct Envelope {
     version: u32,
@@ -85,7 +82,8 @@ struct Envelope {
 #[derive(Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
 enum Request {
-    Forwards,
+    IsOpen,
+    SetOpen(bool),
     SetForwards(Vec<Forward>),
     TakeReached,
     SetPolicy(Policy),
@@ -108,12 +106,30 @@ impl Helper {
     }
 
     pub fn connection(&self) -> Result<Connection> {
-        Connection::new(self.run_dir.join(CONTROL_SOCKET))
+        Connection::new(self.run_dir.join(GUEST_SOCKET))
     }
 
-    /// Whether it answers and its connection is open.
+    /// Over its link or, if it has none, over one that lasts for this request.
+    pub fn ask_guest(&self, route: impl FnOnce() -> Result<Route>, request: &request::Request) -> Result<()> {
+        match self.connection()? {
+            connection if connection.is_open() => connection.ask(request),
+            _ => Link::start(&route()?, &self.run_dir.join("brief.sock"))?.connection()?.ask(request),
+        }
+    }
+
+    /// Whether it answers, and has been told that its guest is awake.
     pub fn is_ready(&self) -> bool {
-        self.forwards().is_ok() && self.connection().is_ok_and(|connection| connection.is_open())
+        self.ask(Request::IsOpen).unwrap_or(false)
+    }
+
+    /// The guest must have the gateway's address by now.
+    pub fn open(&self, gateway: Option<Gateway>) -> Result<()> {
+        self.set_gateway(gateway).and_then(|()| self.ask(Request::SetOpen(true)))
+    }
+
+    /// Has the next command wake the guest again. Until then it has no network, but the user's sessions go on.
+    pub fn close(&self) -> Result<()> {
+        self.ask::<()>(Request::SetOpen(false)).and_then(|()| self.set_policy(Policy::default()))
     }
 
     /// Keeps this process's variables for the VM's run, unless that has had a helper. Says whether the run's are known.
@@ -131,33 +147,24 @@ impl Helper {
         self.run_dir.join(NOTE_FILE)
     }
 
-    pub fn start(&self, config: &Config) -> Result<()> {
-        self.start_with(config, &Duties::default())
-    }
-
-    /// Replaces any earlier helper, and returns once the guest is connected.
-    pub fn start_with(&self, config: &Config, duties: &Duties) -> Result<()> {
+    /// Replaces any earlier helper, and returns once the guest answers. `alive` fails once the guest has died.
+    pub fn start(&self, config: &Config, alive: &dyn Fn() -> Result<()>) -> Result<()> {
         let process = self.process();
         process.kill()?;
         store::remove(&self.run_dir.join(SOCKET))?;
-        let environment = self.prepare(config, duties)?;
+        let environment = self.prepare(config)?;
 
         let log = fs_err::File::create(self.run_dir.join(LOG))?.into_file();
         let mut command = Command::new(process::own_program()?);
         environment.impose_on(&mut command);
         command.arg(COMMAND).arg(&self.run_dir).current_dir("/").stdout(log.try_clone()?).stderr(log);
         process.spawn(&mut command)?;
-        wait::until_true("the guest's ssh", ANSWER_LIMIT, || match process.is_alive() {
-            true => Ok(self.forwards().is_ok()),
+        wait::until_true("the guest to answer", BOOT_LIMIT, || match alive().map(|()| process.is_alive())? {
+            true => Ok(self.ask::<bool>(Request::IsOpen).is_ok()),
             false => {
                 Err(Error::failed("cannot connect to the guest").detail(process::log_tail(&self.run_dir.join(LOG))))
             }
         })
-    }
-
-    /// Leaves the connection, with the user's sessions on it, to the next helper.
-    pub fn end_process(&self) -> Result<()> {
-        self.process().kill()
     }
 
     /// For a VM whose run ends: also removes what was kept for that run.
@@ -165,19 +172,9 @@ impl Helper {
         self.disconnect().and(forget_run(&self.run_dir))
     }
 
-    /// Ends it and its connection, if there are any. The VM may run on.
+    /// Ends it and its link, with the user's sessions. The VM may run on.
     pub fn disconnect(&self) -> Result<()> {
-        self.end_process()?;
-        if let Some(connection) = self.connection().ok().filter(Connection::is_open) {
-            // It may close by itself meanwhile.
-            process::run(&mut connection.control("exit", &[])).capture()?;
-            wait::until_true("ssh to exit", ANSWER_LIMIT, || Ok(!connection.is_open()))?;
-        }
-        Ok(())
-    }
-
-    pub fn forwards(&self) -> Result<Vec<Forward>> {
-        self.ask(Request::Forwards)
+        self.process().kill()
     }
 
     /// Opens these and closes all others. Each comes back with the host port that it got.
@@ -226,8 +223,8 @@ impl Helper {
     }
 
     /// Writes the next helper's orders, and returns its variables.
-    fn prepare(&self, config: &Config, duties: &Duties) -> Result<Environment> {
-        let orders = Orders { config, duties, upstream_is_unknown: !self.keep_environment()? };
+    fn prepare(&self, config: &Config) -> Result<Environment> {
+        let orders = Orders { config, upstream_is_unknown: !self.keep_environment()? };
         record::replace(&self.run_dir.join(CONFIG_FILE), &serde_json::to_vec(&orders)?)?;
         Ok(record::read(&self.run_dir.join(ENVIRONMENT_FILE))?.unwrap_or_else(Environment::of_this_process))
     }
@@ -243,7 +240,7 @@ impl Helper {
     fn converse<T: DeserializeOwned>(&self, request: Request) -> Result<(T, UnixStream)> {
         let mut stream = UnixStream::connect(self.run_dir.join(SOCKET)).context("the VM's helper is not running")?;
         stream.set_read_timeout(Some(ANSWER_LIMIT))?;
-        send(&mut stream, &Envelope { version: PROTOCOL, request })?;
+        send(&mut stream, &Envelope { version: VERSION, request })?;
         let answer = receive::<Result<T, String>>(&stream).context("no answer from the VM's helper")?;
         Ok((answer.map_err(Error::failed)?, stream))
     }

@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use super::{NETWORK_LOG, Orders};
 use crate::error::Result;
-use crate::guest::ssh::Connection;
+use crate::guest::PROXY_ADDRESS;
+use crate::guest::link::Link;
+use crate::protocol::request::Address;
 use crate::host::locked;
-use crate::host::process::run;
 use crate::network::destination::Destination;
 use crate::network::gateway::{self, Gateway};
 use crate::network::log::Log;
@@ -18,11 +19,11 @@ use crate::network::proxy::{Authority, Binding, Proxy};
 use crate::network::scope::Scope;
 use crate::store;
 
-pub const PROXY_SOCKET: &str = "proxy.sock";
+const PROXY_SOCKET: &str = "proxy.sock";
 
 pub struct Network {
     run_dir: PathBuf,
-    connection: Connection,
+    link: Arc<Link>,
     state: Mutex<State>,
 }
 
@@ -34,18 +35,18 @@ struct State {
 }
 
 impl Network {
-    pub(super) fn start(run_dir: &Path, connection: Connection, orders: &Orders) -> Result<Self> {
+    pub(super) fn start(run_dir: &Path, link: Arc<Link>, orders: &Orders) -> Result<Self> {
         let (policy, log) = (orders.config.policy.clone(), Log::at(run_dir.join(NETWORK_LOG)));
         let proxy = Proxy::unopened(policy.clone(), Some(log), !orders.upstream_is_unknown)?;
-        // Before the socket exists: a connection that is taken over already leads there.
-        if let Some((authority, bindings)) = &orders.duties.bindings {
+        if let Some((authority, bindings)) = &orders.config.bindings {
             proxy.set_bindings(authority, bindings.clone())?;
         }
         let socket = run_dir.join(PROXY_SOCKET);
         store::remove(&socket)?;
-        proxy.open(UnixListener::bind(socket)?)?;
+        proxy.open(UnixListener::bind(&socket)?)?;
+        link.listen(Address::Tcp(PROXY_ADDRESS), socket)?;
         let state = Mutex::new(State { proxy, policy, learners: 0, bindings: Vec::new() });
-        Ok(Self { run_dir: run_dir.to_owned(), connection, state })
+        Ok(Self { run_dir: run_dir.to_owned(), link, state })
     }
 
     pub fn set_policy(&self, policy: Policy) {
@@ -69,13 +70,9 @@ impl Network {
         if gateway.is_none() {
             return Ok(());
         }
-        // ssh passes over a forward that it has already.
-        let mut request = self.connection.control("forward", &[]);
         let routes = doors.iter().map(|door| (door.listener, socket(door.listener)));
-        for (port, socket) in routes.chain([(gateway::WEB_PORT, self.run_dir.join(PROXY_SOCKET))]) {
-            request.arg("-R").arg(format!("{}:{port}:{}", gateway::ADDRESS, socket.display()));
-        }
-        run(&mut request).text().map(drop)
+        let mut routes = routes.chain([(gateway::WEB_PORT, self.run_dir.join(PROXY_SOCKET))]);
+        routes.try_for_each(|(port, socket)| self.link.listen(Address::Tcp((gateway::ADDRESS, port).into()), socket))
     }
 
     pub fn set_bindings(&self, authority: &Authority, mut bindings: Vec<Binding>) -> Result<()> {

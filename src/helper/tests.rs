@@ -4,13 +4,14 @@ use std::os::unix::fs::PermissionsExt;
 use serde_json::{Value, json};
 
 use super::*;
+use crate::guest::ssh::Login;
 
 /// The variables and the orders that the next helper would get.
 fn next(helper: &Helper) -> (Vec<String>, Value) {
-    let login = Login { account: "dev".into(), port: 22, key: "key".into(), known_hosts: None };
-    let config = Config { login, policy: Policy::open(), gateway: None, root: None };
+    let manager = Login { account: "bothy".into(), port: 22, keys: Vec::new(), known_hosts: None };
+    let config = Config::for_build(Route { manager, port: None }, Policy::open());
     let mut env = Command::new("/usr/bin/env");
-    helper.prepare(&config, &Duties::default()).unwrap().impose_on(&mut env);
+    helper.prepare(&config).unwrap().impose_on(&mut env);
     let orders = serde_json::from_slice(&std::fs::read(helper.run_dir.join(CONFIG_FILE)).unwrap()).unwrap();
     (process::run(&mut env).text().unwrap().lines().map(str::to_owned).collect(), orders)
 }

@@ -14,6 +14,7 @@ pub mod loopback;
 pub mod mirrors;
 pub mod process;
 pub mod programs;
+pub mod region;
 pub mod relay;
 pub mod timer;
 pub mod user_namespaces;

@@ -9,12 +9,13 @@ use super::base;
 use super::cache::{Build, Cache};
 use super::log::Log;
 use super::recipe::{Layer, Recipe, Source, Step, UPLOAD, Work};
-use crate::backend::{self, Backend, BaseDisk, Instance, Launch, MANAGER, Origin};
+use crate::backend::{self, Backend, BaseDisk, Endpoint, Instance, Launch, MANAGER, Origin};
 use crate::error::{Context, Error, Result};
 use crate::guest::keys::KeyPair;
-use crate::guest::root::{self, SUDO_SHELL};
+use crate::guest::link::Route;
+use crate::protocol::request::Request;
 use crate::guest::ssh::{self, Login};
-use crate::guest::wake::{self, HostSettings};
+use crate::guest::wake::HostSettings;
 use crate::helper::{self, Helper};
 use crate::host::mirrors::Mirrors;
 use crate::host::process::run;
@@ -117,7 +118,7 @@ impl Builder<'_> {
     fn import(&self, name: &str, source: &Source, instance: &Instance, folder: &Path, log: &Log) -> Result<()> {
         let image = base::fetch(name, source, folder, log, self.progress)?;
         self.progress.step(&format!("Importing {name}"));
-        let manager_key = KeyPair::of_manager(self.cache.store)?;
+        let manager_key = KeyPair::of_images(self.cache.store)?;
         self.backend.import(instance, &BaseDisk { image: &image, manager_key: &manager_key.path })?;
         if image.starts_with(folder) { store::remove(&image) } else { Ok(()) }
     }
@@ -141,7 +142,7 @@ impl Builder<'_> {
         let store = self.cache.store;
         self.progress.step(&format!("Building {}: booting", build.name));
         self.backend.clone_system(instance, &parent.disk)?;
-        let key = KeyPair::of_manager(store)?;
+        let key = KeyPair::of_images(store)?;
         let helper = Helper::of(store, &instance.id)?;
         let origin = if parent.parent.is_none() { Origin::FirstBoot(&key.public) } else { Origin::Boot };
         // Confined, so that all that a build fetches goes through the proxy.
@@ -151,18 +152,13 @@ impl Builder<'_> {
             Launch { origin, confined: true },
             self.progress,
             |endpoint, alive| ssh::await_greeting(endpoint.ssh_port, alive),
-            |endpoint, alive| {
-                let login = Login {
-                    account: MANAGER.into(),
-                    port: endpoint.ssh_port,
-                    key: store.short_path(&key.path)?,
-                    known_hosts: None,
-                };
-                let config = helper::Config { login, policy: policy.clone(), gateway: None, root: None };
-                let mut refusal = None;
+            |endpoint, ()| {
+                let (config, mut refusal) = (helper::Config::for_build(self.route(endpoint)?, policy.clone()), None);
                 wait::until_true("the guest to let bothy in", LOGIN_LIMIT, || {
-                    alive()?;
-                    refusal = helper.start(&config).err();
+                    if !self.backend.is_running(instance) {
+                        return Err(Error::failed("the guest has stopped"));
+                    }
+                    refusal = helper.start(&config, &|| Ok(())).err();
                     Ok(refusal.is_none())
                 })
                 .map_err(|error| error.detail(refusal.and_then(|refusal| refusal.detail).unwrap_or_default()))
@@ -181,15 +177,15 @@ impl Builder<'_> {
             if let Some(source) = &step.upload {
                 let folder = self.cache.build_dir(&build.id);
                 let file = base::fetch(&build.name, source, &folder, log, self.progress)?;
-                let mut receive = connection.session(&format!("cat >{UPLOAD}"), false);
+                let mut receive = connection.as_root(&format!("cat >{UPLOAD}"));
                 log.record(run(&mut receive).stdin(fs_err::File::open(&file)?.into_file()))?;
                 if file.starts_with(folder) {
                     store::remove(&file)?;
                 }
             }
-            let mut sudo = connection.session(SUDO_SHELL, false);
-            let ran =
-                backend::watch(self.backend, instance, |_| log.record(root::with_script(&mut sudo, &step.script)));
+            // The braces keep a script that is cut short from running, and its commands from reading it.
+            let (mut bash, script) = (connection.as_root("exec bash -s"), format!("{{\n{}\n}} </dev/null\n", step.script));
+            let ran = backend::watch(self.backend, instance, |_| log.record(run(&mut bash).input(script)));
             match (&step.preset, ran) {
                 (Some(preset), Ok(())) => drop(build.hosts.insert(preset.clone(), helper.take_reached()?)),
                 // The software works, though this host may have no way to its registry.
@@ -206,9 +202,16 @@ impl Builder<'_> {
         }
         self.progress.step(&format!("Building {}: shutting down", build.name));
         // An aarch64 guest without firmware has no power button. The connection may close before the answer comes.
-        let _ = root::with_script(&mut connection.session(SUDO_SHELL, false), &wake::power_off_script()?).capture();
+        let _ = connection.ask(&Request::PowerOff);
         helper.stop()?;
         self.backend.shut_down(instance)
+    }
+
+    /// Over ssh, since a base has nothing else.
+    pub(super) fn route(&self, endpoint: &Endpoint) -> Result<Route> {
+        let keys = vec![self.cache.store.short_path(&KeyPair::of_images(self.cache.store)?.path)?];
+        let manager = Login { account: MANAGER.into(), port: endpoint.ssh_port, keys, known_hosts: None };
+        Ok(Route { manager, port: None })
     }
 
     /// Ends a building machine's processes and removes its sockets and logs.

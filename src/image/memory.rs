@@ -1,13 +1,17 @@
 //! A build's saved memory: one boot, from which every new VM of that size resumes.
 
+use std::net::Ipv4Addr;
+
 use serde::{Deserialize, Serialize};
 
 use super::builder::Builder;
 use super::cache::{Build, Cache};
 use crate::backend::{self, Alive, Endpoint, Instance, Launch, Memory, Origin};
-use crate::error::{Context, Error, Result};
-use crate::guest::root::Root;
-use crate::guest::wake;
+use crate::error::{Context, Result};
+use crate::guest::link::Route;
+use crate::guest::{program, wake};
+use crate::helper::{self, Helper};
+use crate::network::policy::Policy;
 use crate::host::cancel;
 use crate::size::Size;
 use crate::store::{self, record};
@@ -85,12 +89,15 @@ impl Builder<'_> {
             self.backend.clone_system(&instance, &build.disk)?;
             self.backend.create_data(&saved.data_disk, None, size.disk)?;
             let launch = Launch { origin: Origin::BootToSave(&folder), confined: true };
-            let agent = |endpoint: &Endpoint| {
-                endpoint.agent_socket.clone().map(Root::Agent).ok_or_else(|| Error::failed("the guest has no agent"))
+            let helper = Helper::of(self.cache.store, &instance.id)?;
+            let connect = |endpoint: &Endpoint, alive: Alive| {
+                let route = Route { port: endpoint.port_socket.clone(), ..self.route(endpoint)? };
+                helper.start(&helper::Config::for_build(route, Policy::default()), alive)
             };
-            let await_boot = |endpoint: &Endpoint, alive: Alive| agent(endpoint)?.await_boot(alive);
-            backend::start_and_reach(self.backend, &instance, launch, self.progress, await_boot, |endpoint, _| {
-                agent(&endpoint)?.run(&wake::saving_script()?)
+            backend::start_and_reach(self.backend, &instance, launch, self.progress, connect, |endpoint, ()| {
+                let guest = helper.connection()?;
+                wake::before_saving(endpoint.nameserver)?.iter().try_for_each(|request| guest.ask(request))?;
+                helper.stop()
             })
         };
         let outcome = boot().map(|()| memory.save(&instance, &folder));
@@ -118,5 +125,6 @@ impl Builder<'_> {
 }
 
 fn fit(memory: &dyn Memory, size: Size) -> Result<String> {
-    Ok(store::digest(&[memory.fit(size)?.as_bytes(), wake::saving_script()?.as_bytes()]))
+    let readying = serde_json::to_vec(&wake::before_saving(Ipv4Addr::UNSPECIFIED)?)?;
+    Ok(store::digest(&[memory.fit(size)?.as_bytes(), program::build()?.as_bytes(), &readying]))
 }

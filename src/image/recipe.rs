@@ -226,14 +226,13 @@ fn system_step() -> Result<Step> {
     let mut files = BTreeMap::new();
     for (path, mode, template) in [
         ("/usr/lib/bothy/boot", "755", "system/boot"),
-        ("/usr/lib/bothy/agent", "755", "system/agent"),
         ("/usr/lib/bothy/lima-ready", "755", "system/lima-ready"),
         ("/usr/lib/bothy/connect", "755", "system/connect"),
         ("/usr/local/bin/bothy-info", "755", "system/info"),
         ("/etc/bothy/network.sh", "644", "system/network"),
         ("/etc/profile", "644", "system/profile"),
     ] {
-        files.insert(path, context! { mode, text => render(template, context! { proxy => PROXY_ADDRESS })? });
+        files.insert(path, context! { mode, text => render(template, context! { proxy => PROXY_ADDRESS.to_string() })? });
     }
     let script = render("image/system", context! { files, proxy => format!("http://{PROXY_ADDRESS}") })?;
     Ok(Step::new("setting the system up", script))

@@ -1,6 +1,7 @@
 #!/bin/bash
 # Prints why the guest is in use, or nothing.
-for server in $(pgrep --uid dev '^sshd'); do
+# This script's parent is the guest program.
+for server in $PPID $(pgrep --uid dev '^sshd'); do
   if pgrep --parent "$server" | grep -qvx $$; then echo 'a session is open' && exit; fi
 done
 for lock in ~/.local/state/bothy/jobs/*/lock; do

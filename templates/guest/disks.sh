@@ -1,5 +1,5 @@
 #!/bin/bash
-# Mounts the data disk and fits both file systems to their disks. With nothing to change it starts only `mount`.
+# Fits both file systems to their disks, and gives the data disk a home and the packs' state.
 set -eu
 
 is_mounted() {
@@ -15,23 +15,6 @@ has_grown() {
   [ ! -e "$2" ] || read -r noted <"$2"
   [ "$sectors" != "$noted" ]
 }
-
-if ! is_mounted /home; then
-  #% if blank
-  # The host says that this disk was never used; it is formatted only if it also looks that way.
-  probe=0
-  blkid --probe /dev/vdb >/dev/null || probe=$?
-  if [ "$probe" = 2 ]; then
-    mke2fs -q -t ext4 -m 0 -L bothy-data -E lazy_journal_init=1 /dev/vdb
-  fi
-  #% endif
-  # A fresh disk reads as zeros, so there is no need to write them.
-  options=noatime,noinit_itable,discard
-  #% if locked
-  options+=,nosuid,nodev
-  #% endif
-  mount --no-mtab -t ext4 -o "$options" /dev/vdb /home
-fi
 
 #% if locked
 # A former root may have prepared the disk so that this script would work for it.

@@ -1,20 +1,11 @@
 #!/bin/bash
-# Leads programs that ignore proxy settings to the host's proxy, or stops doing so. Safe to run again.
+# Leads programs that ignore proxy settings to the host's proxy. Safe to run again.
 #
 # Where the host confines the guest, this is a convenience. Elsewhere the firewall is what enforces the policy.
 set -eu
-mark='# bothy'
-ssh_settings=/etc/ssh/ssh_config.d/bothy-gateway.conf
 firewall=/etc/bothy/firewall.nft
 resolver=
 [ ! -e /run/bothy/dnsmasq.pid ] || read -r resolver </run/bothy/dnsmasq.pid
-
-hosts=
-while IFS= read -r line; do [[ $line == *"$mark" ]] || hosts+=$line$'\n'; done </etc/hosts
-#% for name, address in (gateway.names if gateway else {}) | items
-hosts+='{{ address }} {{ name }} '$mark$'\n'
-#% endfor
-printf %s "$hosts" >/etc/hosts
 
 # Declaring a table first lets it be deleted whether or not it exists.
 without() { printf -v "$1" 'table inet %s\ndelete table inet %s\n' "$2" "$2"; }
@@ -22,7 +13,7 @@ filter='' redirects=''
 without filter bothy_firewall
 without redirects bothy_gateway
 
-#% if gateway and gateway.restricted
+#% if restricted
 filter+='table inet bothy_firewall {
   chain leaving {
     ip daddr {{ address }} accept
@@ -36,20 +27,13 @@ filter+='table inet bothy_firewall {
 }
 '
 printf %s "$filter" >"$firewall"
-echo 'nameserver {{ address }}' >/etc/resolv.conf
-# Every name, but no address: an address ends in a digit.
-ssh_hosts='*.*,!*0,!*1,!*2,!*3,!*4,!*5,!*6,!*7,!*8,!*9,!*.localhost'
 #% else
 [ ! -e "$firewall" ] || rm "$firewall"
-echo 'nameserver {{ nameserver }}' >/etc/resolv.conf
-ssh_hosts='{{ (gateway.names if gateway else []) | join(",") }}'
 #% endif
 
-#% if gateway
-echo "Match host ${ssh_hosts:-!*}"$'\n  ProxyCommand /usr/lib/bothy/connect %h %p' >"$ssh_settings"
 redirects+='table inet bothy_gateway {
   chain doors {
-    #% for door in gateway.doors
+    #% for door in doors
     ip daddr {{ door.address }} tcp dport {{ door.port }} dnat ip to {{ address }}:{{ door.listener }}
     #% endfor
     ip daddr {{ address }}/16 tcp dport { 80, 443 } dnat ip to {{ address }}:{{ web_port }}
@@ -66,16 +50,10 @@ redirects+='table inet bothy_gateway {
 '
 nft -f - <<<"$filter$redirects" &
 ip address replace '{{ address }}/32' dev lo
-#% if gateway.restricted
+#% if restricted
 if [ -z "$resolver" ] || ! kill -HUP "$resolver" 2>/dev/null; then
   dnsmasq --conf-file=/dev/null --pid-file=/run/bothy/dnsmasq.pid --user=nobody --no-resolv --local-ttl=0 \
     --bind-interfaces --listen-address='{{ address }}' --address='/#/{{ any_name }}' --local='/#/'
 fi
 #% endif
 wait $!
-#% else
-if [ -e "$ssh_settings" ]; then
-  nft -f - <<<"$filter$redirects"
-  rm "$ssh_settings"
-fi
-#% endif

@@ -39,7 +39,7 @@ Storage=volatile
 '
 
 # The user's key is under /run, so nobody logs in before the data disk is mounted. With SHLVL set, bash does not read
-# ~/.bashrc before a command, where one `echo` would garble what bothy's scripts answer.
+# ~/.bashrc before a command, where one `echo` would garble what scp and rsync answer.
 put 644 /etc/ssh/sshd_config.d/00-bothy.conf 'HostKey /etc/ssh/ssh_host_ed25519_key
 AuthorizedKeysFile /run/bothy/keys/%u /etc/bothy/keys/%u
 AuthenticationMethods publickey
@@ -48,7 +48,6 @@ UsePAM no
 PrintLastLog no
 MaxSessions 1000
 MaxStartups 100
-GatewayPorts clientspecified
 StreamLocalBindUnlink yes
 SetEnv SHLVL=1
 '
@@ -68,16 +67,15 @@ fi
 # Every program that starts then opens one file for its locale, and not a dozen.
 localedef --add-to-archive --replace /usr/lib/locale/C.utf8
 
-# The ways in do not wait for the rest of the boot, most of which is udev looking at devices.
-early='DefaultDependencies=no
-After=bothy-boot.service run-lock.mount systemd-sysctl.service tmp.mount
+# sshd does not wait for the rest of the boot, most of which is udev looking at devices.
+put 644 /etc/systemd/system/ssh.service.d/bothy.conf '[Unit]
+DefaultDependencies=no
+After=bothy-boot.service run-lock.mount systemd-sysctl.service
 Before=shutdown.target
-Conflicts=shutdown.target'
-put 644 /etc/systemd/system/ssh.service.d/bothy.conf "[Unit]
-$early
+Conflicts=shutdown.target
 [Service]
 ExecStartPre=
-"
+'
 for unit in systemd-udevd systemd-udev-trigger systemd-logind; do
   put 644 "/etc/systemd/system/$unit.service.d/bothy.conf" $'[Service]\nCPUWeight=10\n'
 done
@@ -93,17 +91,6 @@ ExecStart=/usr/lib/bothy/boot
 [Install]
 WantedBy=multi-user.target
 '
-put 644 /etc/systemd/system/bothy-agent.service "[Unit]
-Description=Commands from the host
-$early
-After=ssh.service
-[Service]
-ExecStart=/usr/lib/bothy/agent
-Restart=on-failure
-OOMScoreAdjust=-900
-[Install]
-WantedBy=multi-user.target
-"
 put 644 /etc/systemd/system/bothy-lima.service '[Unit]
 Description=Tell Lima that the boot is done
 [Service]
@@ -113,7 +100,7 @@ ExecStart=/usr/lib/bothy/lima-ready
 WantedBy=dev-disk-by\x2dlabel-cidata.device
 '
 systemctl disable --no-reload ssh.socket 2>/dev/null || true
-systemctl enable --no-reload ssh.service bothy-boot.service bothy-agent.service bothy-lima.service
+systemctl enable --no-reload ssh.service bothy-boot.service bothy-lima.service
 
 mask() {
   local folder=$1

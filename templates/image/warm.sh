@@ -3,12 +3,12 @@
 set -eu
 systemctl is-system-running --wait >/dev/null || true
 udevadm settle || true
-modprobe --all nft_chain_nat nft_ct nft_nat nft_reject_inet || true
-for program in /usr/sbin/{dnsmasq,ip,nft,sshd} /usr/lib/openssh/sshd-* /usr/bin/{bash,date,git,gzip,mkdir,mount,mv,perl,rm,tar,true}; do
+modprobe --all nft_ct || true
+for program in /usr/sbin/{dnsmasq,ip,nft,sshd} /usr/lib/openssh/sshd-* /usr/bin/{bash,env,git,true}; do
   [ -x "$program" ] || continue
   echo "$program"
   ldd "$program" | grep -o '/[^ ]*' || true
-done | sort -u | xargs cat /etc/ssh/sshd_config /etc/ssl/openssl.cnf >/dev/null || true
+done | sort -u | xargs cat /usr/lib/bothy/guest /etc/ssh/sshd_config /etc/ssl/{openssl.cnf,certs/ca-certificates.crt} >/dev/null || true
 # QEMU cannot take pages back from a clone, and would log each offer. The balloon's driver returns with the next boot.
 modprobe --remove virtio_balloon || true
 # A clone brings a data disk of its own. The kernel drops a disk's buffers when its last user closes it.

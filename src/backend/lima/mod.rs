@@ -305,7 +305,7 @@ impl Backend for Lima {
         let listed = self.listed(instance)?;
         // With vz the gateway answers names; with QEMU the address after it does.
         let nameserver = Ipv4Addr::new(192, 168, 5, if listed.vm_type == "vz" { 2 } else { 3 });
-        Ok(Endpoint { ssh_port: listed.ssh_local_port, agent_socket: None, nameserver })
+        Ok(Endpoint { ssh_port: listed.ssh_local_port, port_socket: None, nameserver })
     }
 
     fn status(&self, instances: &[Instance]) -> Result<Vec<Status>> {

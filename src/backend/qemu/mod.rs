@@ -211,7 +211,7 @@ impl Backend for Qemu {
         let table = self.qmp(instance)?.ask_human_monitor("info usernet")?;
         Ok(Endpoint {
             ssh_port: command::parse_forwarded_port(&table)?,
-            agent_socket: Some(self.socket(instance, AGENT_SOCKET)?),
+            port_socket: Some(self.socket(instance, AGENT_SOCKET)?),
             nameserver: Ipv4Addr::new(192, 168, 5, 3),
         })
     }

@@ -87,6 +87,6 @@ impl User {
     fn on_agent_files(&self, action: &str, input: &[u8]) -> Result<String> {
         let folders = AGENTS.map(|agent| agent.history);
         let script = render("guest/agents", context! { action, folders => Serde(&folders) })?;
-        run(&mut self.connection.session(&script, false)).input(input).text()
+        run(&mut self.connection.command(&script)).input(input).text()
     }
 }

@@ -98,7 +98,7 @@ fn unnamed<'a>(user: &'a User, path: &str) -> Result<&'a str> {
 
 fn script(user: &User, action: &str, path: &str, name: &str, mark: &str) -> Result<Command> {
     let values = context! { dir => &user.project_dir, action, path, name, mark };
-    Ok(user.connection.session(&render("guest/copy", values)?, false))
+    Ok(user.connection.command(&render("guest/copy", values)?))
 }
 
 fn finish<T>(finished: Finished<T>, path: &str) -> Result<T> {
