@@ -66,4 +66,5 @@ pub struct Entry {
 pub mod copy;
 pub mod home;
 pub mod task;
+pub mod tree;
 pub mod workspace;

@@ -1,0 +1,222 @@
+//! Unpacking a stream into a folder: nothing lands outside it, and no link is followed.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{self, BufRead, Seek, SeekFrom, Write};
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::mpsc::{self, SyncSender, TrySendError};
+use std::thread;
+
+use rustix::fs::{self, AtFlags, FileType, OFlags, Timespec, Timestamps};
+
+use super::folders::{Folders, permissions};
+use super::{BUFFER_BYTES, Entry, FileHeader, Reader, about};
+
+/// The least that a file, a folder or a run of data takes on a disk.
+const BLOCK_BYTES: u64 = 4096;
+/// Making a file up to this size costs more than copying its bytes once more.
+const SMALL_BYTES: u64 = 16 << 10;
+const BATCH_FILES: usize = 128;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Manner {
+    /// Into an empty folder, with the files' own times. What would not fit is refused.
+    Fresh,
+    /// Into the files that exist, with the present time, so that watchers and build tools notice.
+    InPlace,
+}
+
+impl<R: BufRead> Reader<R> {
+    /// Unpacks all up to the tree's end.
+    pub fn unpack(&mut self, root: &Path, manner: Manner) -> io::Result<()> {
+        let folders = Folders::below(root).map_err(about(root))?;
+        let disk = fs::fstatvfs(&folders.root)?;
+        // Some file systems give no sizes. Of the others, a little stays free for everybody else.
+        let is_limited = manner == Manner::Fresh && disk.f_blocks > 0;
+        let room = if is_limited { disk.f_bavail.saturating_mul(disk.f_frsize) / 50 * 49 } else { u64::MAX };
+        self.unpack_within(folders, manner, room)
+    }
+
+    pub(super) fn unpack_within(&mut self, folders: Folders, manner: Manner, room: u64) -> io::Result<()> {
+        let mut unpacker = Unpacker { reader: self, folders, manner, room, used: 0 };
+        let (to_helper, batches) = mpsc::sync_channel::<Batch>(2);
+        let hard_links = thread::scope(|scope| {
+            let helper = scope.spawn(|| batches.into_iter().try_for_each(Batch::write));
+            let outcome = unpacker.entries(to_helper);
+            helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).and(outcome)
+        })?;
+        // Only now are all their originals there.
+        hard_links.iter().try_for_each(|(path, original)| unpacker.hard_link(path, original).map_err(about(path)))
+    }
+}
+
+struct Unpacker<'a, R> {
+    reader: &'a mut Reader<R>,
+    folders: Folders,
+    manner: Manner,
+    room: u64,
+    used: u64,
+}
+
+impl<R: BufRead> Unpacker<'_, R> {
+    /// Returns the hard links, which are still to be made.
+    fn entries(&mut self, helper: SyncSender<Batch>) -> io::Result<Vec<(OsString, OsString)>> {
+        let (mut batch, mut hard_links, mut hard_link_bytes) = (Batch::new(self.folders.root.clone()), Vec::new(), 0);
+        loop {
+            match self.reader.entry()? {
+                Entry::Total(bytes) => self.check_room(bytes)?,
+                Entry::Folder { path, mode } => drop(self.folders.enter(path.as_ref(), mode).map_err(about(&path))?),
+                Entry::File(header) if self.manner == Manner::Fresh && header.size <= SMALL_BYTES => {
+                    self.take_room(header.size.max(1))?;
+                    let (folder, _) = self.folders.place(&header.path).map_err(about(&header.path))?;
+                    if !Arc::ptr_eq(&folder, &batch.folder) || batch.is_full() {
+                        std::mem::replace(&mut batch, Batch::new(folder)).share(&helper)?;
+                    }
+                    self.reader.contents(header.size, &mut batch.bytes)?;
+                    batch.files.push(header);
+                }
+                Entry::File(header) => self.file(&header).map_err(about(&header.path))?,
+                Entry::Link { path, target } => self.link(&path, &target).map_err(about(&path))?,
+                Entry::HardLink { path, original } => {
+                    hard_link_bytes += 64 + path.len() + original.len();
+                    if hard_link_bytes > 256 << 20 {
+                        return Err(super::invalid("too many hard links"));
+                    }
+                    hard_links.push((path, original));
+                }
+                Entry::End => return batch.write().map(|()| hard_links),
+            }
+            self.check_room(0)?;
+        }
+    }
+
+    fn file(&mut self, header: &FileHeader) -> io::Result<()> {
+        let (folder, name) = self.folders.place(&header.path)?;
+        let mut file = match self.manner {
+            Manner::Fresh => create(&folder, name, header.mode)?,
+            Manner::InPlace => reopen(&folder, name, header.mode)?,
+        };
+        self.take_room(1)?;
+        let mut end = 0;
+        while end < header.size {
+            let (start, length) = self.reader.run(end, header.size)?;
+            self.take_room(length)?;
+            if length == 0 {
+                file.set_len(start)?;
+            } else if start > end {
+                file.seek(SeekFrom::Start(start))?;
+            }
+            self.reader.pass_run(length, &file)?;
+            end = start + length;
+        }
+        if self.manner == Manner::Fresh { set_time(&file, header) } else { Ok(()) }
+    }
+
+    fn link(&mut self, path: &OsStr, target: &OsStr) -> io::Result<()> {
+        let (folder, name) = self.vacant(path)?;
+        Ok(fs::symlinkat(target, folder, name)?)
+    }
+
+    fn hard_link(&mut self, path: &OsStr, original: &OsStr) -> io::Result<()> {
+        let ((from, original), (to, name)) = (self.folders.place(original)?, self.vacant(path)?);
+        Ok(fs::linkat(from, original, to, name, AtFlags::empty())?)
+    }
+
+    fn vacant<'a>(&mut self, path: &'a OsStr) -> io::Result<(Arc<OwnedFd>, &'a OsStr)> {
+        self.take_room(1)?;
+        let (folder, name) = self.folders.place(path)?;
+        if self.manner == Manner::InPlace {
+            remove(&folder, name);
+        }
+        Ok((folder, name))
+    }
+
+    fn take_room(&mut self, bytes: u64) -> io::Result<()> {
+        self.check_room(bytes)?;
+        self.used = self.used.saturating_add(bytes.div_ceil(BLOCK_BYTES).saturating_mul(BLOCK_BYTES));
+        Ok(())
+    }
+
+    fn check_room(&self, bytes: u64) -> io::Result<()> {
+        let needed = bytes.saturating_add(self.used).saturating_add(self.folders.made * BLOCK_BYTES);
+        if needed <= self.room {
+            return Ok(());
+        }
+        let (needed, room) = (needed.div_ceil(1 << 20), self.room >> 20);
+        let message = format!("no space left: the copy takes at least {needed} MiB, and there is room for {room} MiB");
+        Err(io::Error::new(io::ErrorKind::StorageFull, message))
+    }
+}
+
+/// Small files of one folder, which a second thread can make.
+struct Batch {
+    folder: Arc<OwnedFd>,
+    files: Vec<FileHeader>,
+    bytes: Vec<u8>,
+}
+
+impl Batch {
+    fn new(folder: Arc<OwnedFd>) -> Self {
+        Self { folder, files: Vec::new(), bytes: Vec::new() }
+    }
+
+    fn is_full(&self) -> bool {
+        self.files.len() >= BATCH_FILES || self.bytes.len() >= BUFFER_BYTES
+    }
+
+    /// Writes it here if the helper has enough to do.
+    fn share(self, helper: &SyncSender<Self>) -> io::Result<()> {
+        match helper.try_send(self) {
+            Ok(()) => Ok(()),
+            Err(TrySendError::Full(batch)) => batch.write(),
+            // The helper has the reason.
+            Err(TrySendError::Disconnected(_)) => Err(io::ErrorKind::BrokenPipe.into()),
+        }
+    }
+
+    fn write(self) -> io::Result<()> {
+        let mut rest = &self.bytes[..];
+        self.files.iter().try_for_each(|header| {
+            let bytes;
+            (bytes, rest) = rest.split_at(header.size as usize);
+            let name = Path::new(&header.path).file_name().unwrap_or_default();
+            let written = create(&self.folder, name, header.mode)
+                .and_then(|mut file| file.write_all(bytes).and_then(|()| set_time(&file, header)));
+            written.map_err(about(&header.path))
+        })
+    }
+}
+
+fn create(folder: &OwnedFd, name: &OsStr, mode: u32) -> io::Result<File> {
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    Ok(fs::openat(folder, name, flags, permissions(mode))?.into())
+}
+
+/// Empties the file of that name, or makes one in place of whatever else is there.
+fn reopen(folder: &OwnedFd, name: &OsStr, mode: u32) -> io::Result<File> {
+    let Ok(found) = fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW) else { return create(folder, name, mode) };
+    let flags = OFlags::WRONLY | OFlags::TRUNC | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    if FileType::from_raw_mode(found.st_mode).is_file()
+        && let Ok(file) = fs::openat(folder, name, flags, fs::Mode::empty())
+    {
+        if fs::Mode::from_raw_mode(found.st_mode) != permissions(mode & 0o755) {
+            fs::fchmod(&file, permissions(mode & 0o755))?;
+        }
+        return Ok(file.into());
+    }
+    remove(folder, name);
+    create(folder, name, mode)
+}
+
+/// If it stays, making its successor fails.
+fn remove(folder: &OwnedFd, name: &OsStr) {
+    let _ = fs::unlinkat(folder, name, AtFlags::empty()).or_else(|_| fs::unlinkat(folder, name, AtFlags::REMOVEDIR));
+}
+
+fn set_time(file: &File, header: &FileHeader) -> io::Result<()> {
+    let Some((tv_sec, nanoseconds)) = header.modified else { return Ok(()) };
+    let time = Timespec { tv_sec, tv_nsec: nanoseconds.min(999_999_999) as _ };
+    Ok(fs::futimens(file, &Timestamps { last_access: time, last_modification: time })?)
+}
