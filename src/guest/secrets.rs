@@ -1,28 +1,14 @@
 //! Handing secrets to a guest: over stdin, into a folder that is only ever in its memory.
 
-use std::collections::BTreeMap;
-
-use minijinja::context;
-use minijinja::value::Serde;
-
+use super::Shell;
+use super::home::ask;
 use super::user::User;
-use crate::catalog::script::render;
 use crate::error::Result;
-use crate::host::process::run;
+pub use crate::protocol::home::Parcel;
+use crate::protocol::home::{Request, SECRETS};
+use crate::protocol::message;
 
 pub const AGENT_SOCKET: &str = "/run/bothy/user/agent.sock";
-const FOLDER: &str = "/run/bothy/user/secrets";
-
-/// All that a guest is to hold. A value of `None` leaves it the one that it has.
-#[derive(Default)]
-pub struct Parcel {
-    entries: BTreeMap<String, Option<Vec<u8>>>,
-    /// Names of files, each with its path in the project.
-    links: Vec<(String, String)>,
-    git_config: String,
-    /// Lines of a `known_hosts` file.
-    pub known_hosts: String,
-}
 
 impl Parcel {
     pub fn add_variable(&mut self, name: &str, value: Option<Vec<u8>>) {
@@ -44,37 +30,50 @@ impl Parcel {
         }
         // Forges that go by the token alone take any name; GitHub's apps need this one.
         let login = token.map(|token| [b"username=x-access-token\npassword=", token, b"\n"].concat());
-        self.git_config += &format!("[credential \"https://{site}\"]\n\thelper = \"!cat {FOLDER}/{entry}; :\"\n");
+        self.git_config += &format!("[credential \"https://{site}\"]\n\thelper = \"!cat {SECRETS}/{entry}; :\"\n");
         self.git_config +=
             &format!("[url \"https://{site}/\"]\n\tinsteadOf = git@{host}:\n\tinsteadOf = ssh://git@{host}/\n");
         self.entries.insert(entry, login);
     }
 
-    pub(super) fn script(&self, dir: &str) -> Result<String> {
-        let entries: Vec<&String> = self.entries.keys().collect();
-        render("guest/secrets", context! { entries => Serde(&entries), links => Serde(&self.links), dir })
-    }
-
-    pub(super) fn archive(&self) -> Result<Vec<u8>> {
-        let mut archive = tar::Builder::new(Vec::new());
-        let given = self.entries.iter().filter_map(|(path, value)| Some((path.as_str(), value.as_deref()?)));
-        let settings = [("gitconfig", self.git_config.as_bytes()), ("known_hosts", self.known_hosts.as_bytes())];
-        for (path, value) in given.chain(settings) {
-            let mut header = tar::Header::new_gnu();
-            header.set_size(value.len() as u64);
-            header.set_mode(0o600);
-            archive.append_data(&mut header, path, value)?;
-        }
-        Ok(archive.into_inner()?)
+    fn deliver(&self, shell: &dyn Shell, project: &str) -> Result<Vec<String>> {
+        let answer = ask(shell, Request::Secrets { project: project.into() }, &message::encode(self)?)?;
+        let taken: Vec<String> = message::read(&mut &answer[..])?;
+        Ok(self.links.iter().map(|(_, path)| path.clone()).filter(|path| taken.contains(path)).collect())
     }
 }
 
 impl User {
     /// Returns the paths in the project that are taken by other files.
     pub fn hand_over(&self, parcel: &Parcel) -> Result<Vec<String>> {
-        let mut command = self.connection.command(&parcel.script(&self.project_dir)?);
-        let taken = run(&mut command).input(parcel.archive()?).text()?;
-        let paths = parcel.links.iter().map(|(_, path)| path.clone());
-        Ok(paths.filter(|path| taken.lines().any(|line| line == path)).collect())
+        parcel.deliver(&self.connection, &self.project_dir)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::guest::home::LocalHome;
+
+    #[test]
+    fn values_are_kept_replaced_and_withdrawn_with_their_links() {
+        for project in ["shop", "shop/sub"] {
+            let (home, mut first, mut second) = (LocalHome::new(), Parcel::default(), Parcel::default());
+            home.sh(&format!("git init -q shop; mkdir -p {project}; echo mine >{project}/taken"));
+            first.add_variable("KEPT", Some("1".into()));
+            first.add_variable("GONE", Some("2".into()));
+            first.add_file("KEY", Some("a b/[key]*"), Some("3".into()));
+            first.add_file("OTHER", Some("taken"), Some("4".into()));
+            for _ in 0..2 {
+                assert_eq!(first.deliver(&home, project).unwrap(), ["taken"]);
+            }
+            let state = format!("cd {project}; cat a*/* taken; stat -Lc %a a*/*; git ls-files -o --exclude-standard");
+            assert_eq!(home.sh(&state), "3mine\n600\ntaken");
+            assert_eq!(home.sh("grep -c key shop/.git/info/exclude"), "1");
+
+            second.add_variable("KEPT", None);
+            second.deliver(&home, project).unwrap();
+            assert_eq!(home.sh(&format!("find shop -type l; cd root{SECRETS}; grep -r .")), "vars/KEPT:1");
+        }
     }
 }

@@ -1,9 +1,10 @@
 //! Makes the project's folder in the guest. One that exists is left as it is.
 
-use std::io::{self, BufWriter, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
-
-use minijinja::context;
+use std::process::Command;
+use std::sync::mpsc;
+use std::thread;
 
 use super::archive::Archive;
 use super::config::Config;
@@ -11,15 +12,16 @@ use super::history::History;
 use super::layout::{STAGING, shown};
 use super::scan::Scan;
 use super::sent::{Sent, SentFile};
-use super::session::converse;
 use super::{Head, Workspace, note_repository};
-use crate::catalog::script::render;
 use crate::error::{Context, Error, Result};
+use crate::guest::copy::{Meter, Metered};
 use crate::host::git::{BULK_LIMIT, Repository};
 use crate::host::process::run;
+use crate::host::{cancel, joined};
 use crate::progress::Progress;
-
-const BUFFER_BYTES: usize = 64 << 10;
+use crate::protocol::copy::{ABSENT, Layout, Request, Seed, Source};
+use crate::protocol::tree::stage::TOP;
+use crate::protocol::{Tool, message};
 
 #[derive(Debug)]
 pub struct Copied {
@@ -39,22 +41,33 @@ impl Workspace<'_> {
         };
         let scratch = self.scratch()?;
         note_repository(self.state_dir, checkout)?;
-        let config = Config::read(top)?;
-        let copied = converse(self.shell, &self.create_script("archive", &subfolder)?, |session| {
-            session.write_all(personal_settings(&config).as_bytes())?;
-            let scan = Scan::of(top, scratch.path())?;
-            let mut copied = Copied {
-                left_behind: scan.ignored()?.iter().map(|path| shown(&subfolder, path.as_ref())).collect(),
-                head: repository.as_ref().map(Repository::head).transpose()?,
-            };
-            if session.answer()? == [b"absent"] {
-                self.send(&scan, Sent::new(checkout, subfolder)?, scratch.path(), session, progress)?;
-            } else {
-                copied.left_behind.clear();
+        let seed = seed(&Config::read(top)?, Source::Tree)?;
+        let mut copied =
+            Copied { left_behind: Vec::new(), head: repository.as_ref().map(Repository::head).transpose()? };
+        let (left_behind, subfolder, scratch) = (&mut copied.left_behind, &subfolder, scratch.path());
+        let (tell, is_absent) = mpsc::channel();
+        let feed = move |guest: &mut dyn Write| {
+            guest.write_all(&seed)?;
+            let scan = Scan::of(top, scratch)?;
+            if is_absent.recv() != Ok(true) {
+                return Ok(());
             }
-            Ok(copied)
-        });
-        copied.context("cannot copy the checkout into the VM")
+            thread::scope(|scope| {
+                let ignored = scope.spawn(cancel::inherited(|| scan.ignored()));
+                self.send(&scan, Sent::new(checkout, subfolder.clone())?, scratch, guest, progress)?;
+                left_behind.extend(joined(ignored)?.iter().map(|path| shown(subfolder, path.as_ref())));
+                Ok(())
+            })
+        };
+        let listen = move |guest: &mut dyn Read| {
+            let line = BufReader::new(guest.take(64)).lines().next().transpose()?;
+            let _ = tell.send(line.as_deref() == Some(ABSENT));
+            Ok(())
+        };
+        let mut command = self.create_command(subfolder);
+        let finished = run(&mut command).limit(BULK_LIMIT).feed(feed).drain(listen);
+        finished.and_then(|finished| finished.success()).context("cannot copy the checkout into the VM")?;
+        Ok(copied)
     }
 
     /// Has the guest clone `url`, with only the access that it has.
@@ -62,31 +75,32 @@ impl Workspace<'_> {
         if url.contains('\0') {
             return Err(Error::usage("the repository's address holds a zero byte"));
         }
-        self.create("clone", &format!("{url}\0"), progress).context("cannot clone the repository")
+        self.create(Source::Clone { url: url.into() }, progress).context("cannot clone the repository")
     }
 
     pub fn create_empty(&self) -> Result<()> {
-        self.create("empty", "", &crate::progress::Silent).context("cannot make the project's folder in the VM")
+        self.create(Source::Empty, &crate::progress::Silent).context("cannot make the project's folder in the VM")
     }
 
-    fn create(&self, source: &str, input: &str, progress: &dyn Progress) -> Result<()> {
-        let input = personal_settings(&Config::read(Path::new("/"))?) + input;
-        let mut command = self.shell.command(&self.create_script(source, "")?);
+    fn create(&self, source: Source, progress: &dyn Progress) -> Result<()> {
+        let (input, mut command) = (seed(&Config::read(Path::new("/"))?, source)?, self.create_command(""));
         let record = self.record_path(self.name());
         let finished = run(&mut command).input(input).limit(BULK_LIMIT).lines(&|line| match line {
-            "exists\0\0" => {}
             // Whatever was once sent to a folder of this name is gone.
-            "absent\0\0" => drop(std::fs::remove_file(&record)),
+            ABSENT => drop(std::fs::remove_file(&record)),
             _ => progress.activity(line.rsplit('\r').next().unwrap_or(line)),
         });
         finished?.success()
     }
 
-    fn create_script(&self, source: &str, subfolder: &str) -> Result<String> {
-        let top = self.top_name(subfolder);
-        let link = if subfolder.is_empty() { String::new() } else { format!("{top}/{subfolder}") };
-        let (top, staging) = (self.beside(&top), self.beside(STAGING));
-        render("workspace/create", context! { dir => self.dir, top, staging, link, source })
+    fn create_command(&self, subfolder: &str) -> Command {
+        self.shell.tool(&Tool::Copy(Request::Create(Layout {
+            parent: self.beside(""),
+            name: self.name().into(),
+            top: self.top_name(subfolder),
+            subfolder: subfolder.into(),
+            stage_prefix: STAGING.into(),
+        })))
     }
 
     fn send(
@@ -97,56 +111,40 @@ impl Workspace<'_> {
         sink: &mut dyn Write,
         progress: &dyn Progress,
     ) -> Result<()> {
-        let tree = Path::new("tree");
-        let mut histories: Vec<(PathBuf, History)> = Vec::new();
-        for (path, repository) in &scan.repositories {
+        let tree = Path::new(TOP);
+        let pack = |(path, repository): &(PathBuf, Repository)| {
             let head = repository.head()?;
-            let history = History::whole(repository, &head, &Config::of(repository)?, scratch)?;
-            sent.heads.insert(path.display().to_string(), head);
-            sent.lfs_objects.extend(history.lfs_objects.iter().cloned());
-            histories.push((tree.join(path).join(".git"), history));
-        }
-        let total = histories.iter().map(|(_, history)| history.size_bytes()).sum::<u64>()
-            + scan.files.values().map(|stamp| 512 + stamp.size.next_multiple_of(512)).sum::<u64>();
-
-        let mut archive =
-            Archive::new(BufWriter::with_capacity(BUFFER_BYTES, Meter { sink, done: 0, total, progress }));
+            Ok((path.clone(), History::whole(repository, &head, &Config::of(repository)?, scratch)?, head))
+        };
+        let (mut meter, total) = (Meter::new(progress), scan.files.values().map(|stamp| stamp.size).sum());
+        meter.total = Some(total);
+        let mut archive = Archive::new(Metered(sink, &mut meter));
+        archive.announce(total)?;
         archive.add_folder(&tree.join(&sent.subfolder))?;
         scan.empty_folders.iter().try_for_each(|folder| archive.add_folder(&tree.join(folder)))?;
-        histories.iter().try_for_each(|(git_dir, history)| history.write(&mut archive, git_dir))?;
-        for (path, &stamp) in &scan.files {
-            if let Some(content) = archive.add_working_file(&tree.join(path), &scan.top.join(path))? {
-                sent.files.insert(path.clone(), SentFile { content, stamp });
+        // The guest makes the working files while git packs the history.
+        let histories = thread::scope(|scope| {
+            let packing =
+                scope.spawn(cancel::inherited(|| scan.repositories.iter().map(pack).collect::<Result<Vec<_>>>()));
+            for (path, &stamp) in &scan.files {
+                if let Some(content) = archive.add_working_file(&tree.join(path), &scan.top.join(path))? {
+                    sent.files.insert(path.clone(), SentFile { content, stamp });
+                }
             }
+            joined(packing)
+        })?;
+        for (path, history, head) in histories {
+            archive.announce(history.size_bytes())?;
+            history.write(&mut archive, &tree.join(&path).join(".git"))?;
+            sent.heads.insert(path.display().to_string(), head);
+            sent.lfs_objects.extend(history.lfs_objects);
         }
         // In this order, so that no copy ever exists without its record.
         sent.save(&self.record_path(self.name()))?;
-        archive.add_text(Path::new("complete"), "")?;
         archive.finish().map(drop)
     }
 }
 
-fn personal_settings(config: &Config) -> String {
-    format!("{}\0{}\0", config.personal(), config.personal_ignores())
-}
-
-struct Meter<'a> {
-    sink: &'a mut dyn Write,
-    done: u64,
-    /// An estimate.
-    total: u64,
-    progress: &'a dyn Progress,
-}
-
-impl Write for Meter<'_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let count = self.sink.write(bytes)?;
-        self.done += count as u64;
-        self.progress.bytes(self.done, Some(self.total.max(self.done)));
-        Ok(count)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.sink.flush()
-    }
+fn seed(config: &Config, source: Source) -> Result<Vec<u8>> {
+    Ok(message::encode(&Seed { git_config: config.personal(), git_ignores: config.personal_ignores(), source })?)
 }

@@ -2,11 +2,8 @@
 
 use std::path::Path;
 
-use minijinja::context;
 use serde::{Deserialize, Serialize};
 
-use super::layout::WHOLE_REPOSITORY;
-use crate::catalog::script::render;
 use crate::error::Result;
 use crate::host::git::{Repository, is_object_id};
 use crate::host::process::run;
@@ -24,13 +21,7 @@ pub fn host_head(checkout: &Path) -> Result<Option<Head>> {
     Repository::of(checkout)?.map(|repository| repository.head()).transpose()
 }
 
-/// Bash that prints one line for [`parse_head`]. It starts no program, and neither exits nor changes folder.
-pub fn head_script(dir: &str) -> Result<String> {
-    let (parent, name) = dir.rsplit_once('/').unwrap_or((".", dir));
-    render("workspace/head", context! { dir, whole => format!("{parent}/.{name}{WHOLE_REPOSITORY}") })
-}
-
-/// Whether that line says that the project's folder is gone.
+/// Whether the head line of a guest's report says that the project's folder is gone.
 pub fn is_missing(line: &str) -> bool {
     line.trim_end_matches('\n') == "missing"
 }

@@ -32,7 +32,7 @@ use std::path::Path;
 
 pub use self::config::Config;
 pub use self::fast_forward::FastForward;
-pub use self::head::{Head, commits_ahead, head_script, host_head, is_missing, parse_head};
+pub use self::head::{Head, commits_ahead, host_head, is_missing, parse_head};
 pub use self::home::{home_repository, note_repository};
 pub use self::remote::{add_remote, remove_remote};
 pub use self::sync::Synced;

@@ -4,14 +4,16 @@ pub mod own_files;
 pub mod settings;
 
 use jiff::Timestamp;
-use minijinja::context;
-use minijinja::value::Serde;
 use serde::Serialize;
 
+use super::Shell;
+use super::home::ask;
 use super::user::User;
-use crate::catalog::script::{self, render};
+use crate::catalog::script;
 use crate::error::Result;
 use crate::host::process::run;
+use crate::protocol::home::{Brief, Request};
+use crate::protocol::message;
 
 pub struct Agent {
     /// Of its pack and its program.
@@ -43,7 +45,6 @@ impl Agent {
 }
 
 /// What a guest says of itself, as `bothy-info` and the status line print it.
-#[derive(Serialize)]
 pub struct Briefing {
     pub text: String,
     pub json: String,
@@ -51,12 +52,11 @@ pub struct Briefing {
 }
 
 impl Briefing {
-    pub fn script(&self) -> Result<String> {
-        let (briefing, settings) = (script::text("guest/briefing.md")?, settings::defaults().to_string());
-        render(
-            "guest/brief",
-            context! { text => &self.text, json => &self.json, status => &self.status, briefing, settings },
-        )
+    /// All that [`User::brief`] sends.
+    pub fn message(self) -> Result<Vec<u8>> {
+        let Self { text, json, status } = self;
+        let (block, settings) = (script::text("guest/briefing.md")?.into(), format!("{}\n", settings::defaults()));
+        Ok(message::encode(&Brief { text, json, status, block, settings })?)
     }
 }
 
@@ -68,6 +68,10 @@ pub struct TerminalSession {
 }
 
 impl User {
+    pub fn brief(&self, message: &[u8]) -> Result<()> {
+        ask(&self.connection, Request::Brief, message).map(drop)
+    }
+
     pub fn terminal_sessions(&self) -> Result<Vec<TerminalSession>> {
         let parse = |line: &str| {
             let mut fields = line.splitn(3, ' ');
@@ -75,18 +79,38 @@ impl User {
                 (fields.next()? != "0", Timestamp::from_second(fields.next()?.parse().ok()?).ok()?);
             Some(TerminalSession { name: fields.next()?.to_owned(), attached, started })
         };
-        Ok(self.on_agent_files("sessions", &[])?.lines().filter_map(parse).collect())
+        let script =
+            "tmux list-sessions -F '#{session_attached} #{session_created} #{session_name}' 2>/dev/null || true";
+        Ok(run(&mut self.connection.command(script)).text()?.lines().filter_map(parse).collect())
     }
 
     /// Those that have left a history.
     pub fn agents_with_history(&self) -> Result<Vec<&'static Agent>> {
-        let found = self.on_agent_files("history", &[])?;
-        Ok(AGENTS.iter().filter(|agent| found.lines().any(|folder| folder == agent.history)).collect())
+        let answer = ask(&self.connection, Request::Filled(AGENTS.map(|agent| agent.history.into()).into()), &[])?;
+        let found: Vec<String> = message::read(&mut &answer[..])?;
+        Ok(AGENTS.iter().filter(|agent| found.iter().any(|folder| folder == agent.history)).collect())
     }
+}
 
-    fn on_agent_files(&self, action: &str, input: &[u8]) -> Result<String> {
-        let folders = AGENTS.map(|agent| agent.history);
-        let script = render("guest/agents", context! { action, folders => Serde(&folders) })?;
-        run(&mut self.connection.command(&script)).input(input).text()
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::guest::home::LocalHome;
+
+    #[test]
+    fn the_block_is_rewritten_amid_the_users_text_and_through_their_link() {
+        let (home, begin) = (LocalHome::new(), "<!-- bothy: begin; it rewrites this block -->");
+        let own = format!("{begin}\nmine\n{begin}\nold\n<!-- bothy: end -->\nafter");
+        home.sh(&format!("mkdir .claude; echo '{own}' >notes; ln -s ../notes .claude/CLAUDE.md"));
+        let message = Briefing { text: "a".into(), json: "b".into(), status: "c".into() }.message().unwrap();
+        for _ in 0..2 {
+            ask(&home, Request::Brief, &message).unwrap();
+        }
+        let block = format!("{begin}\n{}<!-- bothy: end -->", script::text("guest/briefing.md").unwrap());
+        assert_eq!(home.sh("cat notes .codex/AGENTS.md"), format!("{begin}\nmine\n{block}\nafter\n{block}"));
+        assert_eq!(
+            home.sh("cat root/var/lib/bothy/user/* .claude/settings.json"),
+            format!("bac{}", settings::defaults())
+        );
     }
 }

@@ -6,7 +6,10 @@ use serde_json::{Map, Value};
 use walkdir::{DirEntry, WalkDir};
 
 use crate::error::{Context, Error, Result};
+use crate::guest::home::ask;
 use crate::guest::user::User;
+use crate::protocol::home::Request;
+use crate::protocol::tree::{FileHeader, Writer};
 
 const COPIED: [&str; 8] = [
     ".claude/CLAUDE.md",
@@ -24,37 +27,37 @@ const CLAUDE_KEYS: [&str; 7] =
 const CODEX_KEYS: [&str; 5] =
     ["model", "model_reasoning_effort", "model_reasoning_summary", "model_verbosity", "personality"];
 const SECRET_WORDS: &str = ".env .key .netrc .npmrc .pem auth.json credential id_ecdsa id_ed25519 id_rsa secret token";
-const MAX_BYTES: usize = 32 << 20;
+const MAX_BYTES: u64 = 32 << 20;
 
 impl User {
     /// Files that the guest has already stay.
     pub fn add_own_agent_files(&self, home: &Path) -> Result<()> {
-        self.on_agent_files("add", &archive(home)?).map(drop)
+        ask(&self.connection, Request::AddFiles, &archive(home)?).map(drop)
     }
 }
 
 fn archive(home: &Path) -> Result<Vec<u8>> {
-    let mut archive = tar::Builder::new(Vec::new());
+    let (mut archive, mut total) = (Writer::new(Vec::new()), 0);
     for place in COPIED.into_iter().filter(|place| home.join(place).exists()) {
         let top = fs_err::canonicalize(home.join(place))?;
         // People link skills in from their dotfiles.
         let entries = WalkDir::new(home.join(place)).follow_links(true).into_iter();
         for entry in entries.filter_entry(|entry| is_harmless(entry, &top)).flatten() {
-            let size = entry.metadata().map_or(0, |file| file.len());
-            if size > MAX_BYTES.saturating_sub(archive.get_ref().len()) as u64 {
+            total += entry.metadata().map_or(0, |file| file.len());
+            if total > MAX_BYTES {
                 return Err(Error::failed(format!("they take more than {} MiB", MAX_BYTES >> 20)));
             }
             if entry.file_type().is_file() {
-                archive.append_path_with_name(entry.path(), entry.path().strip_prefix(home).unwrap_or(entry.path()))?;
+                let (file, path) = (fs_err::File::open(entry.path())?, entry.path());
+                archive.add_file(FileHeader::of(path.strip_prefix(home).unwrap_or(path), &file.metadata()?), file)?;
             }
         }
     }
     let mut add = |path: &str, filter: &dyn Fn(&str) -> Result<String>| -> Result<()> {
         let Ok(text) = std::fs::read_to_string(home.join(path)) else { return Ok(()) };
-        let (text, mut header) = (filter(text.trim_start_matches('\u{feff}')).context(path)?, tar::Header::new_gnu());
-        header.set_size(text.len() as u64);
-        header.set_mode(0o600);
-        Ok(archive.append_data(&mut header, path, text.as_bytes())?)
+        let text = filter(text.trim_start_matches('\u{feff}')).context(path)?;
+        let header = FileHeader { path: path.into(), mode: 0o600, modified: None, size: text.len() as u64 };
+        Ok(archive.add_file(header, text.as_bytes())?)
     };
     add(".claude/settings.json", &|text| {
         let own = serde_json::from_str::<Map<String, Value>>(text)?.into_iter();
@@ -68,7 +71,7 @@ fn archive(home: &Path) -> Result<Vec<u8>> {
         let line = |key: &str| Some(format!("{key} = {}\n", Value::from(own.get(key)?.as_str()?)));
         Ok(CODEX_KEYS.into_iter().filter_map(line).collect())
     })?;
-    Ok(archive.into_inner()?)
+    Ok(archive.finish()?)
 }
 
 /// A skill may be a stranger's, with a link to the user's keys. So of what lies elsewhere, only skills and Markdown go.
@@ -113,13 +116,12 @@ mod tests {
         ] {
             std::os::unix::fs::symlink(in_home(target), in_home(link)).unwrap();
         }
-        let mut archive = tar::Archive::new(std::io::Cursor::new(archive(dir.path()).unwrap()));
-        let entries = archive.entries().unwrap();
-        let mut copied = Vec::from_iter(entries.map(|entry| entry.unwrap().path().unwrap().display().to_string()));
-        copied.sort();
+        let guest = crate::guest::home::LocalHome::new();
+        guest.sh("mkdir -p .claude/skills/lint; echo mine >.claude/skills/lint/run.sh");
+        ask(&guest, Request::AddFiles, &archive(dir.path()).unwrap()).unwrap();
         assert_eq!(
-            copied,
-            [".claude/commands/team/plan.md", ".claude/skills/lint/SKILL.md", ".claude/skills/lint/run.sh"]
+            guest.sh("find .claude -type f | sort; cat .claude/skills/lint/run.sh"),
+            ".claude/commands/team/plan.md\n.claude/skills/lint/SKILL.md\n.claude/skills/lint/run.sh\nmine"
         );
     }
 }

@@ -6,8 +6,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use crate::error::{Error, Result};
+use crate::guest::home::ask;
 use crate::guest::user::User;
 use crate::project::Marketplace;
+use crate::protocol::home::Request;
+use crate::protocol::message;
 
 const MARKETPLACES: &str = "extraKnownMarketplaces";
 const PLUGINS: &str = "enabledPlugins";
@@ -25,8 +28,9 @@ pub(super) fn defaults() -> Value {
 
 impl User {
     pub fn merge_marketplaces(&self, earlier: &Merged, wanted: &[Marketplace]) -> Result<Merged> {
-        let (text, merged) = merge(&self.on_agent_files("read", &[])?, earlier, wanted)?;
-        self.on_agent_files("write", text.as_bytes()).map(|_| merged)
+        let own = ask(&self.connection, Request::ReadSettings, &[])?;
+        let (text, merged) = merge(&String::from_utf8_lossy(&own), earlier, wanted)?;
+        ask(&self.connection, Request::WriteSettings, &message::encode(&text)?).map(|_| merged)
     }
 }
 

@@ -1,25 +1,26 @@
-//! Copying a file or folder between the host and guests, as a tar stream. It appears only once all of it has arrived.
+//! Copying a file or folder between the host and guests. It appears only once all of it has arrived.
 
-mod unpack;
+#[cfg(test)]
+mod tests;
 
-use std::io::{self, Read, Write};
+use std::io::{self, BufReader, Read, Write};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use minijinja::context;
-
-use self::unpack::Stage;
+use super::Shell;
 use super::user::User;
-use crate::catalog::script::render;
 use crate::error::{Error, Result};
 use crate::host::process::{Finished, run};
 use crate::host::{cancel, joined};
 use crate::progress::Progress;
-use crate::store;
+use crate::protocol::Tool;
+use crate::protocol::copy::{NOT_FOUND, Request, STAGE_PREFIX};
+use crate::protocol::tree::stage::{self, Stage, TOP};
+use crate::protocol::tree::{BUFFER_BYTES, Manner, Reader, Writer};
 
 const COPY_LIMIT: Duration = Duration::from_secs(24 * 3600);
-const BUFFER_BYTES: usize = 256 << 10;
 
 pub enum Location<'a> {
     Host(PathBuf),
@@ -29,128 +30,143 @@ pub enum Location<'a> {
 
 /// As `cp -r` does: into `to` if that is a folder, else as `to`. Returns the bytes that travelled.
 pub fn copy(from: &Location, to: &Location, progress: &dyn Progress) -> Result<u64> {
-    let source = from.absolute()?;
-    let name = source.file_name().and_then(|name| name.to_str());
-    let name =
-        name.ok_or_else(|| Error::usage(format!("cannot copy {}: it has no name in UTF-8", source.display())))?;
-    let mut meter = Meter { done: 0, progress };
+    let mut meter = Meter::new(progress);
     match (from, to) {
         (Location::Host(_), Location::Host(_)) => {
             return Err(Error::usage("neither side is in a VM").hint("write NAME:PATH, or :PATH for the checkout's VM"));
         }
-        (Location::Host(_), Location::Guest(user, path)) => {
-            receive(user, path, name, |guest| pack(&source, name, Metered(guest, &mut meter)))?;
-        }
-        (Location::Guest(from, _), Location::Guest(user, path)) => receive(user, path, name, |guest| {
-            // `drain` wants a closure that can change threads, which the other guest's stream cannot.
-            let (mut reader, mut writer) = io::pipe()?;
-            std::thread::scope(|scope| {
-                let source = &source;
-                let sending = scope.spawn(move || send(from, source, |archive| Ok(io::copy(archive, &mut writer)?)));
-                let passed = io::copy(&mut reader, &mut Metered(guest, &mut meter));
-                drop(reader);
-                let sent = joined(sending);
-                passed.map_err(Error::from).and(sent).map(drop)
-            })
-        })?,
-        (Location::Guest(from, _), Location::Host(path)) => {
-            let stage = Stage::beside(path, name)?;
-            send(from, &source, |archive| {
-                stage.unpack(io::BufReader::with_capacity(BUFFER_BYTES, Metered(archive, &mut meter)))
-            })?;
-            cancel::check()?;
-            stage.publish()?;
+        (Location::Host(from), Location::Guest(user, to)) => upload(from, &GuestPath::of(user, to), &mut meter)?,
+        (Location::Guest(user, from), Location::Host(to)) => download(&GuestPath::of(user, from), to, &mut meter)?,
+        (Location::Guest(sender, from), Location::Guest(receiver, to)) => {
+            relay(&GuestPath::of(sender, from), &GuestPath::of(receiver, to), &mut meter)?;
         }
     }
     Ok(meter.done)
 }
 
-impl Location<'_> {
-    fn absolute(&self) -> Result<PathBuf> {
-        match self {
-            Self::Host(path) if path.symlink_metadata().is_err() => {
-                Err(Error::not_found(format!("there is no {}", path.display())))
-            }
-            // `.` and `..` have no name of their own.
-            Self::Host(path) if path.file_name().is_none() || path.ends_with(".") => Ok(fs_err::canonicalize(path)?),
-            Self::Host(path) => Ok(std::path::absolute(path)?.components().collect()),
-            Self::Guest(user, path) => {
-                let answer = finish(run(&mut script(user, "name", path, "", "")?).capture()?, path)?;
-                let found = PathBuf::from(String::from_utf8_lossy(&answer).trim_end_matches('\0'));
-                // The name decides what is written on the other side, so the guest has no say in one that was typed.
-                match Path::new(path).file_name().filter(|name| *name != "~") {
-                    Some(name) => Ok(found.with_file_name(name)),
-                    None => Ok(found.with_file_name(unnamed(user, path)?)),
-                }
-            }
-        }
-    }
-}
-
-/// The name of a guest's folder that was given as `.` or `~`.
-fn unnamed<'a>(user: &'a User, path: &str) -> Result<&'a str> {
-    match path.trim_end_matches('/') {
-        "" | "." if !path.starts_with('/') => Ok(user.project_dir.rsplit('/').next().unwrap_or_default()),
-        "~" => Ok(super::USER),
-        _ => Err(Error::usage(format!("{path} has no name to be copied under")).hint("spell the folder's name out")),
-    }
-}
-
-fn script(user: &User, action: &str, path: &str, name: &str, mark: &str) -> Result<Command> {
-    let values = context! { dir => &user.project_dir, action, path, name, mark };
-    Ok(user.connection.command(&render("guest/copy", values)?))
-}
-
-fn finish<T>(finished: Finished<T>, path: &str) -> Result<T> {
-    match finished.status.code() {
-        Some(4) => Err(Error::not_found(format!("the VM has no {path}"))),
-        _ => finished.success(),
-    }
-}
-
-fn send<T: Send>(user: &User, path: &Path, drain: impl FnOnce(&mut dyn Read) -> Result<T> + Send) -> Result<T> {
-    run(&mut script(user, "send", &path.to_string_lossy(), "", "")?).limit(COPY_LIMIT).drain(drain)?.success()
-}
-
-fn receive(user: &User, path: &str, name: &str, feed: impl FnOnce(&mut dyn Write) -> Result<()> + Send) -> Result<()> {
-    let mark = format!("whole-{}", store::new_id());
-    let feed = |guest: &mut dyn Write| {
-        feed(guest)?;
-        let (mut archive, mut header) = (tar::Builder::new(guest), tar::Header::new_gnu());
-        header.set_size(0);
-        archive.append_data(&mut header, &mark, io::empty())?;
-        Ok(archive.finish()?)
+fn upload(from: &Path, to: &GuestPath, meter: &mut Meter) -> Result<()> {
+    let source = match from.symlink_metadata() {
+        Err(_) => return Err(Error::not_found(format!("there is no {}", from.display()))),
+        // `.` and `..` have no name of their own.
+        Ok(_) if from.file_name().is_none() || from.ends_with(".") => fs_err::canonicalize(from)?,
+        Ok(_) => std::path::absolute(from)?.components().collect(),
     };
-    finish(run(&mut script(user, "receive", path, name, &mark)?).limit(COPY_LIMIT).feed(feed).capture()?, path)
-        .map(drop)
+    let name = source.file_name().and_then(|name| name.to_str());
+    let name =
+        name.ok_or_else(|| Error::usage(format!("cannot copy {}: it has no name in UTF-8", source.display())))?;
+    to.receive(name, |guest| {
+        let mut writer = Writer::new(Metered(guest, meter));
+        writer.add_tree(TOP.as_ref(), &source)?;
+        Ok(writer.finish().map(drop)?)
+    })
 }
 
-fn pack(source: &Path, name: &str, guest: impl Write) -> Result<()> {
-    let mut archive = tar::Builder::new(io::BufWriter::with_capacity(BUFFER_BYTES, guest));
-    archive.follow_symlinks(false);
-    for entry in walkdir::WalkDir::new(source).follow_root_links(false) {
-        let entry = entry.map_err(io::Error::from)?;
-        let kind = entry.file_type();
-        if kind.is_file() || kind.is_dir() || kind.is_symlink() {
-            let inside: PathBuf =
-                Path::new(name).iter().chain(entry.path().iter().skip(source.iter().count())).collect();
-            archive.append_path_with_name(entry.path(), inside)?;
+fn download(from: &GuestPath, to: &Path, meter: &mut Meter) -> Result<()> {
+    let name = from.name()?;
+    let target = stage::target(to, name).map_err(|error| Error::not_found(error.to_string()))?;
+    let stage = Stage::new(target.parent().unwrap_or(&target), STAGE_PREFIX, watcher)?;
+    from.send(|guest| {
+        Reader::new(BufReader::with_capacity(BUFFER_BYTES, Metered(guest, meter))).unpack(&stage.folder, Manner::Fresh)
+    })?;
+    let top = stage.top()?;
+    // The same command, run again, would write to wherever it leads.
+    if top.is_symlink() {
+        return Err(Error::usage(format!("{name} is a link in the VM")).hint("name what it leads to"));
+    }
+    cancel::check()?;
+    Ok(stage::merge(&top, &target, true)?)
+}
+
+fn relay(from: &GuestPath, to: &GuestPath, meter: &mut Meter) -> Result<()> {
+    let name = from.name()?;
+    let (reader, mut writer) = io::pipe()?;
+    std::thread::scope(|scope| {
+        let sending = scope.spawn(cancel::inherited(move || from.send(|guest| pass(guest, &mut writer))));
+        to.receive(name, |guest| {
+            pass(reader, Metered(guest, meter))?;
+            joined(sending)
+        })
+    })
+}
+
+fn pass(source: impl Read, mut sink: impl Write) -> io::Result<()> {
+    io::copy(&mut BufReader::with_capacity(BUFFER_BYTES, source), &mut sink).map(drop)
+}
+
+fn watcher(stage: &Path) -> Command {
+    let mut sh = Command::new("/bin/sh");
+    sh.args(["-c", r#"trap '' HUP INT TERM; echo; read -r _; rm -rf -- "$0""#]).arg(stage).process_group(0);
+    sh
+}
+
+struct GuestPath<'a> {
+    shell: &'a dyn Shell,
+    project: &'a str,
+    path: &'a str,
+}
+
+impl<'a> GuestPath<'a> {
+    fn of(user: &'a User, path: &'a str) -> Self {
+        Self { shell: &user.connection, project: &user.project_dir, path }
+    }
+
+    /// It decides what is written on the other side, so the guest has no say in it.
+    fn name(&self) -> Result<&'a str> {
+        let path = self.path;
+        match (Path::new(path).file_name().and_then(|name| name.to_str()), path.trim_end_matches('/')) {
+            (Some(name), _) if name != "~" => Ok(name),
+            (_, "" | ".") if !path.starts_with('/') => Ok(self.project.rsplit('/').next().unwrap_or_default()),
+            (_, "~") => Ok(super::USER),
+            _ => {
+                Err(Error::usage(format!("{path} has no name to be copied under")).hint("spell the folder's name out"))
+            }
         }
     }
-    Ok(archive.into_inner()?.flush()?)
+
+    fn send(&self, drain: impl FnOnce(&mut dyn Read) -> io::Result<()> + Send) -> Result<()> {
+        let request = Request::Send { project: self.project.into(), path: self.path.into() };
+        let mut command = self.shell.tool(&Tool::Copy(request));
+        let finished = run(&mut command).limit(COPY_LIMIT).drain(|guest| match drain(guest) {
+            // The guest knows better why its stream has ended.
+            Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => Err(error.into()),
+            drained => Ok(drained),
+        });
+        Ok(self.outcome(finished?)??)
+    }
+
+    fn receive(&self, name: &str, feed: impl FnOnce(&mut dyn Write) -> Result<()> + Send) -> Result<()> {
+        let request = Request::Receive { project: self.project.into(), path: self.path.into(), name: name.into() };
+        let mut command = self.shell.tool(&Tool::Copy(request));
+        self.outcome(run(&mut command).limit(COPY_LIMIT).feed(feed).capture()?).map(drop)
+    }
+
+    fn outcome<T>(&self, finished: Finished<T>) -> Result<T> {
+        match finished.status.code() {
+            Some(0) => Ok(finished.stdout),
+            Some(code) if code == i32::from(NOT_FOUND) => Err(Error::not_found(format!("the VM has no {}", self.path))),
+            _ => Err(Error::failed("the copy failed in the VM").detail(finished.complaint)),
+        }
+    }
 }
 
-struct Meter<'a> {
+/// Shows how many bytes have passed through a [`Metered`] stream.
+pub struct Meter<'a> {
     done: u64,
+    /// An estimate.
+    pub total: Option<u64>,
     progress: &'a dyn Progress,
 }
 
-struct Metered<'a, 'b, T>(T, &'a mut Meter<'b>);
+pub struct Metered<'a, 'b, T>(pub T, pub &'a mut Meter<'b>);
 
-impl Meter<'_> {
+impl<'a> Meter<'a> {
+    pub fn new(progress: &'a dyn Progress) -> Self {
+        Self { done: 0, total: None, progress }
+    }
+
     fn count(&mut self, moved: io::Result<usize>) -> io::Result<usize> {
         self.done += *moved.as_ref().unwrap_or(&0) as u64;
-        self.progress.bytes(self.done, None);
+        self.progress.bytes(self.done, self.total.filter(|&total| total >= self.done));
         moved
     }
 }

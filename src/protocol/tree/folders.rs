@@ -11,7 +11,6 @@ use rustix::io::Errno;
 
 use super::invalid;
 
-const MAX_PATH_BYTES: usize = 4096;
 const FOLDER: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
 
 pub struct Folders {
@@ -36,9 +35,6 @@ impl Folders {
 
     /// Makes what is missing of `path`, with `mode` for its last folder.
     pub fn enter(&mut self, path: &Path, mode: u32) -> io::Result<Arc<OwnedFd>> {
-        if path.as_os_str().len() > MAX_PATH_BYTES {
-            return Err(invalid("the path is too long"));
-        }
         let mut folder = self.root.clone();
         let mut parts = path.components().filter(|part| *part != Component::CurDir).enumerate().peekable();
         while let Some((depth, part)) = parts.next() {

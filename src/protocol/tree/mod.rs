@@ -5,6 +5,7 @@
 
 mod folders;
 mod read;
+pub mod stage;
 #[cfg(test)]
 mod tests;
 mod unpack;

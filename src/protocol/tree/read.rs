@@ -5,8 +5,10 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 
 use serde::de::DeserializeOwned;
 
-use super::{BUFFER_BYTES, Entry, invalid, splice, unbuffered};
+use super::{BUFFER_BYTES, Entry, FileHeader, invalid, splice, unbuffered};
 use crate::protocol::message;
+
+const MAX_PATH_BYTES: usize = 4096;
 
 /// Takes no byte past the tree's end from `source`.
 pub struct Reader<R> {
@@ -29,7 +31,15 @@ impl<R: BufRead> Reader<R> {
 
     /// After a file's entry, its contents have to be read.
     pub fn entry(&mut self) -> io::Result<Entry> {
-        self.message()
+        let entry = self.message()?;
+        let longest = match &entry {
+            Entry::Folder { path, .. } | Entry::File(FileHeader { path, .. }) => path.len(),
+            Entry::Link { path, target: other } | Entry::HardLink { path, original: other } => {
+                path.len().max(other.len())
+            }
+            Entry::Total(_) | Entry::End => 0,
+        };
+        if longest > MAX_PATH_BYTES { Err(invalid("a path of over 4 KiB")) } else { Ok(entry) }
     }
 
     /// Writes all the `size` bytes of a file, with zeros for its holes.

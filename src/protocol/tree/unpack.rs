@@ -19,6 +19,8 @@ const BLOCK_BYTES: u64 = 4096;
 /// Making a file up to this size costs more than copying its bytes once more.
 const SMALL_BYTES: u64 = 16 << 10;
 const BATCH_FILES: usize = 128;
+/// Their paths are kept in memory.
+const MAX_HARD_LINK_BYTES: usize = 256 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Manner {
@@ -81,7 +83,7 @@ impl<R: BufRead> Unpacker<'_, R> {
                 Entry::Link { path, target } => self.link(&path, &target).map_err(about(&path))?,
                 Entry::HardLink { path, original } => {
                     hard_link_bytes += 64 + path.len() + original.len();
-                    if hard_link_bytes > 256 << 20 {
+                    if hard_link_bytes > MAX_HARD_LINK_BYTES {
                         return Err(super::invalid("too many hard links"));
                     }
                     hard_links.push((path, original));

@@ -138,7 +138,14 @@ fn a_copy_that_is_cut_short_leaves_nothing() {
     struct Cut<'a>(&'a World);
     impl Shell for Cut<'_> {
         fn command(&self, script: &str) -> Command {
-            self.0.command(&format!("tar() {{ head -c 1024 | command tar \"$@\"; }}\n{script}"))
+            self.0.command(script)
+        }
+
+        fn tool(&self, tool: &crate::protocol::Tool) -> Command {
+            let whole = self.0.tool(tool);
+            let mut cut = self.command(r#"dd bs=1 count=1024 2>/dev/null | "$0" "$@""#);
+            cut.arg(whole.get_program()).args(whole.get_args());
+            cut
         }
     }
     let world = World::repository("");
@@ -179,7 +186,7 @@ fn a_deleted_folder_is_noticed_and_copied_again() {
     for (subfolder, deletion) in [("", "rm -rf code/*"), ("src", "rm code/*"), ("src", "rm -rf code/.*.repository")] {
         let mut world = World::repository("");
         world.checkout.push(subfolder);
-        let is_gone = || is_missing(&run(&mut world.command(&head_script(DIR).unwrap())).text().unwrap());
+        let is_gone = || is_missing(&crate::guest::home::report(&world, DIR).unwrap().head_line);
         world.copy();
         assert!(!is_gone());
         run(&mut world.command(deletion)).text().unwrap();

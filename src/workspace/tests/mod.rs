@@ -47,6 +47,11 @@ impl Shell for World {
         // Ends a program that has set out to read a huge file.
         bash(&self.home, &self.home, &format!("ulimit -t 10\n{script}"))
     }
+
+    fn tool(&self, tool: &crate::protocol::Tool) -> Command {
+        self.sessions.fetch_add(1, Ordering::Relaxed);
+        crate::guest::program::local_tool(tool, &self.home)
+    }
 }
 
 impl World {
@@ -101,9 +106,7 @@ impl World {
     }
 
     fn guest_head(&self) -> Option<Head> {
-        // With no PATH, starting any program would fail.
-        let script = format!("set -eu; PATH=\n{}", head_script(DIR).unwrap());
-        parse_head(&run(&mut self.command(&script)).text().unwrap())
+        parse_head(&crate::guest::home::report(self, DIR).unwrap().head_line)
     }
 }
 

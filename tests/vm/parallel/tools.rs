@@ -71,6 +71,11 @@ fn cp_goes_both_ways_and_merges_folders(project: &Project) {
     project.write("../src/new.txt", "added\n");
     project.bothy("cp ../src :").ok();
     assert_eq!(project.guest("cat src/lib.txt src/new.txt; rm src/new.txt"), "library\nadded");
+    project.guest("truncate -s 1T ~/sparse");
+    project.bothy("cp :~/sparse ../back").ok();
+    project.bothy("cp ../back/sparse :~/returned").ok();
+    assert_eq!(project.guest("stat -c '%s %b' ~/returned; rm ~/sparse ~/returned"), "1099511627776 0");
+    project.host("rm ../back/sparse");
     project.bothy("cp :absent .").exits(4);
     project.bothy("cp README :/absent/").exits(4);
     project.bothy("cp README other").exits(2);
@@ -78,7 +83,7 @@ fn cp_goes_both_ways_and_merges_folders(project: &Project) {
 
 fn a_cancelled_copy_leaves_nothing(project: &Project) {
     project.host("mkdir ../empty; head -c 1G /dev/zero >../endless");
-    project.guest("mkdir ~/empty; truncate -s 6G ~/endless");
+    project.guest("mkdir ~/empty; head -c 1G /dev/zero >~/endless");
     let listing = "ls -A ~/empty";
     for signal in [Signal::INT, Signal::KILL] {
         let mut copying = project.bothy("cp ../endless :~/empty").start();
@@ -86,11 +91,17 @@ fn a_cancelled_copy_leaves_nothing(project: &Project) {
         copying.signal(signal);
         project.await_guest(listing, "");
     }
+    let on_host = || project.host("ls -A ../empty");
     let mut copying = project.bothy("cp :~/endless ../empty").start();
-    eventually("the copy to begin", || !project.host("ls -A ../empty").is_empty());
+    eventually("the copy to begin", || !on_host().is_empty());
     copying.signal(Signal::INT);
     copying.wait().exited(130);
-    assert_eq!(project.host("ls -A ../empty"), "");
+    assert_eq!(on_host(), "");
+    let mut copying = project.bothy("cp :~/endless ../empty").start();
+    eventually("the copy to begin", || !on_host().is_empty());
+    copying.signal(Signal::KILL);
+    eventually("the killed copy to go", || on_host().is_empty());
+    project.guest("rm ~/endless");
 }
 
 fn a_port_is_listed_forwarded_and_closed(project: &Project) {

@@ -1,0 +1,48 @@
+//! What the guest says of itself.
+
+use std::path::{Component, Path};
+
+use super::VARS;
+use crate::guest_program::system_path;
+use crate::protocol::home::Status;
+
+pub fn of(project: &Path) -> Status {
+    let vars = text_of(&system_path(VARS)).unwrap_or_default();
+    Status { start_is_running: start_is_running(), head_line: head_line(project), vars }
+}
+
+fn start_is_running() -> bool {
+    std::fs::File::open(system_path("/run/bothy/user/start.lock")).is_ok_and(|lock| lock.try_lock_shared().is_err())
+}
+
+fn head_line(project: &Path) -> String {
+    let mut git = project.join(".git");
+    // A link leads to a subfolder of the repository, which lies beside it.
+    if let Ok(target) = project.read_link() {
+        let is_there = |part| matches!(part, Component::Normal(name) if project.with_file_name(name).exists());
+        match project.canonicalize() {
+            Ok(real) => {
+                let home = std::env::current_dir().unwrap_or_default();
+                let top = real.ancestors().find(|folder| *folder == home || folder.join(".git").exists());
+                git = top.unwrap_or(&real).join(".git");
+            }
+            Err(_) if target.components().next().is_some_and(is_there) => {}
+            Err(_) => return "missing".into(),
+        }
+    } else if !project.exists() {
+        return "missing".into();
+    }
+    let first_line = |name: &str| Some(text_of(&git.join(name))?.lines().next()?.trim().to_owned());
+    let Some(head) = first_line("HEAD") else { return "none".into() };
+    let Some(name) = head.strip_prefix("ref: ") else { return format!("head {head} ") };
+    let commit = first_line(name).or_else(|| {
+        let packed = text_of(&git.join("packed-refs"))?;
+        packed.lines().find_map(|line| Some(line.strip_suffix(name)?.strip_suffix(' ')?.to_owned()))
+    });
+    format!("head {} {}", commit.as_deref().unwrap_or("-"), name.strip_prefix("refs/heads/").unwrap_or(name))
+}
+
+/// Only of a regular file: reading a FIFO would never end.
+fn text_of(path: &Path) -> Option<String> {
+    Some(String::from_utf8_lossy(&path.is_file().then(|| std::fs::read(path).ok())??).into_owned())
+}
