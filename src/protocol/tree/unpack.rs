@@ -6,7 +6,7 @@ use std::io::{self, BufRead, Seek, SeekFrom, Write};
 use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::mpsc::{self, SyncSender, TrySendError};
+use std::sync::mpsc::{self, Receiver, Sender, SyncSender, TrySendError};
 use std::thread;
 
 use rustix::fs::{self, AtFlags, FileType, OFlags, Timespec, Timestamps};
@@ -65,7 +65,9 @@ struct Unpacker<'a, R> {
 impl<R: BufRead> Unpacker<'_, R> {
     /// Returns the hard links, which are still to be made.
     fn entries(&mut self, helper: SyncSender<Batch>) -> io::Result<Vec<(OsString, OsString)>> {
-        let (mut batch, mut hard_links, mut hard_link_bytes) = (Batch::new(self.folders.root.clone()), Vec::new(), 0);
+        let spares = mpsc::channel();
+        let (mut batch, mut hard_links, mut hard_link_bytes) =
+            (Batch::new(self.folders.root.clone(), &spares), Vec::new(), 0);
         loop {
             match self.reader.entry()? {
                 Entry::Total(bytes) => self.check_room(bytes)?,
@@ -74,7 +76,7 @@ impl<R: BufRead> Unpacker<'_, R> {
                     self.take_room(header.size.max(1))?;
                     let (folder, _) = self.folders.place(&header.path).map_err(about(&header.path))?;
                     if !Arc::ptr_eq(&folder, &batch.folder) || batch.is_full() {
-                        std::mem::replace(&mut batch, Batch::new(folder)).share(&helper)?;
+                        std::mem::replace(&mut batch, Batch::new(folder, &spares)).share(&helper)?;
                     }
                     self.reader.contents(header.size, &mut batch.bytes)?;
                     batch.files.push(header);
@@ -157,11 +159,15 @@ struct Batch {
     folder: Arc<OwnedFd>,
     files: Vec<FileHeader>,
     bytes: Vec<u8>,
+    /// Takes `bytes` back for another batch, since fresh memory is slow in a guest.
+    spares: Sender<Vec<u8>>,
 }
 
 impl Batch {
-    fn new(folder: Arc<OwnedFd>) -> Self {
-        Self { folder, files: Vec::new(), bytes: Vec::new() }
+    fn new(folder: Arc<OwnedFd>, (spares, spare): &(Sender<Vec<u8>>, Receiver<Vec<u8>>)) -> Self {
+        let mut bytes = spare.try_recv().unwrap_or_default();
+        bytes.clear();
+        Self { folder, files: Vec::new(), bytes, spares: spares.clone() }
     }
 
     fn is_full(&self) -> bool {
@@ -187,7 +193,9 @@ impl Batch {
             let written = create(&self.folder, name, header.mode)
                 .and_then(|mut file| file.write_all(bytes).and_then(|()| set_time(&file, header)));
             written.map_err(about(&header.path))
-        })
+        })?;
+        let _ = self.spares.send(self.bytes);
+        Ok(())
     }
 }
 
