@@ -1,17 +1,18 @@
 //! Moves a repository in the guest to a commit of the host. Working files are the caller's concern.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::Head;
-use super::guest_copy::GuestCopy;
+use super::guest_copy::{GuestCopy, names};
 use super::guest_git::Status;
 use super::history::History;
 use super::layout::{shown, some_of};
 use super::sent::Sent;
 use crate::error::{Error, Result};
 use crate::host::git::{Repository, fields, output};
+use crate::protocol::workspace::{IndexEntry, Move, Step};
 
 /// A path that differs between the two commits.
 pub struct Difference {
@@ -89,14 +90,18 @@ impl Advance {
 
     /// Moves the index and the head, and has git write the files in `check_out`.
     pub fn apply(&self, guest: &mut GuestCopy, check_out: &[PathBuf]) -> Result<()> {
-        let [branch, tip] = [&self.branch, &self.branch_tip].map(|text| text.clone().unwrap_or_default());
-        let mut arguments =
-            Vec::from([branch, self.commit.clone(), tip, self.differences.len().to_string()].map(OsString::from));
-        for Difference { mode, id, path, .. } in &self.differences {
-            arguments.push([format!("{mode} {id}\t").as_ref(), path.as_os_str()].join(OsStr::new("")));
-        }
-        arguments.extend(check_out.iter().map(OsString::from));
-        guest.call("advance", &arguments).map(drop)
+        let entry = |Difference { mode, id, path, .. }: &Difference| IndexEntry {
+            mode: mode.clone(),
+            id: id.clone(),
+            path: path.into(),
+        };
+        guest.tell(Step::Advance(Move {
+            branch: self.branch.clone(),
+            branch_tip: self.branch_tip.clone(),
+            commit: self.commit.clone(),
+            index: self.differences.iter().map(entry).collect(),
+            check_out: names(check_out),
+        }))
     }
 }
 

@@ -1,44 +1,14 @@
 //! What a file holds, in a form that host and guest can compare without git.
 
-use std::fs::Metadata;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use sha2::{Digest, Sha256};
 
 use super::scan::{metadata_if_present, obstacle};
 use crate::error::Result;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum FileKind {
-    Plain = 0,
-    Executable = 1,
-    Link = 2,
-}
-
-impl FileKind {
-    /// `None` for folders, sockets and the like.
-    pub fn of(metadata: &Metadata) -> Option<Self> {
-        if metadata.is_symlink() {
-            Some(Self::Link)
-        } else {
-            metadata.is_file().then(|| Self::of_mode(metadata.mode()))
-        }
-    }
-
-    fn of_mode(mode: u32) -> Self {
-        if mode & 0o100 == 0 { Self::Plain } else { Self::Executable }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Content {
-    pub kind: FileKind,
-    /// SHA-256 of the bytes, or of a link's target.
-    pub digest: [u8; 32],
-}
+pub use crate::protocol::workspace::{Content, FileKind};
 
 impl Content {
     /// Of a file on the host. `None` if there is none, or a link is on the way to it.
@@ -63,15 +33,15 @@ impl Content {
     }
 }
 
-/// Hashes all that is read through it.
-pub struct Hashing<R> {
-    source: R,
+/// Hashes all that is read or written through it.
+pub struct Hashing<S> {
+    stream: S,
     hasher: Sha256,
 }
 
-impl<R: Read> Hashing<R> {
-    pub fn new(source: R) -> Self {
-        Self { source, hasher: Sha256::new() }
+impl<S> Hashing<S> {
+    pub fn new(stream: S) -> Self {
+        Self { stream, hasher: Sha256::new() }
     }
 
     pub fn digest(self) -> [u8; 32] {
@@ -79,10 +49,22 @@ impl<R: Read> Hashing<R> {
     }
 }
 
-impl<R: Read> Read for Hashing<R> {
+impl<S: Read> Read for Hashing<S> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.source.read(buffer)?;
+        let count = self.stream.read(buffer)?;
         self.hasher.update(&buffer[..count]);
         Ok(count)
+    }
+}
+
+impl<S: Write> Write for Hashing<S> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let count = self.stream.write(bytes)?;
+        self.hasher.update(&bytes[..count]);
+        Ok(count)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.stream.flush()
     }
 }

@@ -1,15 +1,16 @@
 //! What git in the guest says about a repository there.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::OsString;
 use std::path::PathBuf;
 
-use super::guest_copy::{GuestCopy, NO_ARGUMENTS, nonsense};
-use super::{Head, parse_head};
+use super::Head;
+use super::guest_copy::{GuestCopy, names, nonsense};
 use crate::error::Result;
 use crate::host::git::is_object_id;
+use crate::protocol::workspace::{Fact, Step, Tip};
 
+#[derive(Default)]
 pub struct Status {
     /// `None` for a folder that is no repository. All of its files then count as dirty.
     pub head: Option<Head>,
@@ -20,31 +21,20 @@ pub struct Status {
     pub untracked_repositories: Vec<PathBuf>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Tip {
-    /// A full ref, `stash` or `detached`.
-    pub name: String,
-    pub commit: String,
-}
-
 impl GuestCopy<'_> {
     pub fn status(&mut self) -> Result<Status> {
-        parse_status(&self.call("status", &NO_ARGUMENTS)?).ok_or_else(nonsense)
+        status_from(self.ask(Step::Status { gently: false })?)
     }
 
     /// Needs no room on a disk and reads no huge file, but leaves git no faster for the next time.
     pub fn status_gently(&mut self) -> Result<Status> {
-        parse_status(&self.call("status", &["gently"])?).ok_or_else(nonsense)
+        status_from(self.ask(Step::Status { gently: true })?)
     }
 
     /// Branches, tags, stashes and detached heads, of all worktrees.
     pub fn tips(&mut self) -> Result<Vec<Tip>> {
-        let text = self.text("list_tips", &NO_ARGUMENTS)?;
-        let tips = text.lines().filter_map(|line| line.strip_prefix("commit ")).map(|line| {
-            let (commit, name) = line.split_once(' ').filter(|(commit, _)| is_object_id(commit))?;
-            Some(Tip { name: name.to_owned(), commit: commit.to_owned() })
-        });
-        tips.collect::<Option<_>>().ok_or_else(nonsense)
+        let tips = self.ask(Step::ListTips)?.into_iter();
+        tips.map(|Tip { name, commit }| Ok(Tip { name, commit: object_id(commit)? })).collect()
     }
 
     /// Up to `most` of the commits behind `tips` that no remote-tracking branch has.
@@ -52,88 +42,52 @@ impl GuestCopy<'_> {
         if tips.is_empty() {
             return Ok(Vec::new());
         }
-        let arguments: Vec<_> =
-            [most.to_string()].into_iter().chain(tips.iter().map(|tip| tip.commit.clone())).collect();
-        let text = self.text("list_unpublished", &arguments)?;
-        let commits = text.split_whitespace().take(most).map(|commit| is_object_id(commit).then(|| commit.to_owned()));
-        commits.collect::<Option<_>>().ok_or_else(nonsense)
+        self.ask(Step::ListUnpublished { tips: commits(tips), most })?.into_iter().take(most).map(object_id).collect()
     }
 
     /// The git-lfs objects that the commits behind `tips` point to, but for those of remote-tracking branches.
     pub fn unpublished_lfs_ids(&mut self, tips: &[Tip]) -> Result<BTreeSet<String>> {
-        let commits: Vec<_> = tips.iter().map(|tip| &tip.commit).collect();
-        Ok(self.text("list_unpublished_lfs_ids", &commits)?.lines().map(str::to_owned).collect())
+        self.ask(Step::ListUnpublishedLfsIds { tips: commits(tips) })?.into_iter().map(object_id).collect()
     }
 
     /// Whether the guest is on the same branch, at this commit or beyond it.
     pub fn has_merged(&mut self, head: &Head) -> Result<bool> {
-        let (Some(branch), Some(commit)) = (&head.branch, &head.commit) else { return Ok(false) };
-        Ok(self.text("is_in_current_branch", &[commit, &format!("refs/heads/{branch}")])? == "yes")
+        let Head { branch: Some(branch), commit: Some(commit) } = head.clone() else { return Ok(false) };
+        self.ask_one(Step::HasMerged { branch, commit })
     }
 
     /// The id that git would give to each of these files.
     pub fn blob_ids(&mut self, files: &[&PathBuf]) -> Result<Vec<String>> {
-        let ids: Vec<_> = self.text("list_blob_ids", files)?.lines().map(str::to_owned).collect();
-        if ids.len() == files.len() && ids.iter().all(|id| is_object_id(id)) { Ok(ids) } else { Err(nonsense()) }
+        self.ask_each(Step::ListBlobIds, files)?.into_iter().map(object_id).collect()
     }
 
     /// A new commit that holds these paths as they are now, and the way from the home folder to the repository that
     /// has it for the rest of the session.
     pub fn snapshot(&mut self, paths: &[PathBuf]) -> Result<(String, PathBuf)> {
-        let [commit, store] = self.list("snapshot", paths)?.try_into().map_err(|_| nonsense())?;
-        let commit = commit.to_str().filter(|commit| is_object_id(commit)).ok_or_else(nonsense)?;
-        Ok((commit.to_owned(), store))
-    }
-
-    fn text(&mut self, function: &str, arguments: &[impl AsRef<OsStr>]) -> Result<String> {
-        Ok(String::from_utf8_lossy(&self.call(function, arguments)?.concat()).trim_end().to_owned())
+        let (commit, store): (_, OsString) = self.ask_one(Step::Snapshot(names(paths)))?;
+        Ok((object_id(commit)?, store.into()))
     }
 }
 
-/// Git's porcelain format 2, after two headers of our own and `g ID PATH` for each grown file that git was kept from.
-fn parse_status(fields: &[Vec<u8>]) -> Option<Status> {
-    let header = |name: &str| {
-        fields
-            .iter()
-            .find_map(|field| field.strip_prefix(b"# ")?.strip_prefix(name.as_bytes()))
-            .map(String::from_utf8_lossy)
-    };
-    let commit = header("branch.oid ")?.replace("(initial)", "-");
-    let branch = header("branch.head ").filter(|branch| branch != "(detached)").unwrap_or_default();
-    let mut status = Status {
-        head: if header("plain").is_some() { None } else { Some(parse_head(&format!("head {commit} {branch}"))?) },
-        is_busy: header("busy").is_some(),
-        dirty: BTreeMap::new(),
-        untracked_repositories: Vec::new(),
-    };
-    for field in fields {
-        let columns = match field.first()? {
-            b'#' | b'g' => continue,
-            b'?' => 2,
-            b'1' => 9,
-            b'u' => 11,
-            _ => return None,
-        };
-        let words: Vec<_> = field.splitn(columns, |&byte| byte == b' ').collect();
-        let path = *words.get(columns - 1)?;
-        if let Some(folder) = path.strip_suffix(b"/") {
-            status.untracked_repositories.push(OsStr::from_bytes(folder).into());
-            continue;
-        }
-        let staged = match words[..] {
-            [b"1", [index, worktree], .., id, _] if !b".D".contains(index) && *worktree != b'.' => {
-                Some(str::from_utf8(id).ok().filter(|id| is_object_id(id))?.to_owned())
+fn status_from(facts: Vec<Fact>) -> Result<Status> {
+    let mut status = Status::default();
+    for fact in facts {
+        match fact {
+            Fact::Head { branch, commit } => {
+                status.head = Some(Head { branch, commit }.if_sane().ok_or_else(nonsense)?)
             }
-            _ => None,
-        };
-        status.dirty.insert(OsStr::from_bytes(path).into(), staged);
+            Fact::Busy => status.is_busy = true,
+            Fact::Dirty { path, staged } => drop(status.dirty.insert(path.into(), staged.map(object_id).transpose()?)),
+            Fact::UntrackedRepository(path) => status.untracked_repositories.push(path.into()),
+        }
     }
-    for grown in fields.iter().filter_map(|field| field.strip_prefix(b"g ")) {
-        let mut words = grown.splitn(2, |&byte| byte == b' ');
-        let id = str::from_utf8(words.next()?).ok().filter(|id| is_object_id(id))?;
-        // If git has listed it, that was for what is staged.
-        let entry = status.dirty.entry(OsStr::from_bytes(words.next()?).into());
-        entry.and_modify(|staged| *staged = Some(id.to_owned())).or_default();
-    }
-    Some(status)
+    Ok(status)
+}
+
+fn commits(tips: &[Tip]) -> Vec<String> {
+    tips.iter().map(|tip| tip.commit.clone()).collect()
+}
+
+fn object_id(text: String) -> Result<String> {
+    if is_object_id(&text) { Ok(text) } else { Err(nonsense()) }
 }

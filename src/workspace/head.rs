@@ -34,10 +34,18 @@ pub fn parse_head(line: &str) -> Option<Head> {
         branch: (!branch.is_empty()).then(|| branch.to_owned()),
         commit: (commit != "-").then(|| commit.to_owned()),
     };
-    let is_sane = head.commit.as_deref().map_or(head.branch.is_some(), is_object_id)
-        && branch.len() <= 1024
-        && !branch.contains(|letter: char| letter.is_control() || letter == ' ');
-    is_sane.then_some(head)
+    head.if_sane()
+}
+
+impl Head {
+    /// For one that a guest has named.
+    pub(super) fn if_sane(self) -> Option<Self> {
+        let branch = self.branch.as_deref().unwrap_or_default();
+        let is_sane = self.commit.as_deref().map_or(!branch.is_empty(), is_object_id)
+            && branch.len() <= 1024
+            && !branch.contains(|letter: char| letter.is_control() || letter == ' ');
+        is_sane.then_some(self)
+    }
 }
 
 /// How many commits a fast-forward would bring the guest. `None` if there are none, or it would be no fast-forward.

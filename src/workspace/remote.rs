@@ -2,7 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::io::ErrorKind;
-use std::os::unix::ffi::OsStringExt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -10,7 +10,7 @@ use minijinja::context;
 
 use super::Workspace;
 use super::config::Config;
-use super::guest_copy::{GuestCopy, NO_ARGUMENTS, quoted};
+use super::guest_copy::GuestCopy;
 use super::history::{FETCHED_REFS, lfs_path, lfs_store};
 use super::saved::keep_fetched;
 use crate::catalog::script::render;
@@ -18,6 +18,7 @@ use crate::error::{Context, Error, Result};
 use crate::host::git::{BULK_LIMIT, Repository};
 use crate::host::process::run;
 use crate::progress::Progress;
+use crate::protocol::workspace::Step;
 
 /// The names under which one VM appears in a repository's configuration.
 struct Remote {
@@ -143,7 +144,7 @@ impl Workspace<'_> {
 impl GuestCopy<'_> {
     /// The guest's path and the digest of each git-lfs object that `repository` lacks.
     pub fn lfs_objects_not_in(&mut self, repository: &Repository) -> Result<Vec<(PathBuf, [u8; 32])>> {
-        let paths = self.list("list_lfs_objects", &NO_ARGUMENTS)?;
+        let paths = self.list(Step::ListLfsObjects)?;
         if paths.is_empty() {
             return Ok(Vec::new());
         }
@@ -202,4 +203,10 @@ fn command_line(command: &Command) -> OsString {
     words.extend([command.get_program()].into_iter().chain(command.get_args()).map(quoted));
     words.push(b"#".to_vec());
     OsString::from_vec(words.join(&b' '))
+}
+
+/// One word for a shell.
+fn quoted(word: &OsStr) -> Vec<u8> {
+    let pieces: Vec<_> = word.as_bytes().split(|&byte| byte == b'\'').collect();
+    [b"'", &pieces.join(&br"'\''"[..])[..], b"'"].concat()
 }

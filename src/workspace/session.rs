@@ -1,6 +1,7 @@
 //! A conversation with one script in the guest, so that many steps cost one connection.
 
 use std::io::{self, BufRead, BufReader, PipeReader, PipeWriter, Read, Write};
+use std::process::Command;
 use std::thread;
 
 use crate::error::{Error, Result};
@@ -15,14 +16,17 @@ const MAX_ANSWER_FIELDS: usize = 2 << 20;
 
 pub struct Session {
     to_guest: PipeWriter,
-    from_guest: BufReader<PipeReader>,
+    pub from_guest: BufReader<PipeReader>,
 }
 
 /// Runs `script` while `talk` speaks with it. Its input ends when `talk` does, and it has to succeed.
 pub fn converse<T>(shell: &dyn Shell, script: &str, talk: impl FnOnce(&mut Session) -> Result<T>) -> Result<T> {
+    converse_with(shell.command(script), talk)
+}
+
+pub fn converse_with<T>(mut command: Command, talk: impl FnOnce(&mut Session) -> Result<T>) -> Result<T> {
     let (mut requests, to_guest) = io::pipe()?;
     let (from_guest, mut answers) = io::pipe()?;
-    let mut command = shell.command(script);
     thread::scope(|scope| {
         let running = scope.spawn(cancel::inherited(move || {
             let feed = move |stdin: &mut dyn Write| Ok(io::copy(&mut requests, stdin).map(drop)?);
@@ -58,12 +62,6 @@ impl Session {
                 _ => return Err(Error::failed("a step failed in the VM")),
             }
         }
-    }
-}
-
-impl Read for Session {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.from_guest.read(buffer)
     }
 }
 

@@ -1,9 +1,10 @@
 //! Goes through the guest's folders, and compares each with what the host has.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use super::Workspace;
-use super::guest_copy::{GuestCopy, NO_ARGUMENTS, nonsense};
+use super::guest_copy::{GuestCopy, nonsense};
 use super::home::{home_repository, submodule};
 use super::layout::{STAGING, shown};
 use super::safe_path::{is_plain, names_git};
@@ -13,6 +14,7 @@ use super::uncommitted::HostSide;
 use super::unsaved::Holding;
 use crate::error::Result;
 use crate::host::git::Repository;
+use crate::protocol::workspace::Step;
 
 impl Workspace<'_> {
     /// `guest` is the home folder.
@@ -21,27 +23,24 @@ impl Workspace<'_> {
         let repository = home_repository(self.state_dir, checkout)?;
         let parent = PathBuf::from(self.beside(""));
         let mut walk = Walk::default();
-        for (listing, are_links) in [("list_folders", false), ("list_links_to_folders", true)] {
-            for name in guest.list(listing, &[&parent])? {
-                let text = name.to_string_lossy();
-                if !is_plain(&name) || text.contains('/') {
-                    return Err(nonsense());
-                }
-                // A record that cannot be read only makes more work count as unsaved.
-                let sent = self.record_of(&text).ok().flatten();
-                if text.starts_with(STAGING) || (are_links && sent.is_none() && text != self.name()) {
-                    continue;
-                }
-                let top = sent.as_ref().zip(checkout).and_then(|(sent, checkout)| sent.host_top(checkout).ok());
-                let is_project = text == self.top_name(sent.as_ref().map_or("", |sent| &sent.subfolder));
-                let mut folder = parent.join(&name);
-                if are_links {
-                    folder =
-                        guest.within(&folder).list("locate_repository", &NO_ARGUMENTS)?.pop().ok_or_else(nonsense)?;
-                }
-                let survey = Survey { sent, top, is_project, is_worktree: false, repository: repository.as_ref() };
-                walk.add(guest, &folder, &survey)?;
+        for (name, is_link) in guest.ask::<(OsString, bool)>(Step::ListFolders(parent.clone().into()))? {
+            let text = name.to_string_lossy();
+            if !is_plain(name.as_ref()) || text.contains('/') {
+                return Err(nonsense());
             }
+            // A record that cannot be read only makes more work count as unsaved.
+            let sent = self.record_of(&text).ok().flatten();
+            if text.starts_with(STAGING) || (is_link && sent.is_none() && text != self.name()) {
+                continue;
+            }
+            let top = sent.as_ref().zip(checkout).and_then(|(sent, checkout)| sent.host_top(checkout).ok());
+            let is_project = text == self.top_name(sent.as_ref().map_or("", |sent| &sent.subfolder));
+            let mut folder = parent.join(&name);
+            if is_link {
+                folder = guest.within(&folder).ask_one::<OsString>(Step::LocateRepository)?.into();
+            }
+            let survey = Survey { sent, top, is_project, is_worktree: false, repository: repository.as_ref() };
+            walk.add(guest, &folder, &survey)?;
         }
         let survey =
             Survey { sent: None, top: None, is_project: false, is_worktree: true, repository: repository.as_ref() };
@@ -64,16 +63,16 @@ struct Walk {
 impl Walk {
     /// Inspects a folder and the repositories in it, unless it is part of an earlier one.
     fn add(&mut self, guest: &mut GuestCopy, folder: &Path, survey: &Survey) -> Result<()> {
-        let place = guest.list("locate", &[folder])?.pop().ok_or_else(nonsense)?;
+        let place = PathBuf::from(guest.within(folder).ask_one::<OsString>(Step::Locate)?);
         if self.visited.iter().any(|earlier| place.starts_with(earlier)) {
             return Ok(());
         }
         self.visited.push(place);
         let mut top = guest.within(folder);
-        for path in [PathBuf::new()].into_iter().chain(top.list("list_nested_repositories", &NO_ARGUMENTS)?) {
+        for path in [PathBuf::new()].into_iter().chain(top.list(Step::ListNestedRepositories)?) {
             let holding = survey.inspect(&mut top.within(&path), &path)?;
             if holding.is_repository {
-                self.worktrees.extend(top.within(&path).list("list_worktrees", &NO_ARGUMENTS)?);
+                self.worktrees.extend(top.within(&path).list(Step::ListWorktrees)?);
             }
             self.holdings.push(holding);
         }

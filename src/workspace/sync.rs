@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 use super::advance::{Advance, send_objects};
 use super::config::Config;
 use super::content::Content;
-use super::guest_copy::{Found, GuestCopy};
+use super::guest_copy::GuestCopy;
 use super::history::History;
 use super::layout::shown;
 use super::scan::{Scan, Stamp};
@@ -18,6 +18,7 @@ use super::triage::{Change, Triage};
 use super::{Head, Workspace, note_repository};
 use crate::error::{Context, Result};
 use crate::host::git::Repository;
+use crate::protocol::workspace::{Found, Step};
 
 /// Where the host's commit waits when the guest cannot move to it.
 const WAITING_REF: &str = "host/latest";
@@ -171,7 +172,7 @@ impl Delivery<'_> {
         match planned {
             Err(reason) if !guest.has_merged(head)? => {
                 if is_new {
-                    guest.call("set_ref", &[&format!("refs/{WAITING_REF}"), commit])?;
+                    guest.tell(Step::SetRef { name: format!("refs/{WAITING_REF}"), commit: commit.to_owned() })?;
                     self.sent.waiting.insert(key, head.clone());
                 }
                 self.note(path, &format!("{reason}, so the checkout's commits wait there as {WAITING_REF}"));

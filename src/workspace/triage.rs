@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::content::{Content, FileKind};
-use super::guest_copy::{Found, GuestCopy};
+use super::guest_copy::GuestCopy;
 use crate::error::Result;
+use crate::protocol::workspace::{Found, Step};
 
 pub struct Change {
     pub path: PathBuf,
@@ -56,14 +57,14 @@ impl Triage {
 
     /// Deletes, and removes what is in the way of the writes.
     pub fn clear(&self, guest: &mut GuestCopy) -> Result<()> {
-        guest.change("remove", &[&self.to_delete[..], &self.in_the_way].concat())
+        guest.change(Step::Remove, &[&self.to_delete[..], &self.in_the_way].concat())
     }
 
     /// Removes the folders that are now empty and that the host lacks. Others stay, with whoever watches them.
     pub fn tidy(&self, guest: &mut GuestCopy, host_top: &Path) -> Result<()> {
         let folders: BTreeSet<_> = self.to_delete.iter().flat_map(|path| path.ancestors().skip(1)).collect();
         let deepest_first = folders.into_iter().rev().filter(|folder| !host_top.join(folder).is_dir());
-        guest.change("remove_if_empty", &deepest_first.map(Path::to_owned).collect::<Vec<_>>())
+        guest.change(Step::RemoveIfEmpty, &deepest_first.map(Path::to_owned).collect::<Vec<_>>())
     }
 
     fn plan_write(
@@ -79,7 +80,7 @@ impl Triage {
             Found::File(_) if change.on_host.is_none_or(|content| content.kind != FileKind::Link) => (None, true),
             Found::File(_) | Found::Link(_) | Found::Other => (Some(path.clone()), true),
             Found::Folder => {
-                let inside = guest.list("list_files", &[path])?;
+                let inside = guest.list(Step::ListFiles(path.into()))?;
                 (Some(path.clone()), inside.iter().all(|file| deleted.contains(file)))
             }
             Found::Obstructed if path.ancestors().any(|folder| deleted.contains(folder)) => (None, true),

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::config::Config;
 use super::content::Content;
-use super::guest_copy::{Found, GuestCopy, Measure};
+use super::guest_copy::GuestCopy;
 use super::guest_git::Status;
 use super::history::{lfs_path, lfs_store};
 use super::safe_path::is_plain;
@@ -13,6 +13,7 @@ use super::sent::Sent;
 use crate::error::Result;
 use crate::host::git::Repository;
 use crate::project::FILE_NAMES;
+use crate::protocol::workspace::{Found, Measure};
 
 /// A larger file is read only if the host has or had one of its size there.
 const ALWAYS_READ_BYTES: u64 = 4 << 20;
@@ -61,7 +62,7 @@ impl HostSide<'_> {
             let found = if unread.is_none() { described.next() } else { None }.unwrap_or(Found::Other);
             let is_as_sent = self.sent.is_some_and(|sent| found.is(sent.content(&self.folder.join(&path))));
             let is_saved = (is_as_sent && (found.is(None) || self.is_old_draft(&path)))
-                || matches!(&found, Found::Link(target) if target.starts_with(SECRETS))
+                || matches!(&found, Found::Link(target) if Path::new(target).starts_with(SECRETS))
                 || self.is_in_checkout(&path, &found, measures.get(&path).map(|measure| measure.size))?;
             if !is_saved && is_as_sent {
                 superseded.push(compared.len());
@@ -111,7 +112,7 @@ impl HostSide<'_> {
         let regular = files.iter().filter(|file| matches!(file.found, Found::File(_))).map(|file| &file.path);
         let mut own_ids = guest.blob_ids(&regular.collect::<Vec<_>>())?.into_iter();
         let ids = files.iter().map(|file| match &file.found {
-            Found::Link(target) => Ok(vec![home.blob_id(target.as_os_str().as_bytes())?]),
+            Found::Link(target) => Ok(vec![home.blob_id(target.as_bytes())?]),
             Found::File(content) => {
                 let digest = hex::encode(content.digest);
                 let stored = store.join(lfs_path(&digest)).metadata().ok();

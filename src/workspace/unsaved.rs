@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 
 use super::Workspace;
 use super::guest_copy::GuestCopy;
-use super::guest_git::{Status, Tip};
+use super::guest_git::Status;
 use super::layout::{shown, some_of};
 use super::uncommitted::Uncommitted;
 use crate::error::{Context, Result};
 use crate::host::git::Repository;
+use crate::protocol::workspace::Tip;
 
 /// Beyond this many, the exact number helps nobody.
 const MOST_COMMITS: usize = 10_000;

@@ -8,9 +8,9 @@ use std::path::Path;
 
 use super::{BackPlan, Edit};
 use crate::error::{Context, Error, Result};
+use crate::protocol::workspace::Found;
 use crate::workspace::Workspace;
 use crate::workspace::content::{Content, FileKind};
-use crate::workspace::guest_copy::Found;
 use crate::workspace::scan::{Scan, metadata_if_present, obstacle};
 
 impl Workspace<'_> {

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use tempfile::TempDir;
 
 use super::content::Content;
-use super::guest_copy::Found;
+use crate::protocol::workspace::Found;
 
 pub struct BackPlan {
     edits: Vec<Edit>,

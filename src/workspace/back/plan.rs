@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use super::{BackPlan, Edit};
 use crate::error::{Context, Result};
 use crate::host::git::Repository;
+use crate::protocol::workspace::{Found, Step};
 use crate::workspace::Workspace;
 use crate::workspace::content::Content;
-use crate::workspace::guest_copy::{Found, GuestCopy, NO_ARGUMENTS, nonsense};
+use crate::workspace::guest_copy::{GuestCopy, nonsense};
 use crate::workspace::layout::shown;
 use crate::workspace::safe_path::{is_plain, link_stays_inside, names_git};
 use crate::workspace::scan::{metadata_if_present, obstacle};
@@ -53,7 +54,7 @@ impl BackPlan {
             }
             // After a commit in the guest, a missing file may be a committed deletion.
             if status.head.as_ref() == sent.heads.get(&folder.display().to_string()) {
-                let tracked = guest.within(folder).list("list_tracked", &NO_ARGUMENTS)?;
+                let tracked = guest.within(folder).list(Step::ListTracked)?;
                 let tracked: BTreeSet<_> = tracked.into_iter().map(|path| folder.join(path)).collect();
                 let is_own = |path: &Path| path.ancestors().find(|above| repositories.contains(above)) == Some(folder);
                 paths.extend(
@@ -87,7 +88,9 @@ impl BackPlan {
             Ok(match &edit.in_guest {
                 _ if is_gits => Some("it would be inside .git"),
                 Found::Other => Some("it is no readable file"),
-                Found::Link(target) if !link_stays_inside(below, target) => Some("it links to outside the project"),
+                Found::Link(target) if !link_stays_inside(below, target.as_ref()) => {
+                    Some("it links to outside the project")
+                }
                 _ => None,
             })
         })?;

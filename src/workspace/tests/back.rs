@@ -75,25 +75,3 @@ fn a_project_in_a_subfolder_takes_only_its_own_files() {
     let synced = world.sync(&[]);
     assert_eq!((synced.sent, synced.conflicts), (vec!["lib.txt".into()], vec!["../README".into()]));
 }
-
-#[test]
-fn a_guest_that_lies_gets_nothing_written() {
-    /// Replaces a program of the guest with a function.
-    struct Liar<'a>(&'a World, &'a str);
-    impl Shell for Liar<'_> {
-        fn command(&self, script: &str) -> Command {
-            self.0.command(&format!("{}\n{script}", self.1))
-        }
-    }
-    let world = World::repository("").copied();
-    world.guest("echo mine >README");
-    for (lie, complaint) in [
-        (r#"git() { command git "$@"; printf '? ../escaped\0'; }"#, "makes no sense"),
-        ("tar() { cat >/dev/null; command tar -c -b 1 .gitignore; }", "damaged"),
-        ("tar() { cat >/dev/null; command tar -c -b 1 README .gitignore; }", "makes no sense"),
-    ] {
-        let workspace = Workspace { shell: &Liar(&world, lie), ..world.workspace() };
-        let error = workspace.plan_back(&world.checkout).err().unwrap();
-        assert!(error.message.contains(complaint), "{lie}: {error}");
-    }
-}

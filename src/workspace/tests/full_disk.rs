@@ -1,22 +1,15 @@
 //! A guest that can write to memory alone.
 
 use super::*;
-use crate::workspace::guest_copy::quoted;
+use crate::protocol::workspace::Request;
 
 const EVERY_KIND_OF_WORK: &str = "git commit -qm mine --allow-empty; echo staged >README; git add README
     echo edited >README; git update-index --assume-unchanged src/lib.txt; echo hidden >src/lib.txt
     mkdir ../notes; echo plain >../notes/a";
 
-/// Its home folder is read-only, and holds its temporary folder too.
-struct Unwritable<'a>(&'a World);
-
-impl Shell for Unwritable<'_> {
-    fn command(&self, script: &str) -> Command {
-        let script = format!("mount --bind -o ro ~ ~ || exit\nexport TMPDIR=~\n{script}");
-        let script = String::from_utf8(quoted(script.as_ref())).unwrap();
-        self.0.command(&format!("exec unshare --map-root-user --mount bash -c {script}"))
-    }
-}
+/// The home folder is read-only, and holds the temporary folder too.
+const UNWRITABLE: &str = r#"export TMPDIR=~ BOTHY_TEST_ROOT=~/../system; mkdir -p "$BOTHY_TEST_ROOT/dev/shm"
+    exec unshare --map-root-user --mount bash -c 'mount --bind -o ro ~ ~ && cd ~ && exec "$@"' bash "$@""#;
 
 fn world_with_work() -> World {
     let world = World::repository(remote::LFS_COMMIT).copied();
@@ -47,8 +40,8 @@ fn work_is_found_and_rescued_where_nothing_can_be_written() {
         return;
     }
     let world = world_with_work();
-    let shell = Unwritable(&world);
-    if run(&mut shell.command("true")).text().is_err() {
+    let shell = Prepared(&world, UNWRITABLE);
+    if run(&mut shell.tool(&Tool::Workspace(Request::Serve))).text().is_err() {
         return skip("user namespaces are not available");
     }
     let workspace = Workspace { shell: &shell, ..world.workspace() };

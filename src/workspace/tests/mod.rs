@@ -1,13 +1,15 @@
-//! The guest of these tests is a local bash with a home folder of its own.
+//! The guest of these tests is a local bash and the guest program, with a home folder of its own.
 
 mod back;
 mod create;
 mod fast_forward;
 mod full_disk;
 mod large_files;
+mod liar;
 mod lost_checkout;
 mod remote;
 mod sync;
+mod tool;
 mod unsaved;
 
 use std::path::{Path, PathBuf};
@@ -16,8 +18,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::create::Copied;
 use super::*;
+use crate::guest::program::local_tool;
 use crate::host::process::run;
 use crate::progress::Silent;
+use crate::protocol::Tool;
 
 const DIR: &str = "code/it's a shop";
 
@@ -48,13 +52,32 @@ impl Shell for World {
         bash(&self.home, &self.home, &format!("ulimit -t 10\n{script}"))
     }
 
-    fn tool(&self, tool: &crate::protocol::Tool) -> Command {
-        self.sessions.fetch_add(1, Ordering::Relaxed);
-        crate::guest::program::local_tool(tool, &self.home)
+    fn tool(&self, tool: &Tool) -> Command {
+        self.tool_after("", tool)
+    }
+}
+
+/// Runs a script before each tool, which is its `"$@"`.
+struct Prepared<'a>(&'a World, &'a str);
+
+impl Shell for Prepared<'_> {
+    fn command(&self, script: &str) -> Command {
+        self.0.command(script)
+    }
+
+    fn tool(&self, tool: &Tool) -> Command {
+        self.0.tool_after(self.1, tool)
     }
 }
 
 impl World {
+    fn tool_after(&self, script: &str, tool: &Tool) -> Command {
+        let (tool, mut command) = (local_tool(tool, &self.home), self.command(&format!("{script}\nexec \"$@\"")));
+        command.arg("bash").arg(tool.get_program()).args(tool.get_args()).env("TMPDIR", self.root.path());
+        command.envs(tool.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        command
+    }
+
     /// `script` prepares the checkout.
     fn new(script: &str) -> Self {
         let root = tempfile::tempdir().unwrap();
@@ -137,11 +160,4 @@ fn has_lfs() -> bool {
 fn skip(reason: &str) {
     // Unlike `eprintln!`, this is shown although the test passes.
     std::io::Write::write_all(&mut std::io::stderr(), format!("skipping a test: {reason}\n").as_bytes()).unwrap();
-}
-
-/// On macOS, ssh's multiplexing can fail for a command of just under a multiple of 8 KiB.
-#[test]
-fn the_serving_script_is_of_a_length_that_ssh_can_pass_on() {
-    let script = crate::catalog::script::render("workspace/serve", minijinja::context! {}).unwrap();
-    assert!((256..7168).contains(&(script.len() % 8192)), "{}", script.len());
 }
