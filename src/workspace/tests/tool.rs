@@ -78,3 +78,19 @@ fn work_is_rescued_from_a_repository_with_long_ids() {
     world.guest("echo mine >README");
     assert_eq!(world.host(&format!("git show {}:README", world.rescue()[0])), "mine");
 }
+
+#[test]
+fn what_cannot_be_read_hides_no_other_work_and_is_no_deletion() {
+    let world = World::repository("mkdir drafts; touch drafts/sent").copied();
+    world.guest(
+        "for name in a z; do git init -q $name; touch $name/mine; done
+        mkdir -p m/.git; chmod 0 m/.git drafts README",
+    );
+    let shell = Prepared(&world, r#"[ $UID != 0 ] || set -- setpriv --bounding-set=-all --inh-caps=-all "$@""#);
+    let workspace = Workspace { shell: &shell, ..world.workspace() };
+    let (unsaved, back) = (workspace.unsaved(Some(&world.checkout)), workspace.plan_back(&world.checkout));
+    world.guest("chmod 700 m/.git drafts README");
+    let lines = unsaved.unwrap().lines();
+    assert!(["a", "z"].iter().all(|name| lines.contains(&format!("~/{DIR}/{name}: 1 uncommitted change (mine)"))));
+    assert!(back.unwrap().lines().contains(&"skip drafts/sent: it is no readable file".to_owned()));
+}
