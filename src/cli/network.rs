@@ -201,7 +201,8 @@ fn learn(vm: Vm, mut argv: Vec<String>, yes: bool, context: &Context) -> Result<
         context.approve(yes, &format!("Let everything in {} reach any public host while this runs?", vm.name))?;
     }
     let (began, learning) = (Timestamp::now(), vm.learn()?);
-    let mut command = vm.user()?.enter(Place::default(), &argv, false)?;
+    let user = vm.user()?;
+    let mut command = user.connection.entry(user.entry(Place::default(), &argv));
     let finished = process::run(&mut command).limit(Duration::MAX).lines(&|line| ui.output(line))?;
     drop(learning);
 

@@ -98,7 +98,7 @@ impl Vm<'_> {
         json["version"] = json!(1);
         let status = format!("bothy {} · {}\n", self.name, info.network.brief());
         let briefing = Briefing { text: info.lines().join("\n") + "\n", json: format!("{json:#}\n"), status };
-        let digest = Some(store::digest(&[briefing.script()?.as_bytes()]));
+        let digest = Some(store::digest(&[&briefing.message()?]));
         if digest != self.record.system.briefing && self.is_connected() {
             self.guest()?.brief(&briefing)?;
             self.update(|record| record.system.briefing = digest)?;

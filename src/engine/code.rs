@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::Vm;
 use super::record::Code;
 use crate::error::{Context, Error, Result};
-use crate::guest::user::Report;
+use crate::guest::home::Report;
 use crate::plan;
 use crate::progress::{Progress, Silent};
 use crate::project;

@@ -8,28 +8,28 @@ use std::time::Duration;
 use super::guest::{Guest, MakeOrders, Orders, Site, Waking};
 use crate::backend::{self, Alive, Endpoint, Launch, MANAGER};
 use crate::error::Result;
+use crate::guest::Shell;
 use crate::guest::agents::Briefing;
 use crate::guest::agents::settings::Merged;
+use crate::guest::home::Report;
 use crate::guest::keys::KeyPair;
 use crate::guest::link::Route;
 use crate::guest::secrets::Parcel;
 pub use crate::guest::ssh::HOST_NAME;
 use crate::guest::ssh::Login;
-use crate::guest::user::{Report, User};
+use crate::guest::user::User;
 use crate::guest::wake::{self, HostSettings, PackState, Wake};
-use crate::guest::Shell;
-use crate::protocol::request::Request;
 use crate::helper::{self, Forward, Helper};
 use crate::host::{cancel, region};
-use crate::host::process::run;
 use crate::network::gateway::Gateway;
 use crate::network::log::Log;
 use crate::network::policy::Policy;
 use crate::network::proxy::{Authority, Binding};
 use crate::progress::Progress;
 use crate::project::Marketplace;
+use crate::protocol::request::Request;
 use crate::store::{self, record};
-use crate::workspace::{self, FastForward, Head, Unsaved, Workspace};
+use crate::workspace::{FastForward, Head, Unsaved, Workspace};
 
 const HOST_KEY: &str = "host_key";
 const KNOWN_HOSTS: &str = "known_hosts";
@@ -238,7 +238,7 @@ impl Guest for Link<'_> {
     }
 
     fn report(&self) -> Result<Report> {
-        self.user()?.report(&workspace::head_script(&self.site.code_dir)?)
+        self.user()?.report(&self.site.code_dir)
     }
 
     fn set_vars(&self, vars: &BTreeMap<String, String>) -> Result<()> {
@@ -250,7 +250,7 @@ impl Guest for Link<'_> {
     }
 
     fn brief(&self, briefing: &Briefing) -> Result<()> {
-        run(&mut self.user()?.connection.command(&briefing.script()?)).text().map(drop)
+        self.user()?.brief(&briefing.message()?)
     }
 
     fn hand_over(&self, parcel: &Parcel) -> Result<Vec<String>> {

@@ -7,7 +7,7 @@ use super::record::{Intent, Record};
 use super::{PATIENCE, Row, Vm};
 use crate::backend::Power;
 use crate::error::{Error, Result};
-use crate::guest::user::Report;
+use crate::guest::home::Report;
 use crate::host::{cancel, joined};
 use crate::plan::{Code, Observed, State};
 use crate::project::Folder;

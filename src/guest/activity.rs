@@ -4,8 +4,8 @@ use minijinja::context;
 use minijinja::value::Serde;
 use serde::Serialize;
 
-use super::PROXY_ADDRESS;
 use super::user::User;
+use super::{PROXY_ADDRESS, Shell};
 use crate::catalog::script::render;
 use crate::error::Result;
 use crate::host::process::run;

@@ -11,7 +11,7 @@ use crate::error::{Context, Error, Result};
 use crate::host::{cancel, process, wait};
 use crate::protocol::request::{Reply, Request};
 use crate::protocol::run::Program;
-use crate::protocol::{Tool, message};
+use crate::protocol::{Entry, Tool, message};
 
 const ANSWER_LIMIT: Duration = Duration::from_secs(600);
 
@@ -46,6 +46,10 @@ impl Connection {
         // Its own timer may have thawed it early. The disks are then as after a power cut, which they survive.
         let _ = stream.socket.shutdown(std::net::Shutdown::Write).map(|()| stream.await_reply());
         Ok(())
+    }
+
+    pub fn entry(&self, entry: Entry) -> Command {
+        self.stand_in(&Program::Entry(entry))
     }
 
     pub fn as_root(&self, script: &str) -> Command {

@@ -88,7 +88,9 @@ impl Link {
                     tokio::spawn(async move { mux.open().await?.splice(client).await });
                 }
             };
-            let ended = runtime.block_on(async { tokio::select! { ended = carrying => ended, never = serving => never } });
+            let ended = runtime.block_on(async {
+                tokio::select! { ended = carrying => ended, never = serving => never }
+            });
             drop(runtime);
             ending.send(ended)
         });

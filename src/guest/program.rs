@@ -20,7 +20,8 @@ pub fn build() -> Result<String> {
 /// Over ssh, which every guest has, whatever made it.
 pub fn install(manager: &Login, has_port: bool) -> Result<()> {
     let (program, size, build) = (PROGRAM, binary().len(), build()?);
-    let values = context! { program, size, build, build_file => BUILD_FILE, has_port, proxy => PROXY_ADDRESS.to_string() };
+    let values =
+        context! { program, size, build, build_file => BUILD_FILE, has_port, proxy => PROXY_ADDRESS.to_string() };
     let script = render("guest/install", values)?.replace('\'', r"'\''");
     let mut ssh = manager.run(&format!("sudo bash -c '{script}'"))?;
     run(&mut ssh).input(binary()).text().map(drop).context("cannot install bothy's program in the guest")

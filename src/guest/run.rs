@@ -15,7 +15,7 @@ use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetat
 use signal_hook::consts::{SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGWINCH};
 
 use super::connection::Connection;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, Result};
 use crate::host::locked;
 use crate::protocol::request::Request;
 use crate::protocol::run::{Control, Event, Exit, INPUT_WINDOW, Program, Run, Signal, Size, Terminal};
@@ -35,10 +35,12 @@ pub fn stand_in() -> Option<ExitCode> {
     arguments.next().filter(|first| first == COMMAND)?;
     let (socket, program) = (arguments.next()?, serde_json::from_str(arguments.next()?.to_str()?).ok()?);
     let ended = begin(socket.as_ref(), Run { program, terminal: None }).and_then(relay);
-    if ended.is_err() {
-        let _ = write_to(stderr(), b"the connection to the guest was lost\n");
-    }
-    Some(ExitCode::from(ended.map_or(LOST, |exit| exit.code)))
+    Some(ended.unwrap_or_else(|_| report_loss()).code.into())
+}
+
+fn report_loss() -> Exit {
+    let _ = write_to(stderr(), b"bothy: the connection to the VM was lost\n");
+    Exit { code: LOST, out_of_memory: false }
 }
 
 impl Connection {
@@ -50,7 +52,8 @@ impl Connection {
             size: size(),
         });
         let signals = signal_hook::iterator::Signals::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGWINCH])?;
-        let (guest, received) = (begin(&self.socket, Run { program: Program::Entry(entry), terminal })?, Arc::default());
+        let (guest, received) =
+            (begin(&self.socket, Run { program: Program::Entry(entry), terminal })?, Arc::default());
         let (signalled, noted) = (guest.clone(), Arc::clone(&received));
         std::thread::spawn(move || pass_signals(signals, &signalled, has_terminal, &noted));
 
@@ -61,7 +64,7 @@ impl Connection {
         match (ended, received.load(Ordering::Relaxed)) {
             (Ok(exit), SIGINT) if exit == killed(SIGINT) => Err(Error::cancelled()),
             (Ok(exit), _) => Ok(exit),
-            (Err(_), 0) => Err(Error::new(Kind::Status(LOST), "the connection to the VM was lost")),
+            (Err(_), 0) => Ok(report_loss()),
             (Err(_), signal) => Ok(killed(signal)),
         }
     }
@@ -146,7 +149,8 @@ fn blocking(
 }
 
 fn size() -> Size {
-    tcgetwinsize(stdout()).map_or(Size { rows: 24, columns: 80 }, |size| Size { rows: size.ws_row, columns: size.ws_col })
+    tcgetwinsize(stdout())
+        .map_or(Size { rows: 24, columns: 80 }, |size| Size { rows: size.ws_row, columns: size.ws_col })
 }
 
 /// Holds the modes to go back to.

@@ -27,7 +27,8 @@ impl Account {
         let read = |path| fs_err::read(system_path(path)).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
         let (accounts, groups) = (read("/etc/passwd")?, read("/etc/group")?);
         let own = |line: &str| {
-            let [_, uid, gid, _, home, shell] = Vec::from_iter(line.strip_prefix(name)?.strip_prefix(':')?.split(':'))[..]
+            let [_, uid, gid, _, home, shell] =
+                Vec::from_iter(line.strip_prefix(name)?.strip_prefix(':')?.split(':'))[..]
             else {
                 return None;
             };

@@ -9,13 +9,15 @@ use rustix::io::Errno;
 use tokio::io::unix::AsyncFd;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
+use super::kernel;
+
 pub struct Descriptor(AsyncFd<OwnedFd>);
 
 impl Descriptor {
     pub fn new(file: impl Into<OwnedFd>) -> io::Result<Self> {
         let file = file.into();
         rustix::io::ioctl_fionbio(&file, true)?;
-        AsyncFd::new(file).map(Self)
+        kernel::watch(file).map(Self)
     }
 
     pub fn file(&self) -> &OwnedFd {
@@ -35,7 +37,7 @@ impl AsyncRead for &Descriptor {
     fn poll_read(self: Pin<&mut Self>, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
         loop {
             let mut ready = ready!(self.0.poll_read_ready(context))?;
-            match super::kernel::read(self.file(), buffer) {
+            match kernel::read(self.file(), buffer) {
                 Err(Errno::AGAIN) if !ready.ready().is_read_closed() => ready.clear_ready(),
                 // The second is the end of a terminal.
                 Ok(()) | Err(Errno::AGAIN | Errno::IO) => return Poll::Ready(Ok(())),

@@ -75,7 +75,9 @@ pub fn folder(Entry { place, argv, .. }: &Entry, home: &Path) -> io::Result<Path
     let (project, dir) = (tidy(&home.join(&place.project)), &place.project);
     let start = place.subfolder.as_ref().map_or(project.clone(), |subfolder| project.join(subfolder));
     match &place.cwd {
-        Some(cwd) if (cwd.starts_with('/') || start.is_dir()) && tidy(&start.join(cwd)).is_dir() => Ok(tidy(&start.join(cwd))),
+        Some(cwd) if (cwd.starts_with('/') || start.is_dir()) && tidy(&start.join(cwd)).is_dir() => {
+            Ok(tidy(&start.join(cwd)))
+        }
         Some(cwd) if cwd.starts_with('/') || start.is_dir() => missing(format!("folder {cwd}")),
         None if start.is_dir() => Ok(start),
         None if argv.is_empty() => Ok(if project.is_dir() { project } else { home.to_owned() }),

@@ -4,6 +4,7 @@
 use std::ffi::CString;
 use std::fs::File;
 use std::io;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -11,6 +12,8 @@ use std::process::Command;
 use rustix::fs::{Mode, OFlags};
 use rustix::ioctl::{NoArg, Opcode, ioctl, opcode};
 use rustix::{process, thread};
+use tokio::io::ReadBuf;
+use tokio::io::unix::AsyncFd;
 
 use super::account::Account;
 
@@ -63,7 +66,7 @@ pub fn begin_session(command: &mut Command, account: &Account, has_terminal: boo
 }
 
 /// Reads without first zeroing the buffer, which under emulation costs as much as the read.
-pub fn read(file: impl std::os::fd::AsFd, buffer: &mut tokio::io::ReadBuf) -> rustix::io::Result<()> {
+pub fn read(file: impl AsFd, buffer: &mut ReadBuf) -> rustix::io::Result<()> {
     // SAFETY: the kernel only writes there, and has written `count` bytes.
     let count = unsafe {
         let count = rustix::io::read(file, buffer.unfilled_mut())?.0.len();
@@ -72,4 +75,9 @@ pub fn read(file: impl std::os::fd::AsFd, buffer: &mut tokio::io::ReadBuf) -> ru
     };
     buffer.advance(count);
     Ok(())
+}
+
+pub fn watch(file: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
+    // SAFETY: an `OwnedFd` stays open for as long as it lives, and nothing here replaces it.
+    Ok(unsafe { AsyncFd::register(file) }?)
 }

@@ -30,8 +30,20 @@ const HOME_FOLDERS: [&str; 2] = ["bin", ".local/bin"];
 const STEADY_PARTS: [&str; 5] =
     ["bash_completion.sh", "70-systemd-shell-extra.sh", "gawk.sh", "01-locale-fix.sh", "apps-bin-path.sh"];
 /// Beginnings of the names whose values differ from one command to the next.
-const UNSTEADY: [&str; 12] =
-    ["BASH", "COLORTERM", "EPOCH", "HOSTNAME", "LINENO", "OLDPWD", "PPID", "PWD", "RANDOM", "SECONDS", "SRANDOM", "TERM"];
+const UNSTEADY: [&str; 12] = [
+    "BASH",
+    "COLORTERM",
+    "EPOCH",
+    "HOSTNAME",
+    "LINENO",
+    "OLDPWD",
+    "PPID",
+    "PWD",
+    "RANDOM",
+    "SECONDS",
+    "SRANDOM",
+    "TERM",
+];
 const MAX_FOLDER_ENTRIES: usize = 1000;
 /// A file that changes again within one tick of the kernel's clock keeps its stamp.
 const TICK: Duration = Duration::from_millis(20);

@@ -26,7 +26,9 @@ pub fn set(region: &Region) -> io::Result<()> {
         fs_err::write(LOCALE_FILE, known.unwrap_or_default())?;
     }
     let zone = region.time_zone.as_ref().map(|name| Path::new("/usr/share/zoneinfo").join(name));
-    if let Some(zone) = zone.filter(|zone| zone.is_file() && std::fs::read_link("/etc/localtime").ok().as_ref() != Some(zone)) {
+    if let Some(zone) =
+        zone.filter(|zone| zone.is_file() && std::fs::read_link("/etc/localtime").ok().as_ref() != Some(zone))
+    {
         let _ = std::fs::remove_file("/etc/localtime.new");
         fs_err::os::unix::fs::symlink(zone, "/etc/localtime.new")?;
         fs_err::rename("/etc/localtime.new", "/etc/localtime")?;

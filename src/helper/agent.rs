@@ -8,10 +8,10 @@ use std::sync::{Arc, Mutex, Weak};
 use std::thread;
 
 use crate::error::Result;
-use crate::guest::secrets::AGENT_SOCKET;
 use crate::guest::link::Link;
-use crate::protocol::request::Address;
+use crate::guest::secrets::AGENT_SOCKET;
 use crate::host::locked;
+use crate::protocol::request::Address;
 use crate::store;
 
 const RELAY_SOCKET: &str = "relay.sock";

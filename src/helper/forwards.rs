@@ -68,9 +68,11 @@ impl Forwards {
         // A nearby port is easier to remember than a random one.
         let nearby = (1..=20).filter_map(|step| forward.wanted.max(1024).checked_add(step));
         let any = std::iter::repeat_with(any_free_port).take(FREE_PORT_TRIES).flatten();
-        let mut free = [forward.host, forward.wanted].into_iter().chain(nearby).chain(any).filter(|&port| is_free(port));
+        let mut free =
+            [forward.host, forward.wanted].into_iter().chain(nearby).chain(any).filter(|&port| is_free(port));
         // Another program may take the port between the look and the request.
-        let opened = free.find_map(|host| Some((Forward { host, ..forward }, self.link.forward(host, forward.guest).ok()?)));
+        let opened =
+            free.find_map(|host| Some((Forward { host, ..forward }, self.link.forward(host, forward.guest).ok()?)));
         let no_port = || Error::failed(format!("found no free host port for the guest's port {}", forward.guest));
         self.open.push(opened.ok_or_else(no_port)?);
         Ok(())

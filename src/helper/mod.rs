@@ -24,13 +24,13 @@ use crate::error::{Context, Error, Result};
 use crate::guest::connection::Connection;
 use crate::guest::link::{Link, Route};
 use crate::guest::ssh::BOOT_LIMIT;
-use crate::protocol::{VERSION, request};
 use crate::host::{process, wait};
 use crate::network::destination::Destination;
 use crate::network::gateway::Gateway;
 use crate::network::log::Log;
 use crate::network::policy::Policy;
 use crate::network::proxy::{Authority, Binding};
+use crate::protocol::{VERSION, request};
 use crate::store::daemon::Daemon;
 use crate::store::{self, Store, record};
 

@@ -9,7 +9,6 @@ use super::{NETWORK_LOG, Orders};
 use crate::error::Result;
 use crate::guest::PROXY_ADDRESS;
 use crate::guest::link::Link;
-use crate::protocol::request::Address;
 use crate::host::locked;
 use crate::network::destination::Destination;
 use crate::network::gateway::{self, Gateway};
@@ -17,6 +16,7 @@ use crate::network::log::Log;
 use crate::network::policy::Policy;
 use crate::network::proxy::{Authority, Binding, Proxy};
 use crate::network::scope::Scope;
+use crate::protocol::request::Address;
 use crate::store;
 
 const PROXY_SOCKET: &str = "proxy.sock";

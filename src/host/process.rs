@@ -130,10 +130,10 @@ impl<'a> Run<'a> {
             let (open_streams, all_closed) = mpsc::channel::<()>();
             let also_open = open_streams.clone();
             let feeding = feed.zip(stdin).map(|(feed, mut stdin)| {
-                scope.spawn(move || {
+                scope.spawn(cancel::inherited(move || {
                     let fed = feed(&mut stdin);
                     (fed, stdin.peer_gone)
-                })
+                }))
             });
             let draining = scope.spawn(move || {
                 let _open = open_streams;

@@ -13,7 +13,6 @@ use crate::backend::{self, Backend, BaseDisk, Endpoint, Instance, Launch, MANAGE
 use crate::error::{Context, Error, Result};
 use crate::guest::keys::KeyPair;
 use crate::guest::link::Route;
-use crate::protocol::request::Request;
 use crate::guest::ssh::{self, Login};
 use crate::guest::wake::HostSettings;
 use crate::helper::{self, Helper};
@@ -24,6 +23,7 @@ use crate::network::policy::Policy;
 use crate::network::rule::Rule;
 use crate::network::scope::Scope;
 use crate::progress::Progress;
+use crate::protocol::request::Request;
 use crate::store;
 
 /// On a first boot, sshd may greet before cloud-init has made the manager's account.
@@ -184,7 +184,8 @@ impl Builder<'_> {
                 }
             }
             // The braces keep a script that is cut short from running, and its commands from reading it.
-            let (mut bash, script) = (connection.as_root("exec bash -s"), format!("{{\n{}\n}} </dev/null\n", step.script));
+            let (mut bash, script) =
+                (connection.as_root("exec bash -s"), format!("{{\n{}\n}} </dev/null\n", step.script));
             let ran = backend::watch(self.backend, instance, |_| log.record(run(&mut bash).input(script)));
             match (&step.preset, ran) {
                 (Some(preset), Ok(())) => drop(build.hosts.insert(preset.clone(), helper.take_reached()?)),

@@ -11,8 +11,8 @@ use crate::error::{Context, Result};
 use crate::guest::link::Route;
 use crate::guest::{program, wake};
 use crate::helper::{self, Helper};
-use crate::network::policy::Policy;
 use crate::host::cancel;
+use crate::network::policy::Policy;
 use crate::size::Size;
 use crate::store::{self, record};
 

@@ -232,7 +232,10 @@ fn system_step() -> Result<Step> {
         ("/etc/bothy/network.sh", "644", "system/network"),
         ("/etc/profile", "644", "system/profile"),
     ] {
-        files.insert(path, context! { mode, text => render(template, context! { proxy => PROXY_ADDRESS.to_string() })? });
+        files.insert(
+            path,
+            context! { mode, text => render(template, context! { proxy => PROXY_ADDRESS.to_string() })? },
+        );
     }
     let script = render("image/system", context! { files, proxy => format!("http://{PROXY_ADDRESS}") })?;
     Ok(Step::new("setting the system up", script))

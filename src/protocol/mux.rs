@@ -131,7 +131,10 @@ impl Mux {
         entry.insert(state.clone());
         let handle = Arc::new(Handle { mux: self.clone(), id, state, slot });
         let (sender, current) = (Sender(handle.clone()), Bytes::new());
-        Ok(Stream { sender, receiver: Receiver { handle, current, window: FIRST_WINDOW, ungranted: 0, growth: vec![] } })
+        Ok(Stream {
+            sender,
+            receiver: Receiver { handle, current, window: FIRST_WINDOW, ungranted: 0, growth: vec![] },
+        })
     }
 
     async fn read(&self, mut link: impl AsyncRead + Unpin, mut accept: impl FnMut(&Mux, Stream)) -> io::Result<()> {

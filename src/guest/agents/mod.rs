@@ -45,6 +45,7 @@ impl Agent {
 }
 
 /// What a guest says of itself, as `bothy-info` and the status line print it.
+#[derive(Clone)]
 pub struct Briefing {
     pub text: String,
     pub json: String,
@@ -53,8 +54,8 @@ pub struct Briefing {
 
 impl Briefing {
     /// All that [`User::brief`] sends.
-    pub fn message(self) -> Result<Vec<u8>> {
-        let Self { text, json, status } = self;
+    pub fn message(&self) -> Result<Vec<u8>> {
+        let Self { text, json, status } = self.clone();
         let (block, settings) = (script::text("guest/briefing.md")?.into(), format!("{}\n", settings::defaults()));
         Ok(message::encode(&Brief { text, json, status, block, settings })?)
     }

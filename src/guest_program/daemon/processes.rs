@@ -59,7 +59,9 @@ pub fn uptime() -> Duration {
 }
 
 pub fn memory_ran_out_since(uptime: Duration) -> bool {
-    let Ok(log) = rustix::fs::open("/dev/kmsg", OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty()) else { return false };
+    let Ok(log) = rustix::fs::open("/dev/kmsg", OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty()) else {
+        return false;
+    };
     let (mut log, mut record) = (std::fs::File::from(log), [0; 8192]);
     // Each read gives one record: `LEVEL,NUMBER,MICROSECONDS,FLAGS;TEXT`.
     while let Ok(length @ 1..) = log.read(&mut record) {

@@ -47,5 +47,6 @@ pub fn replace_hosts(replaced: impl Fn(&str) -> bool, lines: &str) -> io::Result
     if gone.into_iter().eq(lines.lines()) {
         return Ok(false);
     }
-    fs_err::write("/etc/hosts", String::from_iter(kept.into_iter().flat_map(|line| [line, "\n"])) + lines).map(|()| true)
+    fs_err::write("/etc/hosts", String::from_iter(kept.into_iter().flat_map(|line| [line, "\n"])) + lines)
+        .map(|()| true)
 }

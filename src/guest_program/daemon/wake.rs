@@ -124,7 +124,8 @@ fn mount_disks(disks: &Disks, locked: bool) -> io::Result<()> {
         rustix::mount::mount("/dev/vdb", "/home", "ext4", MountFlags::NOATIME | guarded, c"noinit_itable,discard")
             .map_err(|error| io::Error::other(format!("cannot mount the data disk: {error}")))?;
     }
-    let fits = |disk: &str, note: &str| std::fs::read(format!("/sys/block/{disk}/size")).ok() == std::fs::read(note).ok();
+    let fits =
+        |disk: &str, note: &str| std::fs::read(format!("/sys/block/{disk}/size")).ok() == std::fs::read(note).ok();
     let is_settled = !disks.always_fit
         && std::fs::exists("/home/dev")?
         && fits("vdb", "/home/.bothy/sectors")

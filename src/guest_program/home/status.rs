@@ -4,15 +4,12 @@ use std::path::{Component, Path};
 
 use super::VARS;
 use crate::guest_program::system_path;
+use crate::guest_program::task::start_is_running;
 use crate::protocol::home::Status;
 
 pub fn of(project: &Path) -> Status {
     let vars = text_of(&system_path(VARS)).unwrap_or_default();
     Status { start_is_running: start_is_running(), head_line: head_line(project), vars }
-}
-
-fn start_is_running() -> bool {
-    std::fs::File::open(system_path("/run/bothy/user/start.lock")).is_ok_and(|lock| lock.try_lock_shared().is_err())
 }
 
 fn head_line(project: &Path) -> String {

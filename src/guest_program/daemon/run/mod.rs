@@ -15,6 +15,7 @@ use tokio::sync::{Mutex, mpsc};
 use self::start::Started;
 use super::{blocking, processes};
 use crate::guest_program::descriptor::Descriptor;
+use crate::guest_program::kernel;
 use crate::protocol::mux::{Receiver, Sender, Stream};
 use crate::protocol::run::{Control, Event, Exit, INPUT_WINDOW, Run};
 use crate::protocol::stream::next_read_size;
@@ -37,7 +38,7 @@ pub async fn serve(request: Run, Stream { sender, mut receiver }: Stream) -> io:
         }
     };
     let (session, input) = (Pid::from_child(&child), Descriptor::new(input)?);
-    let exit = AsyncFd::new(pidfd_open(session, PidfdFlags::empty())?)?;
+    let exit = kernel::watch(pidfd_open(session, PidfdFlags::empty())?)?;
     let outputs = outputs.into_iter().map(Descriptor::new).collect::<io::Result<Vec<_>>>()?;
     let (was_signalled, (queue, queued)) = (AtomicBool::new(false), mpsc::unbounded_channel());
 

@@ -69,7 +69,8 @@ pub fn start(Run { program, terminal }: Run) -> io::Result<Started> {
         }
     }
     let name = command.get_program().display().to_string();
-    let child = spawn(command).map_err(|error| io::Error::other(format!("bothy: cannot run {name} in the VM: {error}")))?;
+    let child =
+        spawn(command).map_err(|error| io::Error::other(format!("bothy: cannot run {name} in the VM: {error}")))?;
     Ok(Started { child, input, outputs, has_terminal: terminal.is_some(), notice })
 }
 
