@@ -1,4 +1,4 @@
-//! The real helper process, taking over a socket that stands in for the connection to a guest.
+//! The real helper process, linked to a guest that agrees to everything.
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
@@ -8,11 +8,15 @@ use std::process::{Child, Command};
 use std::sync::Arc;
 use std::time::Duration;
 
+use bothy::guest::program;
 use bothy::host::certificates::crypto_provider;
 use bothy::host::wait;
 use bothy::network::destination::Destination;
 use bothy::network::policy::Policy;
 use bothy::network::proxy::{Authority, Binding};
+use bothy::protocol::mux::{Mux, Side, Stream};
+use bothy::protocol::request::{Reply, Request};
+use bothy::protocol::{VERSION, greeting};
 use bothy::store;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
@@ -23,8 +27,8 @@ const DEADLINE: Duration = Duration::from_secs(60);
 struct Run {
     dir: PathBuf,
     process: Child,
-    /// The guest's ssh port, and the connection's control socket.
-    guest: Option<(TcpListener, UnixListener)>,
+    /// The guest's ssh port, and its end of the link.
+    guest: Option<(TcpListener, UnixStream)>,
     upstream: TcpListener,
     _home: tempfile::TempDir,
 }
@@ -36,16 +40,19 @@ impl Run {
         std::fs::write(dir.join("environment.json"), "{}").unwrap();
         let [port, upstream] = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
         upstream.set_nonblocking(true).unwrap();
-        orders["login"] = json!({"account": "dev", "port": port.local_addr().unwrap().port(), "key": "key"});
+        let manager = json!({"account": "bothy", "port": port.local_addr().unwrap().port(), "keys": []});
+        orders["route"] = json!({"manager": manager, "port": dir.join("port.sock")});
         orders["policy"] = json!(Policy::open());
         std::fs::write(dir.join("helper.json"), orders.to_string()).unwrap();
-        let guest = Some((port, UnixListener::bind(dir.join("ssh.sock")).unwrap()));
+        let virtio_port = UnixListener::bind(dir.join("port.sock")).unwrap();
+        virtio_port.set_nonblocking(true).unwrap();
 
-        // It is only looked for.
-        std::os::unix::fs::symlink("/usr/bin/false", dir.join("ssh")).unwrap();
         let mut command = Command::new(env!("CARGO_BIN_EXE_bothy"));
-        command.arg("_helper").arg(&dir).env_clear().env("PATH", &dir);
+        command.arg("_helper").arg(&dir).env_clear();
         let process = command.env("ALL_PROXY", format!("http://{}", upstream.local_addr().unwrap())).spawn().unwrap();
+        let (link, _) = wait::until("the helper's link", DEADLINE, || Ok(virtio_port.accept().ok())).unwrap();
+        let guest = Some((port, link.try_clone().unwrap()));
+        std::thread::spawn(move || agree(link));
         let run = Self { dir, process, guest, upstream, _home: home };
         wait::until_true("the helper", DEADLINE, || Ok(UnixStream::connect(run.dir.join("helper.sock")).is_ok()))
             .unwrap();
@@ -54,7 +61,7 @@ impl Run {
 
     fn ask(&self, request: Value) -> Value {
         let answer =
-            first_line(self.connect("helper.sock"), &format!("{}\n", json!({"version": 1, "request": request})));
+            first_line(self.connect("helper.sock"), &format!("{}\n", json!({"version": VERSION, "request": request})));
         serde_json::from_str::<Result<Value, String>>(&answer).unwrap().unwrap()
     }
 
@@ -69,6 +76,22 @@ impl Drop for Run {
     fn drop(&mut self) {
         let _ = self.process.kill().and_then(|()| self.process.wait());
     }
+}
+
+fn agree(mut link: UnixStream) -> std::io::Result<()> {
+    link.set_nonblocking(false)?;
+    let token = greeting::await_hello(&mut BufReader::new(&link))?;
+    link.write_all(greeting::answer(&token, &program::build().unwrap()).as_bytes())?;
+    link.set_nonblocking(true)?;
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        let accept = |_: &Mux, mut stream: Stream| {
+            tokio::spawn(async move {
+                stream.receiver.message::<Request>(4096).await?;
+                stream.sender.send_message(&Reply::Ok(())).await
+            });
+        };
+        Mux::new(Side::Guest, tokio::net::UnixStream::from_std(link)?.into_split(), accept).1.await
+    })
 }
 
 fn first_line(mut guest: impl std::io::Read + Write, request: &str) -> String {
@@ -129,7 +152,7 @@ fn logs_are_capped_and_what_was_kept_goes_when_the_guest_does() {
     }
     let kept = run.dir.join("environment.json");
     assert!(kept.exists());
-    run.guest = None;
+    run.guest.take().unwrap().1.shutdown(std::net::Shutdown::Both).unwrap();
     wait::until("the helper's end", DEADLINE, || Ok(run.process.try_wait()?)).unwrap();
     assert!(!kept.exists());
 }

@@ -10,6 +10,7 @@ mod parts;
 mod samples;
 mod sandbox;
 mod scale;
+mod shared_ssh;
 #[path = "../../tests/vm/support/mod.rs"]
 #[expect(dead_code, unused_imports, unused_macros, reason = "the scenarios use the rest")]
 mod support;
@@ -32,6 +33,7 @@ const PARTS: &[Part] = &[
     ("suspend", parts::suspend),
     ("boot", parts::boot),
     ("new-vm", parts::new_vm),
+    ("secret", parts::secret),
     ("proxy", network::proxy),
     ("snapshot", parallel::snapshot),
     ("run", parallel::run),

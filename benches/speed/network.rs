@@ -1,14 +1,25 @@
 //! The proxy: its throughput, its memory, and how soon a new allowlist holds.
 
 use std::io::{Read, Write};
+use std::net::{Shutdown, TcpStream};
 use std::os::unix::net::UnixStream;
 
 use crate::memory::megabytes;
-use crate::parts::{QUICK_RUNS, SLOW_RUNS, VM, shared_ssh};
-use crate::samples::{Goal, Samples, judge};
-use crate::support::{FileServer, SHORT_DEADLINE, Scenario, eventually, write};
+use crate::parts::{QUICK_RUNS, SLOW_RUNS, VM};
+use crate::samples::{Goal, Samples, judge, note};
+use crate::shared_ssh::SharedSsh;
+use crate::support::{FileServer, SHORT_DEADLINE, Scenario, eventually, free_port, on_lima, write};
 
 const TUNNEL_PORT: u16 = 8099;
+const SINK_PORT: u16 = 8098;
+/// Answers each connection with the number of bytes that it brought.
+const SINK: &str = r#"use IO::Socket::INET;
+    my $server = IO::Socket::INET->new(LocalAddr => "127.0.0.1:8098", Listen => 9) or die;
+    while (accept(my $client, $server)) {
+        my ($total, $bytes) = (0, "");
+        while (my $count = sysread $client, $bytes, 1 << 18) { $total += $count }
+        syswrite $client, $total;
+    }"#;
 
 pub fn proxy(scenario: &Scenario) {
     let project = scenario.checkout(VM, "network: {allow: []}");
@@ -17,15 +28,35 @@ pub fn proxy(scenario: &Scenario) {
     write(scenario.dir.join("served/small"), vec![7; 1_000_000]);
     let (server, machinery) = (FileServer::start(&scenario.dir.join("served")), project.machinery());
     project.bothy(&format!("network allow host:{}", server.port)).ok();
-    shared_ssh(&machinery, &format!("-O forward -R {TUNNEL_PORT}:127.0.0.1:{} vm", server.port)).ok();
+    let shared = SharedSsh::to(&project);
+    shared.command(&format!("-O forward -R {TUNNEL_PORT}:127.0.0.1:{} vm", server.port)).ok();
+    let _sink = project.bothy("exec -- perl -e").arg(SINK).start();
+    let port = free_port();
+    project.bothy(&format!("forward {SINK_PORT} {port}")).ok();
 
-    let [mut bare, mut proxied] = <[Samples; 2]>::default();
+    let [mut bare, mut proxied, mut forwarded, mut idle, mut beside] = <[Samples; 5]>::default();
+    let download = format!("curl -fsS -o /dev/null {}", server.url_for_guest("large"));
     for _ in 0..SLOW_RUNS {
         bare.time(|| project.guest(&format!("curl -fsS -o /dev/null http://127.0.0.1:{TUNNEL_PORT}/large")));
-        proxied.time(|| project.guest(&format!("curl -fsS -o /dev/null {}", server.url_for_guest("large"))));
+        proxied.time(|| project.guest(&download));
+        forwarded.time(|| {
+            let (mut sink, megabyte) = (TcpStream::connect(("127.0.0.1", port)).unwrap(), vec![7; 1_000_000]);
+            sink.set_read_timeout(Some(SHORT_DEADLINE)).unwrap();
+            (0..200).for_each(|_| sink.write_all(&megabyte).unwrap());
+            sink.shutdown(Shutdown::Write).unwrap();
+            assert_eq!(std::io::read_to_string(sink).unwrap(), "200000000");
+        });
     }
-    let share = bare.report("200 MB through a bare ssh -R") / proxied.report("200 MB through the proxy");
-    judge("throughput, proxy / ssh -R", share * 100.0, "%", Goal::AtLeast(80.0));
+    let bare = bare.report("200 MB through a bare ssh -R");
+    for (way, samples) in [("the proxy", proxied), ("a port", forwarded)] {
+        let ratio = bare / samples.report(&format!("200 MB through {way}"));
+        judge(&format!("ssh -R / {way}"), ratio, "×", Goal::AtLeast(if on_lima() { 0.8 } else { 2.0 }));
+    }
+    (0..QUICK_RUNS).for_each(|_| drop(idle.time(|| project.bothy("exec -- true").ok())));
+    let downloading = project.exec(&format!("while :; do {download}; done")).start();
+    (0..QUICK_RUNS).for_each(|_| drop(beside.time(|| project.bothy("exec -- true").ok())));
+    drop(downloading);
+    note("beside a download / idle", beside.report("exec beside a download") / idle.report("exec, idle"), "×");
 
     let at_once = "--parallel --parallel-immediate --parallel-max 200";
     let sizes = project.guest(&format!("curl -fsS {at_once} '{}' | wc -c", server.url_for_guest("small?[1-200]")));

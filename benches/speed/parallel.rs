@@ -1,8 +1,9 @@
 //! Snapshots, forks, throwaways and copies.
 
 use crate::bare_lima::BareLima;
-use crate::parts::{SLOW_RUNS, VM, remove, running, shared_ssh, up_and_exec};
+use crate::parts::{SLOW_RUNS, VM, remove, running, up_and_exec};
 use crate::samples::{Goal, Samples, judge};
+use crate::shared_ssh::{OPTIONS, SharedSsh};
 use crate::support::{Project, Scenario, on_lima, read_json};
 
 const SAVES: usize = 100;
@@ -91,18 +92,15 @@ pub fn fork(scenario: &Scenario) {
 pub fn cp(scenario: &Scenario) {
     let project = running(scenario);
     project.host("mkdir -p ../tree ../back; cd ../tree; head -c 100MB /dev/urandom >large; seq 2000 | split -l 1 -a 3");
-    let machinery = project.machinery();
+    let shared = SharedSsh::to(&project);
     let with_tar = |pipeline: &str| {
-        let ssh = "ssh -F none -S \"$RUN/ssh.sock\" -o ProxyCommand=false vm";
-        // By a link, since the path may be too long for a socket.
-        let script = format!("ln -sfn \"$FOLDER\" run; RUN=run; {}", pipeline.replace("SSH", ssh));
-        scenario.command("sh").arg("-ec").arg(script).env("FOLDER", &machinery.run_dir).ok()
+        scenario.command("sh").arg("-ec").arg(pipeline.replace("SSH", &format!("ssh {OPTIONS} vm"))).ok()
     };
     let [mut tar_in, mut cp_in, mut tar_out, mut cp_out] = <[Samples; 4]>::default();
     for _ in 0..SLOW_RUNS {
-        shared_ssh(&machinery, "vm rm -rf tree").ok();
+        shared.command("vm rm -rf tree").ok();
         tar_in.time(|| with_tar("tar -c tree | SSH tar -x"));
-        shared_ssh(&machinery, "vm rm -rf tree").ok();
+        shared.command("vm rm -rf tree").ok();
         cp_in.time(|| project.bothy("cp ../tree :~").ok());
         tar_out.time(|| with_tar("SSH tar -c tree | tar -xC back"));
         project.host("rm -r ../back/tree");
@@ -111,6 +109,11 @@ pub fn cp(scenario: &Scenario) {
     }
     for (way, tar, cp) in [("in", tar_in, cp_in), ("out", tar_out, cp_out)] {
         let tar = tar.report(&format!("tar over ssh, 100 MB and 2,000 files, {way}"));
-        judge("throughput, cp / tar", 100.0 * tar / cp.report(&format!("bothy cp, {way}")), "%", Goal::AtLeast(80.0));
+        judge(
+            "tar / cp",
+            tar / cp.report(&format!("bothy cp, {way}")),
+            "×",
+            Goal::AtLeast(if on_lima() { 0.8 } else { 3.0 }),
+        );
     }
 }

@@ -6,12 +6,12 @@ use crate::bare_lima::BareLima;
 use crate::bare_qemu::BareQemu;
 use crate::samples::{Goal, Samples, judge, note};
 use crate::scale::add_small_files;
-use crate::support::{
-    Cmd, Machinery, Project, SHORT_DEADLINE, Scenario, items, on_lima, read, read_json, string, write,
-};
+use crate::shared_ssh::SharedSsh;
+use crate::support::{Project, SHORT_DEADLINE, Scenario, items, on_lima, read, read_json, string, write};
 
 pub const QUICK_RUNS: usize = 31;
 pub const SLOW_RUNS: usize = 3;
+const NEW_VM_RUNS: usize = 7;
 pub const VM: &str = "t-bench";
 
 pub fn check(scenario: &Scenario) {
@@ -44,13 +44,13 @@ pub fn draft(scenario: &Scenario) {
 
 pub fn exec(scenario: &Scenario) {
     let project = running(scenario);
-    let machinery = project.machinery();
+    let shared = SharedSsh::to(&project);
     let [mut builtin, mut ssh, mut profile, mut host, mut exec, mut up] = <[Samples; 6]>::default();
     for _ in 0..QUICK_RUNS {
-        builtin.time(|| shared_ssh(&machinery, "vm true").ok());
+        builtin.time(|| shared.command("vm true").ok());
         // `exec` runs the program, where a shell would take its own builtin.
-        ssh.time(|| shared_ssh(&machinery, "vm /usr/bin/true").ok());
-        profile.time(|| shared_ssh(&machinery, "vm '. /etc/profile; . ~/.profile; exec true'").ok());
+        ssh.time(|| shared.command("vm /usr/bin/true").ok());
+        profile.time(|| shared.command("vm '. /etc/profile; . ~/.profile; exec true'").ok());
         host.time(|| project.bothy("version").ok());
         exec.time(|| project.bothy("exec -- true").ok());
         up.time(|| project.bothy("up").ok());
@@ -59,7 +59,7 @@ pub fn exec(scenario: &Scenario) {
     let ssh = ssh.report("the program true, likewise");
     profile.report("the program true after a login's profile, likewise");
     host.report("bothy version, which only starts");
-    judge("exec / ssh", exec.report("bothy exec -- true") / ssh, "×", Goal::AtMost(1.2));
+    judge("exec / ssh", exec.report("bothy exec -- true") / ssh, "×", Goal::AtMost(if on_lima() { 1.0 } else { 0.5 }));
     judge("up / ssh", up.report("bothy up, with nothing to do") / ssh, "×", Goal::AtMost(2.0));
 }
 
@@ -187,7 +187,24 @@ pub fn new_vm(scenario: &Scenario) {
         return println!("  no baseline: limactl is not on PATH");
     }
     let bare = bare.report("limactl clone, start and shell");
-    judge("limactl / bothy", bare / ours, "×", Goal::AtLeast(if on_lima() { 1.3 } else { 25.0 }));
+    judge("limactl / bothy", bare / ours, "×", Goal::AtLeast(if on_lima() { 4.0 } else { 50.0 }));
+}
+
+pub fn secret(scenario: &Scenario) {
+    scenario.build_image("");
+    let [mut without, mut with] = <[Samples; 2]>::default();
+    for run in 0..NEW_VM_RUNS {
+        let project = scenario.checkout(&format!("plain-{run}/{VM}"), "");
+        without.time(|| up_and_exec(&project));
+        remove(&project);
+        let project = scenario.checkout(&format!("bound-{run}/{VM}"), "secrets: [TOKEN]");
+        project.bothy(&format!("secrets set TOKEN --vm {VM} --host api.test")).input("value").ok();
+        with.time(|| up_and_exec(&project));
+        assert!(project.guest("echo $TOKEN").starts_with("bothy_placeholder_"));
+        remove(&project);
+    }
+    let without = without.report("a new VM, to its first exec");
+    judge("with / without", with.report("the same with a bound secret") / without, "×", Goal::AtMost(1.3));
 }
 
 pub fn running(scenario: &Scenario) -> Project<'_> {
@@ -203,9 +220,4 @@ pub fn up_and_exec(project: &Project) {
 
 pub fn remove(project: &Project) {
     project.bothy("rm --yes --force --purge").arg(VM).ok();
-}
-
-/// Plain ssh, on the connection that the helper holds.
-pub fn shared_ssh(machinery: &Machinery, arguments: &str) -> Cmd {
-    Cmd::new("ssh").words("-F none -S ssh.sock -o ProxyCommand=false").words(arguments).dir(&machinery.run_dir)
 }

@@ -142,7 +142,9 @@ fn blocking(
 ) -> rustix::io::Result<usize> {
     loop {
         match attempt(file) {
-            Err(Errno::AGAIN | Errno::INTR) => drop(poll(&mut [PollFd::new(&file, ready)], None).ok()),
+            Err(Errno::AGAIN | Errno::INTR) => {
+                let _ = poll(&mut [PollFd::new(&file, ready)], None);
+            }
             outcome => return outcome,
         }
     }

@@ -94,7 +94,11 @@ pub fn folder(Entry { place, argv, .. }: &Entry, home: &Path) -> io::Result<Path
 fn tidy(path: &Path) -> PathBuf {
     let mut tidy = PathBuf::new();
     for part in path.components() {
-        if part == std::path::Component::ParentDir { drop(tidy.pop()) } else { tidy.push(part) }
+        if part == std::path::Component::ParentDir {
+            tidy.pop();
+        } else {
+            tidy.push(part)
+        }
     }
     tidy
 }

@@ -7,6 +7,8 @@ pub mod mux;
 pub mod request;
 pub mod run;
 pub mod stream;
+#[cfg(test)]
+mod tests;
 
 use std::ffi::OsString;
 

@@ -35,8 +35,10 @@ fn living(wanted: impl Fn(Pid, &str) -> bool) -> Vec<Pid> {
 }
 
 pub fn signal(processes: &[Pid], signal: Signal) {
-    // One may have ended meanwhile.
-    processes.iter().for_each(|&pid| drop(kill_process(pid, signal).ok()));
+    for &pid in processes {
+        // It may have ended meanwhile.
+        let _ = kill_process(pid, signal);
+    }
 }
 
 /// Sends `first`, and kills what is left after `grace`.

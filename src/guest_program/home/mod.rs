@@ -18,6 +18,9 @@ const VARS: &str = "/var/lib/bothy/user/vars";
 pub fn run(request: Request) -> io::Result<u8> {
     let (mut stdin, mut stdout) = (io::stdin().lock(), io::stdout().lock());
     match request {
+        Request::Report { .. } if !Path::new("/bin/bash").exists() => {
+            return Err(io::Error::other("the VM has no bash"));
+        }
         Request::Report { project } => message::write(&mut stdout, &status::of(project.as_ref()))?,
         Request::SetVars => replace(&system_path(VARS), &message::read::<String>(&mut stdin)?.into_bytes(), 0o644)?,
         Request::Brief => agents::brief(&message::read(&mut stdin)?)?,

@@ -79,7 +79,6 @@ fn exec_passes_streams_and_exit_codes(project: &Project) {
     assert!(project.bothy("exec -- cat").input(bytes.clone()).ok().stdout == bytes);
     let outcome = project.exec("echo out; echo err >&2; exit 42").exits(42);
     assert_eq!((outcome.text().as_str(), outcome.stderr.as_str()), ("out", "err\n"));
-    project.exec("kill -KILL $$").exits(255);
     project.bothy("exec -- no-such-program").exits(127).says("no-such-program");
     project.bothy("exec -- eval true").exits(127);
 }

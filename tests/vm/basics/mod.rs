@@ -5,4 +5,5 @@ mod checkouts;
 mod commands;
 mod host_tools;
 mod images;
+mod local_feel;
 mod real_project;

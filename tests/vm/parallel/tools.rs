@@ -1,6 +1,6 @@
 //! Jobs, copies, ports, and the ways in for ssh and editors.
 
-use crate::support::{Project, Scenario, Signal, check_all, eventually, free_port, items, read, string, write};
+use crate::support::{Project, Scenario, Signal, check_all, eventually, free_port, items, read, send, string, write};
 
 #[test]
 #[ignore = "needs VM tools"]
@@ -30,7 +30,7 @@ fn a_job_outlives_its_connection_and_keeps_its_exit_code(project: &Project) {
     let job =
         start_job(project, "echo \"it's $PWD\"; until [ -e go ]; do sleep 0.2; done; rm go; echo done >&2; exit 124");
     project.bothy(&format!("wait {job} --timeout 0.2")).exits(124).says("still running");
-    project.guest("sudo pkill --uid dev sshd & exit 0");
+    send(project.machinery().helper(), Signal::KILL);
     project.await_guest("echo back", "back");
     let following = project.bothy(&format!("logs --job {job} -f")).start();
     project.guest("touch go");

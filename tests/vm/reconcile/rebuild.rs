@@ -95,7 +95,7 @@ fn a_broken_system_is_no_obstacle(project: &Project) {
 
     // Now it takes connections and never answers.
     let machinery = project.machinery();
-    let _hanging = project.exec("sync; sudo pkill -STOP sshd").start();
+    let _hanging = project.exec("sync; sudo kill -STOP $PPID").start();
     eventually("the guest to hang", || !items(&project.ps()["warnings"]).is_empty());
     is_reported();
     machinery.cut_power();

@@ -55,7 +55,9 @@ pub fn start(Run { program, terminal }: Run) -> io::Result<Started> {
             command = plain("/proc/self/exe");
             command.arg0(PROGRAM).args(["tool", &tool.argument()]);
         }
-        Program::Script(text) | Program::RootScript(text) => drop(command.arg0("bash").args(["--norc", "-c", text])),
+        Program::Script(text) | Program::RootScript(text) => {
+            command.arg0("bash").args(["--norc", "-c", text]);
+        }
         Program::Entry(entry) if entry.argv.is_empty() => {
             command = plain(&account.shell);
             notice = enter::become_login(&mut command, &entry.place, &account.home)?;
