@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use super::Workspace;
 use super::archive::Archive;
 use super::content::{Content, Hashing};
-use super::session::{Session, converse_with};
+use super::session::{Session, converse};
 use crate::error::{Context, Error, Result};
 use crate::protocol::Tool;
 use crate::protocol::tree::{Entry, Reader};
@@ -44,7 +44,7 @@ pub struct GuestCopy<'a> {
 impl Workspace<'_> {
     pub(super) fn visit<T>(&self, folder: &Path, work: impl FnOnce(&mut GuestCopy) -> Result<T>) -> Result<T> {
         let tool = self.shell.tool(&Tool::Workspace(Request::Serve));
-        converse_with(tool, |session| work(&mut GuestCopy { session, folder: folder.to_owned() }))
+        converse(tool, |session| work(&mut GuestCopy { session, folder: folder.to_owned() }))
     }
 }
 

@@ -15,7 +15,7 @@ pub struct Session {
 }
 
 /// Runs `command` while `talk` speaks with it. Its input ends when `talk` does, and it has to succeed.
-pub fn converse_with<T>(mut command: Command, talk: impl FnOnce(&mut Session) -> Result<T>) -> Result<T> {
+pub fn converse<T>(mut command: Command, talk: impl FnOnce(&mut Session) -> Result<T>) -> Result<T> {
     let (mut requests, to_guest) = io::pipe()?;
     let (from_guest, mut answers) = io::pipe()?;
     thread::scope(|scope| {
