@@ -16,6 +16,7 @@ pub mod store;
 
 mod backend;
 mod catalog;
+mod client;
 mod draft;
 mod engine;
 mod helper;

@@ -3,6 +3,7 @@ use std::path::PathBuf;
 use serde_json::{Value, json};
 
 use super::Context;
+use crate::client;
 use crate::error::{Error, Result};
 use crate::project::{self, Project};
 
@@ -23,7 +24,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
             return Err(Error::not_found(format!("there is no file {}", file.display())));
         }
         Some(file) => project::load(&file, &machines.catalog, &machines.settings.defaults)?,
-        None => machines.project_of(&context.checkout()?)?,
+        None => client::project_of(machines, &context.checkout()?)?,
     };
     machines.check_image_of(&project)?;
     if args.json {

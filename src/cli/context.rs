@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use super::Globals;
 use super::ui::Ui;
+use crate::client;
 use crate::engine::{Machines, Vm};
 use crate::error::{Error, Result};
 use crate::project::{self, Checkout};
@@ -50,7 +51,7 @@ impl<'a> Context<'a> {
     pub fn vm(&self, name: Option<&str>) -> Result<Vm<'_>> {
         match name {
             Some(name) => self.machines.named(name),
-            None => self.machines.of_checkout(&self.checkout()?),
+            None => client::of_checkout(&self.machines, &self.checkout()?),
         }
     }
 

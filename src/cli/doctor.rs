@@ -2,7 +2,7 @@ use serde_json::json;
 
 use super::Context;
 use super::ui::counted;
-use crate::engine::Health;
+use crate::client::{self, Health};
 use crate::error::{Error, Result};
 
 /// Look for what is amiss here, and say how to mend it
@@ -14,7 +14,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
-    let (ui, findings) = (context.ui, context.machines.examine(context.find_checkout()));
+    let (ui, findings) = (context.ui, client::examine(&context.machines, context.find_checkout()));
     let failed = findings.iter().filter(|finding| finding.status == Health::Failed).count();
     match args.json {
         true if failed == 0 => ui.json(json!({"checks": findings})),

@@ -1,7 +1,8 @@
 use std::time::Duration;
 
 use super::{Context, VmName, duration};
-use crate::engine::Vm;
+use crate::client;
+use crate::engine::{Vm, expiry};
 use crate::error::Result;
 use crate::progress::Progress;
 
@@ -23,10 +24,10 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     if let Some(limit) = args.idle {
         return stop_idle(args.name.get(), limit, context);
     }
-    let mut vm = context.vm(args.name.get())?.locked(ui)?;
-    if args.suspend { vm.suspend(ui) } else { vm.stop(ui) }?;
+    let vm = context.vm(args.name.get())?;
+    let state = client::down(vm.clone(), args.suspend, ui)?;
     ui.finish();
-    ui.say(&format!("{} is {}.", vm.name, if vm.record.suspended { "suspended" } else { "stopped" }));
+    ui.say(&format!("{} is {}.", vm.name, state.name()));
     Ok(())
 }
 
@@ -37,7 +38,7 @@ fn stop_idle(name: Option<&str>, limit: Duration, context: &Context) -> Result<(
     let vms = name.map_or_else(|| machines.readable_vms(), |name| Ok(vec![machines.named(name)?]))?;
     let outcomes = vms.into_iter().filter(Vm::is_running).map(|vm| {
         let name = vm.name.clone();
-        let reason = vm.stop_if_idle(limit, ui)?;
+        let reason = expiry::stop_if_idle(vm, limit, ui)?;
         ui.finish();
         ui.say(&reason.map_or_else(|| format!("{name} is stopped."), |reason| format!("{name} runs on: {reason}.")));
         Ok(())

@@ -1,10 +1,10 @@
 use serde_json::json;
 
 use super::{Context, plan_view, snapshot};
+use crate::client;
 use crate::engine::Vm;
 use crate::error::Result;
 use crate::helper::Forward;
-use crate::progress::Progress;
 
 /// Make independent VMs that begin with another's disks
 #[derive(clap::Args)]
@@ -31,17 +31,13 @@ pub struct Args {
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
     let (ui, from) = (context.ui, args.from.as_deref());
-    let source = context.machines.named(&args.source)?.locked(ui)?;
-    let names = source.plan_forks(&args.names, from)?;
-    if args.grants {
-        approve_grants(&source, args.yes, context)?;
-    }
-    if from.is_none() {
-        snapshot::approve_stop(&source, args.yes, context)?;
-    }
-    let forks = source.fork(names, from, args.grants, ui)?;
-    ui.finish();
-    ui.note("the home folder was copied whole, with any logins that are saved in it");
+    let source = context.machines.named(&args.source)?;
+    let forks = client::fork(source, &args.names, (from, args.grants), ui, |source, must_stop| {
+        if args.grants {
+            approve_grants(source, args.yes, context)?;
+        }
+        if must_stop { snapshot::approve_stop(source, args.yes, context) } else { Ok(()) }
+    })?;
     for fork in &forks {
         ui.say(&format!("{0} is up. To get in: bothy ssh {0}", fork.name));
         fork.record.ports.iter().for_each(|port| ui.say(&format!("  {}", plan_view::describe_port(port))));
@@ -54,7 +50,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
 }
 
 pub fn approve_grants(source: &Vm, yes: bool, context: &Context) -> Result<()> {
-    let grants = source.describe_grants()?;
+    let grants = client::describe_grants(source)?;
     if grants.is_empty() {
         return Ok(());
     }

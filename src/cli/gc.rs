@@ -2,7 +2,7 @@ use serde_json::json;
 
 use super::ui::{counted, home_as_tilde};
 use super::{Context, trash};
-use crate::engine::{Leftover, Vm};
+use crate::engine::{Leftover, Vm, remove};
 use crate::error::{Error, Result};
 use crate::progress::Progress;
 use crate::size::Bytes;
@@ -63,7 +63,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
 /// Whether it went. One that has to stay keeps no other from going.
 fn remove(vm: Vm, context: &Context) -> Result<bool> {
     let (ui, name) = (context.ui, vm.name.clone());
-    let outcome = vm.inspect(ui).and_then(|inspection| inspection.remove_unasked(ui));
+    let outcome = remove::inspect(vm, ui).and_then(|inspection| inspection.remove_unasked(ui));
     ui.finish();
     match outcome {
         Ok(item) => ui.say(&trash::with_undo(&format!("{name} is removed."), item.as_deref())),

@@ -2,6 +2,7 @@ use serde_json::json;
 
 use super::Context;
 use super::ui::counted;
+use crate::client;
 use crate::engine::Image;
 use crate::error::Result;
 use crate::progress::Progress;
@@ -54,7 +55,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
             }
         },
         Command::Build { refresh } => {
-            let built = machines.build_image(&machines.project_of(&context.checkout()?)?, refresh, ui)?;
+            let built = machines.build_image(&client::project_of(machines, &context.checkout()?)?, refresh, ui)?;
             ui.finish();
             match built.join(", ") {
                 _ if args.json => ui.json(json!({"built": built})),

@@ -1,7 +1,7 @@
 use super::ui::home_as_tilde;
 use super::{Context, new_file};
-use crate::draft;
 use crate::error::Result;
+use crate::{client, draft};
 
 /// Set up `ssh NAME.bothy`; with --project, draft a project file
 #[derive(clap::Args)]
@@ -30,13 +30,13 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
 
 pub fn include_ssh_settings(yes: bool, context: &Context) -> Result<()> {
     let (ui, machines) = (context.ui, &context.machines);
-    if machines.has_ssh_include()? {
+    if client::has_ssh_include(machines)? {
         return Ok(());
     }
-    let title = format!("This line goes at the top of {}:", home_as_tilde(&machines.users_ssh_config()?));
-    ui.list(&title, &[machines.ssh_include_line()]);
+    let title = format!("This line goes at the top of {}:", home_as_tilde(&client::users_ssh_config()?));
+    ui.list(&title, &[client::ssh_include_line(machines)]);
     context.approve(yes, "Add it?")?;
-    machines.add_ssh_include()
+    client::add_ssh_include(machines)
 }
 
 fn draft_project(flags: &new_file::Flags, context: &Context) -> Result<()> {

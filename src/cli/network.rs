@@ -5,7 +5,8 @@ use serde_json::json;
 
 use super::ui::local_time;
 use super::{Context, VmName, up};
-use crate::engine::{Flags, Request, Target, Vm};
+use crate::client::{self, Flags, Request, Target};
+use crate::engine::{Vm, network};
 use crate::error::{Error, Result};
 use crate::guest::user::Place;
 use crate::host::{cancel, process};
@@ -108,11 +109,12 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
         }
         Command::Allow(Rules { rules, vm }) => {
             let mut vm = locked(vm.as_deref())?;
-            vm.allow(&vm.parse_rules(&rules)?).map(|()| vm)?
+            client::allow(&mut vm, &rules, ui).map(|()| vm)?
         }
         Command::Deny(Rules { rules, vm }) => {
             let mut vm = locked(vm.as_deref())?;
-            vm.deny(&rules.iter().map(|rule| rule.parse()).collect::<Result<Vec<Rule>>>()?).map(|()| vm)?
+            client::deny(&mut vm, &rules.iter().map(|rule| rule.parse()).collect::<Result<Vec<Rule>>>()?, ui)
+                .map(|()| vm)?
         }
         Command::Open(Question { name, yes }) => {
             let mut vm = locked(name.get())?;
@@ -121,13 +123,13 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
                 yes || vm.record.allow.is_none(),
                 &restarting(&vm, &format!("Let {} reach {reach}?", vm.name)),
             )?;
-            vm.open_network(ui).map(|()| vm)?
+            client::open_network(&mut vm, ui).map(|()| vm)?
         }
         Command::Unlock(Question { name, yes }) => {
             let mut vm = locked(name.get())?;
             let question = restarting(&vm, &format!("Give root back to the user of {}?", vm.name));
             context.approve(yes || !vm.record.system.locked, &question)?;
-            vm.unlock(ui).map(|()| vm)?
+            client::unlock(&mut vm, ui).map(|()| vm)?
         }
     };
     ui.finish();
@@ -200,15 +202,15 @@ fn learn(vm: Vm, mut argv: Vec<String>, yes: bool, context: &Context) -> Result<
     } else {
         context.approve(yes, &format!("Let everything in {} reach any public host while this runs?", vm.name))?;
     }
-    let (began, learning) = (Timestamp::now(), vm.learn()?);
+    let (began, learning) = (Timestamp::now(), network::learn(&vm)?);
     let user = vm.user()?;
     let mut command = user.connection.entry(user.entry(Place::default(), &argv));
     let finished = process::run(&mut command).limit(Duration::MAX).lines(&|line| ui.output(line))?;
     drop(learning);
 
     ui.print("network:");
-    ui.print(&format!("  allow: {}", json!(vm.needed_since(began)?).to_string().replace(',', ", ")));
-    let blocked = Vec::from_iter(vm.blocked_since(began)?);
+    ui.print(&format!("  allow: {}", json!(client::needed_since(&vm, began)?).to_string().replace(',', ", ")));
+    let blocked = Vec::from_iter(network::blocked_since(&vm, began)?);
     if !blocked.is_empty() {
         ui.warn(&format!(
             "these are not public, so only you can allow them: bothy network allow {}",

@@ -1,6 +1,7 @@
 use serde_json::json;
 
 use super::{Context, VmName, plan_view};
+use crate::client;
 use crate::engine::PortRow;
 use crate::error::Result;
 use crate::project::Port;
@@ -52,9 +53,9 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
 pub fn forward(args: ForwardArgs, context: &Context) -> Result<()> {
     let (ui, mut vm) = (context.ui, context.vm(args.vm.as_deref())?.connected(context.ui)?.locked(context.ui)?);
     if args.stop {
-        return vm.end_forward(args.port);
+        return client::end_forward(&mut vm, args.port, ui);
     }
-    let forward = vm.forward(Port { host: args.local.unwrap_or(args.port), guest: args.port })?;
+    let forward = client::forward(&mut vm, Port { host: args.local.unwrap_or(args.port), guest: args.port }, ui)?;
     if forward.host != forward.wanted {
         ui.say(&plan_view::describe_port(&forward));
     }

@@ -1,7 +1,7 @@
 use serde_json::json;
 
 use super::{Context, VmName, plan_view};
-use crate::engine::Status;
+use crate::client::{self, Status};
 use crate::error::Result;
 use crate::helper::Forward;
 use crate::progress::Progress;
@@ -18,7 +18,8 @@ pub struct Args {
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
     let ui = context.ui;
-    let Status { state, start, code, outdated, network, ports, plan } = context.vm(args.name.get())?.status(ui)?;
+    let Status { state, start, code, outdated, network, ports, plan } =
+        client::status(context.vm(args.name.get())?, ui)?;
     plan.warnings.iter().for_each(|warning| ui.warn(warning));
     if args.json {
         ui.json(json!({

@@ -1,5 +1,5 @@
 use super::{Context, up};
-use crate::engine::{Flags, Overrides, Request, Target};
+use crate::client::{Flags, Overrides, Request, Target};
 use crate::error::Result;
 
 /// Give a VM a fresh system disk; its home folder stays

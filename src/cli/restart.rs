@@ -1,4 +1,5 @@
 use super::{Context, VmName};
+use crate::client;
 use crate::error::Result;
 use crate::progress::Progress;
 
@@ -11,8 +12,8 @@ pub struct Args {
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
     let ui = context.ui;
-    let mut vm = context.vm(args.name.get())?.locked(ui)?;
-    vm.restart(ui)?;
+    let vm = context.vm(args.name.get())?;
+    client::restart(vm.clone(), ui)?;
     ui.finish();
     ui.say(&format!("{} is up.", vm.name));
     Ok(())

@@ -2,7 +2,8 @@ use std::path::PathBuf;
 
 use super::ui::{counted, home_as_tilde};
 use super::{Context, trash};
-use crate::engine::{Fate, Inspection};
+use crate::client::{self, Caller, Removal};
+use crate::engine::{Fate, Inspection, Vm};
 use crate::error::{Error, Result};
 use crate::progress::Progress;
 
@@ -30,33 +31,31 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     let item = if args.force {
         machines.remove_unseen(name, args.purge, ui, |fate| ask(fate, ", unseen", &args, context))?
     } else {
-        let mut inspection = machines.named(name)?.inspect(ui)?;
-        match agree(&mut inspection, &args, context) {
-            Ok(fate) => inspection.remove(&fate, ui)?,
-            Err(error) => {
-                inspection.keep(ui)?;
-                ui.finish();
-                return Err(error);
-            }
-        }
+        client::remove(machines.named(name)?, args.purge, Caller::User, ui, &Terminal { args: &args, context })?
     };
     ui.finish();
     ui.say(&trash::with_undo(&format!("{name} is removed."), item.as_deref()));
     Ok(())
 }
 
-fn agree(inspection: &mut Inspection, args: &Args, context: &Context) -> Result<Fate> {
-    let fate = if args.purge { Fate::Deletion } else { inspection.vm.fate()? };
-    save_work(inspection, args.yes, context)?;
-    save_history(inspection, args, context)?;
-    let count = inspection.vm.record.snapshots.len();
-    let snapshots = if count == 0 { String::new() } else { format!(", with {}", counted(count, "snapshot")) };
-    ask(&fate, &snapshots, args, context)?;
-    // The guest runs on while a question waits.
-    if !args.yes {
-        inspection.look_again(context.ui)?;
+struct Terminal<'a> {
+    args: &'a Args,
+    context: &'a Context<'a>,
+}
+
+impl Removal for Terminal<'_> {
+    type Halt = Error;
+
+    fn save_work(&self, inspection: &Inspection) -> Result<()> {
+        save_work(inspection, self.args.yes, self.context)?;
+        save_history(inspection, self.args, self.context)
     }
-    Ok(fate)
+
+    fn ask(&self, vm: &Vm, fate: &Fate) -> Result<bool> {
+        let count = vm.record.snapshots.len();
+        let snapshots = if count == 0 { String::new() } else { format!(", with {}", counted(count, "snapshot")) };
+        ask(fate, &snapshots, self.args, self.context).map(|()| !self.args.yes)
+    }
 }
 
 fn ask(fate: &Fate, remark: &str, args: &Args, context: &Context) -> Result<()> {
@@ -103,7 +102,7 @@ fn save_history(inspection: &Inspection, args: &Args, context: &Context) -> Resu
         }
     };
     let parent = args.export_history.as_ref().map(|folder| context.dir.join(folder));
-    if exports && let Some(folder) = vm.export_history(parent.as_deref(), ui)? {
+    if exports && let Some(folder) = client::export_history(vm, parent.as_deref(), ui)? {
         ui.say(&format!("The history is in {}.", home_as_tilde(&folder)));
     }
     Ok(())

@@ -1,5 +1,5 @@
 use super::{Context, exec, fork};
-use crate::engine::{Access, Flags, Proposal, Request, Target};
+use crate::client::{self, Access, Flags, Proposal, Request, Target};
 use crate::error::{Error, Result};
 use crate::host::{cancel, programs};
 use crate::progress::Progress;
@@ -24,10 +24,10 @@ pub struct Args {
 pub fn run(args: Args, context: &Context) -> Result<()> {
     let (ui, machines, checkout) = (context.ui, &context.machines, context.checkout()?);
     if args.grants {
-        fork::approve_grants(&machines.of_checkout(&checkout)?, args.yes, context)?;
+        fork::approve_grants(&client::of_checkout(machines, &checkout)?, args.yes, context)?;
     }
     let request = Request { target: Target::Throwaway { checkout, grants: args.grants }, flags: Flags::default() };
-    let mut proposal = machines.propose(request, Access::Change, ui)?;
+    let mut proposal = client::propose(machines, request, Access::Change, ui)?;
     programs::require(&proposal.programs())?;
     for change in &proposal.plan.withheld {
         ui.warn(&format!("withheld: {} {}", change.key, change.summary));

@@ -5,6 +5,7 @@ use serde_json::json;
 
 use super::Context;
 use super::ui::{Ui, home_as_tilde};
+use crate::client;
 use crate::error::{Error, Result};
 use crate::progress::Progress;
 use crate::project::{self, Checkout};
@@ -64,7 +65,7 @@ pub fn run(args: Args, outer_project: bool, context: &Context) -> Result<()> {
     let checkout = project::find(&start, outer_project)?;
     let place = Place::find(&start, checkout.as_ref(), &machines.store)?;
     let project =
-        machines.project_of(&checkout.unwrap_or_else(|| Checkout { root: place.root.clone(), file: None }))?;
+        client::project_of(machines, &checkout.unwrap_or_else(|| Checkout { root: place.root.clone(), file: None }))?;
     // The host's tools need no pack, so every preset will do.
     let rule =
         |text: &String| project::allow_rule(text, &Vec::from_iter(machines.catalog.pack_names()), &machines.catalog);

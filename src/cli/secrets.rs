@@ -3,7 +3,7 @@ use std::io::Read;
 use serde_json::json;
 
 use super::{Context, VmName};
-use crate::engine::{Refresh, SecretRow};
+use crate::client::{self, SecretRow};
 use crate::error::{Error, Result};
 use crate::network::destination::Destination;
 use crate::progress::Progress;
@@ -71,17 +71,17 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
         Command::Rm { name, vm: Some(vm) } => {
             match waiting_vault(&vm, context)? {
                 Some(vault) if vault.remove(&name, ui)? => {}
-                _ => machines.named(&vm)?.locked(ui)?.remove_secret(&name, ui)?,
+                _ => client::remove_secret(&mut machines.named(&vm)?.locked(ui)?, &name, ui)?,
             }
             format!("{vm} no longer has {name}.")
         }
         Command::Rm { name, vm: None } => {
-            machines.remove_shared_secret(&name, ui)?;
+            client::remove_shared_secret(machines, &name, ui)?;
             format!("Removed {name}.")
         }
         Command::Sync { name } => {
             let mut vm = context.vm(name.get())?.connected(ui)?.locked(ui)?;
-            vm.secrets_changed(Refresh::All, ui)?;
+            client::sync_secrets(&mut vm, ui)?;
             format!("The secrets of {} are up to date; programs that are running keep what they read.", vm.name)
         }
     };
@@ -109,7 +109,7 @@ fn set(Set { name, reference, vm, host, read_only, path }: Set, context: &Contex
         (Some(vm), _) => {
             let mut vm = vm.locked(ui)?;
             let start_misses_it = !matches!(route, Route::File(_)) && vm.record.start.is_some() && vm.is_running();
-            match vm.set_secret(&name, (reference, typed.as_deref()), route, ui)? {
+            match client::set_secret(&mut vm, &name, (reference, typed.as_deref()), route, ui)? {
                 true if start_misses_it => {
                     format!("{summary}, and granted it to {0}.\n`start` gets it after `bothy restart {0}`.", vm.name)
                 }
@@ -123,7 +123,7 @@ fn set(Set { name, reference, vm, host, read_only, path }: Set, context: &Contex
         }
         (None, None) => {
             Vault::shared(&machines.store).set(&name, reference, route, typed.as_deref(), ui)?;
-            machines.spread_secret(&name, ui)?;
+            client::spread_secret(machines, &name, ui)?;
             format!("{summary}. `bothy up` asks before a VM first gets it.")
         }
     })
@@ -133,7 +133,7 @@ fn set(Set { name, reference, vm, host, read_only, path }: Set, context: &Contex
 fn waiting_vault<'a>(vm: &str, context: &'a Context) -> Result<Option<Vault<'a>>> {
     let Some(checkout) = context.find_checkout()? else { return Ok(None) };
     let machines = &context.machines;
-    let is_to_come = machines.name_to_come(&checkout).is_ok_and(|name| name.as_deref() == Some(vm));
+    let is_to_come = client::name_to_come(machines, &checkout).is_ok_and(|name| name.as_deref() == Some(vm));
     is_to_come.then(|| machines.waiting_vault(&checkout.root)).transpose()
 }
 
@@ -159,7 +159,7 @@ fn parse_host(text: &str) -> Result<Destination> {
 }
 
 fn list(json: bool, context: &Context) -> Result<()> {
-    let (ui, rows) = (context.ui, context.machines.secret_rows()?);
+    let (ui, rows) = (context.ui, client::secret_rows(&context.machines)?);
     if json {
         ui.json(json!({"secrets": rows}));
     } else if rows.is_empty() {

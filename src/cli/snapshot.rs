@@ -2,6 +2,7 @@ use serde_json::json;
 
 use super::ui::local_time;
 use super::{Context, VmName, trash};
+use crate::client::{self, Caller};
 use crate::engine::Vm;
 use crate::error::Result;
 use crate::progress::Progress;
@@ -57,30 +58,27 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     let done = match args.command {
         Command::Ls { name, json } => return list(&context.vm(name.get())?, json, context),
         Command::Save { tag, vm, yes } => {
-            let mut vm = context.vm(vm.as_deref())?.locked(ui)?;
-            let tag = vm.free_tag(tag.as_deref())?;
-            approve_stop(&vm, yes, context)?;
-            let tag = vm.save_snapshot(Some(&tag), ui)?;
+            let vm = context.vm(vm.as_deref())?;
+            let tag = client::save_snapshot(vm.clone(), tag.as_deref(), ui, |vm, _| approve_stop(vm, yes, context))?;
             ui.finish();
             ui.print(&tag);
             format!("To go back to it: bothy snapshot restore {tag} --vm {}", vm.name)
         }
         Command::Restore(Chosen { tag, vm, yes }) => {
-            let mut vm = context.machines.named(&vm)?.locked(ui)?;
-            let age = local_time(vm.snapshot(&tag)?.created);
-            let fate = vm.fate_of_state(vm.snapshot(&tag)?)?;
-            fate.warning(&format!("the present state of {}", vm.name)).iter().for_each(|warning| ui.warn(warning));
-            context.approve(yes, &format!("Take {} back to {age}, and end its programs?", vm.name))?;
-            let item = vm.restore_snapshot(&tag, &fate, ui)?;
-            trash::with_undo(&format!("{} is back at {tag}.", vm.name), item.as_deref())
+            let item = client::restore(context.machines.named(&vm)?, &tag, Caller::User, ui, |found, fate| {
+                let age = local_time(found.snapshot(&tag)?.created);
+                fate.warning(&format!("the present state of {vm}")).iter().for_each(|warning| ui.warn(warning));
+                context.approve(yes, &format!("Take {vm} back to {age}, and end its programs?"))
+            })?;
+            trash::with_undo(&format!("{vm} is back at {tag}."), item.as_deref())
         }
         Command::Rm(Chosen { tag, vm, yes }) => {
-            let mut vm = context.machines.named(&vm)?.locked(ui)?;
-            let fate = vm.fate_of_snapshot(vm.snapshot(&tag)?)?;
-            fate.warning(&tag).iter().for_each(|warning| ui.warn(warning));
-            // A script that names both the VM and the tag has said what it means.
-            context.approve(yes || !ui.can_ask(), &format!("Remove the snapshot {tag} of {}?", vm.name))?;
-            trash::with_undo(&format!("{tag} is removed."), vm.remove_snapshot(&tag, &fate, ui)?.as_deref())
+            let item = client::remove_snapshot(context.machines.named(&vm)?, &tag, ui, |fate| {
+                fate.warning(&tag).iter().for_each(|warning| ui.warn(warning));
+                // A script that names both the VM and the tag has said what it means.
+                context.approve(yes || !ui.can_ask(), &format!("Remove the snapshot {tag} of {vm}?"))
+            })?;
+            trash::with_undo(&format!("{tag} is removed."), item.as_deref())
         }
     };
     ui.finish();
@@ -89,9 +87,6 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
 }
 
 pub fn approve_stop(vm: &Vm, yes: bool, context: &Context) -> Result<()> {
-    if !vm.must_stop_for_snapshot() {
-        return Ok(());
-    }
     context.ui.say(&format!("The {} backend copies the disks of a stopped VM only.", vm.record.backend));
     context.approve(yes, &format!("Stop {} for it, and start it again?", vm.name))
 }

@@ -1,4 +1,5 @@
 use super::Context;
+use crate::client;
 use crate::error::Result;
 use crate::progress::Progress;
 
@@ -20,7 +21,7 @@ enum Switch {
 pub fn run(args: Args, context: &Context) -> Result<()> {
     let (ui, on) = (context.ui, args.switch == Switch::On);
     let mut vm = context.vm(args.vm.as_deref())?.locked(ui)?;
-    vm.set_ssh_agent(on, ui)?;
+    client::set_ssh_agent(&mut vm, on, ui)?;
     ui.finish();
     ui.say(&format!("{} {} use your ssh agent.", vm.name, if on { "can" } else { "cannot" }));
     Ok(())

@@ -2,7 +2,9 @@ use serde_json::json;
 
 use super::Context;
 use super::ui::{counted, local_time};
-use crate::engine::{Restored, TrashRow};
+use crate::client;
+use crate::client::Restored;
+use crate::engine::TrashRow;
 use crate::error::Result;
 use crate::progress::Progress;
 use crate::size::Bytes;
@@ -72,7 +74,7 @@ fn list(json: bool, context: &Context) -> Result<()> {
 fn restore(wanted: &str, new_name: Option<&str>, yes: bool, context: &Context) -> Result<()> {
     let (ui, machines) = (context.ui, &context.machines);
     let item = machines.find_item(wanted)?;
-    let restored = machines.restore_item(&item, new_name, ui, |vm, fate| {
+    let restored = client::restore_item(machines, &item, new_name, ui, |vm, fate| {
         let warning = fate.warning(&format!("the present state of {}", vm.name));
         warning.iter().for_each(|warning| ui.warn(warning));
         // A script that names the item has said what it means, so long as that can be undone in turn.

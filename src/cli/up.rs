@@ -2,11 +2,11 @@ use serde_json::json;
 
 use super::ui::Tone;
 use super::{Context, duration, fork, plan_view};
-use crate::engine::{Access, Flags, Overrides, Request, Target};
+use crate::client::{self, Access, Caller, Flags, Overrides, Request, Target};
 use crate::error::{Error, Kind, Result};
 use crate::host::programs;
 use crate::network::rule::Rule;
-use crate::plan::{Step, Ttl};
+use crate::plan::{Plan, Step, Ttl};
 use crate::progress::Progress;
 use crate::project::{self, Port};
 use crate::size::Bytes;
@@ -142,7 +142,8 @@ fn checkout_that_wants(name: &str, context: &Context) -> Result<Option<project::
     if context.machines.named(name).is_ok() {
         return Ok(None);
     }
-    let wants_it = |checkout: &_| context.machines.project_of(checkout).is_ok_and(|project| project.name == name);
+    let wants_it =
+        |checkout: &_| client::project_of(&context.machines, checkout).is_ok_and(|project| project.name == name);
     Ok(context.find_checkout()?.filter(wants_it))
 }
 
@@ -159,17 +160,16 @@ pub fn reconcile(mut request: Request, options: &Options, context: &Context) -> 
     request.flags.may_grant = ui.can_ask() && !options.yes;
     let is_named = !matches!(request.target, Target::Checkout(_));
     let has_no_file = matches!(request.target, Target::Checkout(project::Checkout { file: None, .. }));
-    let access = if options.preview { Access::Look } else { Access::Change };
-    if !options.preview {
-        context.machines.tidy_trash(ui);
-    }
-    let proposal = context.machines.propose(request, access, ui)?;
-    let plan = proposal.plan.clone();
-    plan.warnings.iter().for_each(|warning| ui.warn(warning));
-    if has_no_file && plan.steps.iter().any(|step| matches!(step, Step::Create(_))) {
-        ui.note("there is no .project.yaml, so the VM gets the defaults; `bothy init --project` drafts one");
-    }
+    let warn = |plan: &Plan| {
+        plan.warnings.iter().for_each(|warning| ui.warn(warning));
+        if has_no_file && plan.steps.iter().any(|step| matches!(step, Step::Create(_))) {
+            ui.note("there is no .project.yaml, so the VM gets the defaults; `bothy init --project` drafts one");
+        }
+    };
     if options.preview {
+        let proposal = client::propose(&context.machines, request, Access::Look, ui)?;
+        let plan = &proposal.plan;
+        warn(plan);
         if let Err(missing) = programs::require(&proposal.programs()) {
             ui.warn(&missing.message);
         }
@@ -178,27 +178,30 @@ pub fn reconcile(mut request: Request, options: &Options, context: &Context) -> 
             false if plan.changes.is_empty() && plan.withheld.is_empty() => {
                 ui.say(&format!("{} is up to date.", plan.vm))
             }
-            false => plan_view::print(&plan, ui),
+            false => plan_view::print(plan, ui),
         }
         return Ok(());
     }
 
-    ui.report_with_failure(json!(plan));
-    (if options.install_deps { programs::install } else { programs::require })(&proposal.programs())?;
-    if plan.needs_approval() || !plan.withheld.is_empty() {
-        plan_view::show(&plan, ui);
-    }
-    context.approve(options.yes || !plan.needs_approval(), "Go ahead?")?;
-
-    let applied = proposal.apply(ui)?;
+    let applied = client::reconcile(&context.machines, request, Caller::User, ui, |proposal, needs_a_yes| {
+        let plan = &proposal.plan;
+        warn(plan);
+        ui.report_with_failure(json!(plan));
+        (if options.install_deps { programs::install } else { programs::require })(&proposal.programs())?;
+        if needs_a_yes || !plan.withheld.is_empty() {
+            plan_view::show(plan, ui);
+        }
+        context.approve(options.yes || !needs_a_yes, "Go ahead?")
+    })?;
     applied.warnings.iter().for_each(|warning| ui.warn(warning));
     for port in &applied.ports {
         ui.say(&format!("  {}", plan_view::describe_port(port)));
     }
-    let enter = if is_named { format!("bothy ssh {}", plan.vm) } else { "bothy ssh".to_owned() };
-    ui.styled_line(&[(Tone::Bold, &plan.vm), (Tone::Plain, " is up. To get in: "), (Tone::Command, &enter)]);
+    let name = &applied.plan.vm;
+    let enter = if is_named { format!("bothy ssh {name}") } else { "bothy ssh".to_owned() };
+    ui.styled_line(&[(Tone::Bold, name), (Tone::Plain, " is up. To get in: "), (Tone::Command, &enter)]);
     if options.json {
-        ui.json(applied.report(&plan));
+        ui.json(applied.report());
     }
     Ok(())
 }

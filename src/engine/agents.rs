@@ -1,16 +1,13 @@
 //! A VM as it describes itself, and the coding agents in it.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 use serde_json::json;
 
-use super::{NetworkStatus, Vm};
+use super::{Locked, NetworkStatus, Vm};
 use crate::error::{Error, Result, unknown_name};
 use crate::guest::agents::{AGENTS, Agent, Briefing};
-use crate::guest::copy::{Location, copy};
-use crate::progress::Progress;
 use crate::project::Marketplace;
 use crate::store;
 
@@ -86,42 +83,6 @@ impl Vm<'_> {
         })
     }
 
-    /// Brings what a running guest says of itself up to date. A guest with a full disk must still be usable, so a
-    /// failure waits for the next change.
-    pub(super) fn brief(&mut self) {
-        let _ = self.try_to_brief();
-    }
-
-    fn try_to_brief(&mut self) -> Result<()> {
-        let info = self.info()?;
-        let mut json = json!(info);
-        json["version"] = json!(1);
-        let status = format!("bothy {} · {}\n", self.name, info.network.brief());
-        let briefing = Briefing { text: info.lines().join("\n") + "\n", json: format!("{json:#}\n"), status };
-        let digest = Some(store::digest(&[&briefing.message()?]));
-        if digest != self.record.system.briefing && self.is_connected() {
-            self.guest()?.brief(&briefing)?;
-            self.update(|record| record.system.briefing = digest)?;
-        }
-        Ok(())
-    }
-
-    pub(super) fn set_marketplaces(&mut self, marketplaces: &[Marketplace]) -> Result<()> {
-        let merged = self.guest()?.merge_marketplaces(&self.record.claude, marketplaces)?;
-        self.update(|record| record.claude = merged)
-    }
-
-    /// For a new VM, if the user's settings ask for it.
-    pub(super) fn add_own_agent_files(&self, progress: &dyn Progress) -> Result<()> {
-        let is_wanted = self.machines.settings.copy_agent_files && !self.record.untrusted;
-        if let Some(home) = std::env::home_dir().filter(|_| is_wanted)
-            && let Err(error) = self.user()?.add_own_agent_files(&home)
-        {
-            progress.warn(&format!("cannot copy your agent settings and skills: {error}"));
-        }
-        Ok(())
-    }
-
     /// The one with this name, or else the first whose pack it has.
     pub fn agent(&self, name: Option<&str>) -> Result<&'static Agent> {
         let packs = &self.record.system.contents.packs;
@@ -133,22 +94,29 @@ impl Vm<'_> {
                 .hint("add `claude` or `codex` to `packs`"),
         })
     }
+}
 
-    /// Copies it into a new folder, below `parent` or else in the state folder. `None` if there is no history.
-    pub fn export_history(&self, parent: Option<&Path>, progress: &dyn Progress) -> Result<Option<PathBuf>> {
-        let (user, now) = (self.user()?, jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S"));
-        let parent = parent.map_or_else(|| self.machines.store.state_dir.join("history"), Path::to_owned);
-        let (folder, agents) = (parent.join(format!("{}-{now}", self.name)), user.agents_with_history()?);
-        for agent in &agents {
-            progress.step(&format!("Exporting the history of {}", agent.name));
-            store::create_private_dir(&folder)?;
-            copy(
-                &Location::Guest(&user, &format!("~/{}", agent.history)),
-                &Location::Host(folder.join(agent.name)),
-                progress,
-            )?;
-        }
-        progress.finish();
-        Ok((!agents.is_empty()).then_some(folder))
+/// Brings what a running guest says of itself up to date. A guest with a full disk must still be usable, so a
+/// failure waits for the next change.
+pub fn brief(vm: &mut Locked) {
+    let _ = try_to_brief(vm);
+}
+
+fn try_to_brief(vm: &mut Locked) -> Result<()> {
+    let info = vm.info()?;
+    let mut json = json!(info);
+    json["version"] = json!(1);
+    let status = format!("bothy {} · {}\n", vm.name, info.network.brief());
+    let briefing = Briefing { text: info.lines().join("\n") + "\n", json: format!("{json:#}\n"), status };
+    let digest = Some(store::digest(&[briefing.script()?.as_bytes()]));
+    if digest != vm.record.system.briefing && vm.is_connected() {
+        vm.guest()?.brief(&briefing)?;
+        vm.update(|record| record.system.briefing = digest)?;
     }
+    Ok(())
+}
+
+pub fn set_marketplaces(vm: &mut Locked, marketplaces: &[Marketplace]) -> Result<()> {
+    let merged = vm.guest()?.merge_marketplaces(&vm.record.claude, marketplaces)?;
+    vm.update(|record| record.claude = merged)
 }

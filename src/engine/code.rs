@@ -2,14 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use super::Vm;
 use super::record::Code;
+use super::{Locked, Vm};
 use crate::error::{Context, Error, Result};
-use crate::guest::home::Report;
-use crate::plan;
+use crate::guest::user::Report;
 use crate::progress::{Progress, Silent};
-use crate::project;
 use crate::workspace::{self, FastForward, Head, Workspace};
+use crate::{plan, project};
 
 const NAMED_IGNORED_FILES: usize = 6;
 
@@ -77,116 +76,104 @@ impl Vm<'_> {
         };
         self.look_at_workspace(|workspace| workspace.has_unsent_edits(checkout))
     }
+}
 
-    /// Corrects what the record suggests by what a running guest has.
-    pub(super) fn recheck_code(&self, mut code: plan::Code, report: Option<&Report>) -> plan::Code {
-        match (&mut code, report) {
-            (_, Some(report)) if workspace::is_missing(&report.head_line) => return plan::Code::Undelivered,
-            (plan::Code::Behind { blocked, .. }, Some(report)) if *blocked => *blocked = self.is_still_blocked(report),
-            _ => {}
-        }
-        code
+/// Corrects what the record suggests by what a running guest has.
+pub fn recheck_code(vm: &Vm, mut code: plan::Code, report: Option<&Report>) -> plan::Code {
+    match (&mut code, report) {
+        (_, Some(report)) if workspace::is_missing(&report.head_line) => return plan::Code::Undelivered,
+        (plan::Code::Behind { blocked, .. }, Some(report)) if *blocked => *blocked = is_still_blocked(vm, report),
+        _ => {}
     }
+    code
+}
 
-    /// What the record should say for as long as the guest cannot be asked.
-    pub(super) fn code_as_reported(&self, report: &Report) -> Code {
-        let code = self.record.code.clone();
-        Code {
-            delivered: code.delivered && !workspace::is_missing(&report.head_line),
-            head: workspace::parse_head(&report.head_line),
-            blocked_commit: code.blocked_commit.filter(|_| self.is_still_blocked(report)),
-            ..code
-        }
+/// What the record should say for as long as the guest cannot be asked.
+pub fn code_as_reported(vm: &Vm, report: &Report) -> Code {
+    let code = vm.record.code.clone();
+    Code {
+        delivered: code.delivered && !workspace::is_missing(&report.head_line),
+        head: workspace::parse_head(&report.head_line),
+        blocked_commit: code.blocked_commit.filter(|_| is_still_blocked(vm, report)),
+        ..code
     }
+}
 
-    /// Also if the guest cannot tell, since an offer that fails would be made for ever.
-    fn is_still_blocked(&self, report: &Report) -> bool {
-        let (Some(checkout), Some(guest)) = (self.checkout_root(), workspace::parse_head(&report.head_line)) else {
-            return true;
+/// Also if the guest cannot tell, since an offer that fails would be made for ever.
+fn is_still_blocked(vm: &Vm, report: &Report) -> bool {
+    let (Some(checkout), Some(guest)) = (vm.checkout_root(), workspace::parse_head(&report.head_line)) else {
+        return true;
+    };
+    let to = Head { commit: vm.record.code.blocked_commit.clone(), ..guest };
+    !vm.guest().and_then(|guest| guest.can_fast_forward(checkout, &to)).unwrap_or(false)
+}
+
+pub fn deliver(vm: &mut Locked, repo: Option<&str>, checkout: Option<&Path>, progress: &dyn Progress) -> Result<()> {
+    switch_source(vm, repo)?;
+    vm.note_repository()?;
+    let guest = vm.guest()?;
+    if vm.record.code.delivered && !workspace::is_missing(&guest.report()?.head_line) {
+        return Ok(());
+    }
+    let head = vm.without_sync(|| match (repo, checkout) {
+        (Some(repo), _) => {
+            progress.step(&format!("Cloning {repo}"));
+            guest.clone_repo(&project::repo_url(repo), progress).context(format_args!("cannot clone {repo}"))?;
+            Ok(None)
+        }
+        (None, Some(checkout)) => {
+            progress.step("Copying the checkout");
+            let (head, left_behind) = guest.copy_in(checkout, progress).context("cannot copy the checkout")?;
+            progress.finish();
+            if !left_behind.is_empty() {
+                progress.note(&format!("ignored files stay behind: {}", first_few(&left_behind)));
+            }
+            Ok(head)
+        }
+        (None, None) => guest.create_empty().map(|()| None),
+    })?;
+    vm.update(|record| (record.code.delivered, record.code.head) = (true, head))
+}
+
+/// Each source has a folder of its own, to which the VM returns if the file does.
+fn switch_source(vm: &mut Locked, repo: Option<&str>) -> Result<()> {
+    if vm.record.code.repo.as_deref() == repo {
+        return Ok(());
+    }
+    vm.update(|record| {
+        let next = match record.earlier_code.iter().position(|code| code.repo.as_deref() == repo) {
+            Some(position) => record.earlier_code.remove(position),
+            None => {
+                let dir = format!("code/{}.{}", record.wanted_name, record.earlier_code.len() + 2);
+                Code::undelivered(dir, repo.map(str::to_owned))
+            }
         };
-        let to = Head { commit: self.record.code.blocked_commit.clone(), ..guest };
-        !self.guest().and_then(|guest| guest.can_fast_forward(checkout, &to)).unwrap_or(false)
-    }
+        record.earlier_code.push(std::mem::replace(&mut record.code, next));
+        record.setup = None;
+    })
+}
 
-    pub(super) fn deliver(
-        &mut self,
-        repo: Option<&str>,
-        checkout: Option<&Path>,
-        progress: &dyn Progress,
-    ) -> Result<()> {
-        self.switch_source(repo)?;
-        self.note_repository()?;
-        let guest = self.guest()?;
-        if self.record.code.delivered && !workspace::is_missing(&guest.report()?.head_line) {
-            return Ok(());
+/// Returns a warning if the guest's own work is in the way.
+pub fn fast_forward(vm: &mut Locked, checkout: &Path, to: &Head, progress: &dyn Progress) -> Result<Option<String>> {
+    progress.step("Fast-forwarding the VM's copy");
+    match vm.without_sync(|| vm.guest()?.fast_forward(checkout, to))? {
+        FastForward::Done => {
+            vm.update(|record| (record.code.head, record.code.blocked_commit) = (Some(to.clone()), None))?;
+            Ok(None)
         }
-        let head = self.without_sync(|| match (repo, checkout) {
-            (Some(repo), _) => {
-                progress.step(&format!("Cloning {repo}"));
-                guest.clone_repo(&project::repo_url(repo), progress).context(format_args!("cannot clone {repo}"))?;
-                Ok(None)
-            }
-            (None, Some(checkout)) => {
-                progress.step("Copying the checkout");
-                let (head, left_behind) = guest.copy_in(checkout, progress).context("cannot copy the checkout")?;
-                progress.finish();
-                if !left_behind.is_empty() {
-                    progress.note(&format!("ignored files stay behind: {}", first_few(&left_behind)));
-                }
-                Ok(head)
-            }
-            (None, None) => guest.create_empty().map(|()| None),
-        })?;
-        self.update(|record| (record.code.delivered, record.code.head) = (true, head))
-    }
-
-    /// Each source has a folder of its own, to which the VM returns if the file does.
-    fn switch_source(&mut self, repo: Option<&str>) -> Result<()> {
-        if self.record.code.repo.as_deref() == repo {
-            return Ok(());
-        }
-        self.update(|record| {
-            let next = match record.earlier_code.iter().position(|code| code.repo.as_deref() == repo) {
-                Some(position) => record.earlier_code.remove(position),
-                None => {
-                    let dir = format!("code/{}.{}", record.wanted_name, record.earlier_code.len() + 2);
-                    Code::undelivered(dir, repo.map(str::to_owned))
-                }
-            };
-            record.earlier_code.push(std::mem::replace(&mut record.code, next));
-            record.setup = None;
-        })
-    }
-
-    /// Returns a warning if the guest's own work is in the way.
-    pub(super) fn fast_forward(
-        &mut self,
-        checkout: &Path,
-        to: &Head,
-        progress: &dyn Progress,
-    ) -> Result<Option<String>> {
-        progress.step("Fast-forwarding the VM's copy");
-        match self.without_sync(|| self.guest()?.fast_forward(checkout, to))? {
-            FastForward::Done => {
-                self.update(|record| (record.code.head, record.code.blocked_commit) = (Some(to.clone()), None))?;
-                Ok(None)
-            }
-            FastForward::Blocked(reason) => {
-                self.update(|record| record.code.blocked_commit.clone_from(&to.commit))?;
-                Ok(Some(format!("the VM's copy was not fast-forwarded: {reason}")))
-            }
+        FastForward::Blocked(reason) => {
+            vm.update(|record| record.code.blocked_commit.clone_from(&to.commit))?;
+            Ok(Some(format!("the VM's copy was not fast-forwarded: {reason}")))
         }
     }
+}
 
-    /// The remote would lead nowhere once the VM's name is gone. What it fetched stays.
-    /// Without a checkout it needs the VM's notes, so it comes before the VM's folder goes.
-    pub(super) fn drop_remote(&self, progress: &dyn Progress) {
-        let home = workspace::home_repository(&self.workspace_notes(), self.checkout_root());
-        if let Err(error) =
-            home.and_then(|home| home.map_or(Ok(()), |home| workspace::remove_remote(&home, &self.name)))
-        {
-            progress.warn(&format!("cannot remove the VM's git remote: {error}"));
-        }
+/// The remote would lead nowhere once the VM's name is gone. What it fetched stays.
+/// Without a checkout it needs the VM's notes, so it comes before the VM's folder goes.
+pub fn drop_remote(vm: &Vm, progress: &dyn Progress) {
+    let home = workspace::home_repository(&vm.workspace_notes(), vm.checkout_root());
+    if let Err(error) = home.and_then(|home| home.map_or(Ok(()), |home| workspace::remove_remote(&home, &vm.name))) {
+        progress.warn(&format!("cannot remove the VM's git remote: {error}"));
     }
 }
 

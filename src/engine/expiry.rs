@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use jiff::Timestamp;
 
 use super::record::Expiry;
-use super::{Machines, Vm};
+use super::{Locked, Machines, Vm, connect, find, power, remove};
 use crate::error::Result;
 use crate::host::cancel;
 use crate::plan::Ttl;
@@ -19,17 +19,12 @@ const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 impl Machines {
     /// Held by the command that a throwaway VM of this name serves.
-    pub(super) fn own(&self, name: &str) -> Result<Lock> {
+    pub fn own(&self, name: &str) -> Result<Lock> {
         Lock::acquire(&self.owner_file(name), || {})
     }
 
     fn owner_file(&self, name: &str) -> PathBuf {
         self.store.locks_dir().join(format!("owner-{name}"))
-    }
-
-    /// Leaves a process behind that ends this VM when it is due.
-    pub(super) fn watch_expiry(&self, name: &str) -> Result<()> {
-        self.host.start_in_background(&self.store, &[EXPIRE_COMMAND, name])
     }
 
     /// Returns once the VM has no expiry left. It goes by the clock, which runs on while the host sleeps.
@@ -39,7 +34,7 @@ impl Machines {
             match self.load(name)? {
                 _ if lock::is_held(&self.owner_file(name)) => {}
                 // Its time may be set anew while this waits for its lock.
-                Some(vm) if vm.is_due() => vm.expire(progress)?,
+                Some(vm) if is_due(&vm) => expire(vm, progress)?,
                 Some(vm) if vm.record.expiry.is_some() => {}
                 _ => return Ok(()),
             }
@@ -49,78 +44,84 @@ impl Machines {
 
     /// For those whose watcher a reboot has ended.
     pub fn expire_overdue(&self, progress: &dyn Progress) {
-        for vm in self.readable_vms().unwrap_or_default().into_iter().filter(Vm::is_due) {
+        for vm in self.readable_vms().unwrap_or_default().into_iter().filter(is_due) {
             let name = vm.name.clone();
-            if let Err(error) = vm.expire(progress) {
+            if let Err(error) = expire(vm, progress) {
                 progress.warn(&format!("cannot end {name}, whose time is up: {error}"));
             }
         }
     }
 }
 
-impl Vm<'_> {
-    fn is_due(&self) -> bool {
-        self.record.expiry.is_some_and(|expiry| match expiry.at {
-            Some(time) => time <= Timestamp::now(),
-            None => !lock::is_held(&self.machines.owner_file(&self.name)),
-        })
-    }
+fn is_due(vm: &Vm) -> bool {
+    vm.record.expiry.is_some_and(|expiry| match expiry.at {
+        Some(time) => time <= Timestamp::now(),
+        None => !lock::is_held(&vm.machines.owner_file(&vm.name)),
+    })
+}
 
-    fn expire(self, progress: &dyn Progress) -> Result<()> {
-        let Some(mut vm) = self.claim(progress)?.filter(Vm::is_due) else { return Ok(()) };
-        if vm.record.holds_no_work() {
-            return vm.destroy(progress);
-        }
-        if vm.record.expiry.is_some_and(|expiry| expiry.removes) {
-            let (machines, name) = (vm.machines, vm.name.clone());
-            progress.step(&format!("Removing {name}, whose time is up"));
-            let error = match vm.look_for_work(progress).and_then(|inspection| inspection.remove_unasked(progress)) {
-                Ok(item) => {
-                    let id = item.unwrap_or_default();
-                    progress.note(&format!("the time of {name} was up; `bothy trash restore {id}` brings it back"));
-                    return Ok(());
-                }
-                Err(error) => error,
-            };
-            cancel::check()?;
-            let Some(spared) = machines.named(&name)?.claim(progress)?.filter(Vm::is_due) else { return Ok(()) };
-            progress.note(&format!("the time of {name} was up, but it is only stopped: {error}"));
-            vm = spared;
-        }
-        vm.stop(progress)?;
-        vm.update(|record| record.expiry = None)
+fn expire(vm: Vm, progress: &dyn Progress) -> Result<()> {
+    let Some(mut vm) = find::claim(vm, progress)?.filter(|vm| is_due(vm)) else { return Ok(()) };
+    if vm.record.holds_no_work() {
+        return remove::destroy(vm, progress);
     }
-
-    pub(super) fn set_ttl(&mut self, ttl: Ttl) -> Result<()> {
-        let removes = self.record.expiry.is_some_and(|expiry| expiry.removes);
-        self.update(|record| record.expiry = ttl.length().map(|length| Expiry::after(length, removes)))
-    }
-
-    /// Best effort: without it, the VM only looks idle for longer than it has been.
-    pub(super) fn note_use(&self) {
-        let _ = std::fs::File::create(self.dir().join("used")).and_then(|file| file.set_modified(SystemTime::now()));
-    }
-
-    /// Stops it if it has been of no use to anyone for this long. Else says why not.
-    pub fn stop_if_idle(self, limit: Duration, progress: &dyn Progress) -> Result<Option<String>> {
-        let Some(lock) = self.machines.try_lock_name(&self.name)? else {
-            return Ok(Some("another bothy is at work on it".into()));
+    if vm.record.expiry.is_some_and(|expiry| expiry.removes) {
+        let (machines, name) = (vm.machines, vm.name.clone());
+        progress.step(&format!("Removing {name}, whose time is up"));
+        let error = match remove::look_for_work(vm, progress).and_then(|inspection| inspection.remove_unasked(progress))
+        {
+            Ok(item) => {
+                let id = item.unwrap_or_default();
+                progress.note(&format!("the time of {name} was up; `bothy trash restore {id}` brings it back"));
+                return Ok(());
+            }
+            Err(error) => error,
         };
-        let Some(mut vm) = self.claim_with(lock, progress)?.filter(Vm::is_running) else { return Ok(None) };
-        if !vm.is_connected() {
-            vm.reconnect(progress)?;
-        }
-        let ports: Vec<u16> = vm.all_forwards().map(|forward| forward.guest).collect();
-        if let Some(reason) = vm.user()?.why_busy(&ports)? {
-            vm.note_use();
-            return Ok(Some(reason));
-        }
-        let last_use = std::fs::metadata(vm.dir().join("used")).and_then(|file| file.modified());
-        if last_use.is_ok_and(|time| time.elapsed().unwrap_or_default() < limit) {
-            return Ok(Some("it was used lately".into()));
-        }
-        vm.stop(progress).map(|()| None)
+        cancel::check()?;
+        let Some(spared) = find::claim(machines.named(&name)?, progress)?.filter(|vm| is_due(vm)) else {
+            return Ok(());
+        };
+        progress.note(&format!("the time of {name} was up, but it is only stopped: {error}"));
+        vm = spared;
     }
+    power::stop(&mut vm, progress)?;
+    vm.update(|record| record.expiry = None)
+}
+
+pub fn set_ttl(vm: &mut Locked, ttl: Ttl) -> Result<()> {
+    let removes = vm.record.expiry.is_some_and(|expiry| expiry.removes);
+    vm.update(|record| record.expiry = ttl.length().map(|length| Expiry::after(length, removes)))?;
+    watch_expiry(vm)
+}
+
+/// Leaves a process behind that ends it when it is due, if it ever is.
+pub fn watch_expiry(vm: &Vm) -> Result<()> {
+    let Machines { host, store, .. } = vm.machines;
+    vm.record.expiry.map_or(Ok(()), |_| host.start_in_background(store, &[EXPIRE_COMMAND, &vm.name]))
+}
+
+/// Best effort: without it, the VM only looks idle for longer than it has been.
+pub fn note_use(vm: &Vm) {
+    let _ = std::fs::File::create(vm.dir().join("used")).and_then(|file| file.set_modified(SystemTime::now()));
+}
+
+/// Stops it if it has been of no use to anyone for this long. Else says why not.
+pub fn stop_if_idle(vm: Vm, limit: Duration, progress: &dyn Progress) -> Result<Option<String>> {
+    let Some(lock) = vm.machines.try_lock_name(&vm.name)? else {
+        return Ok(Some("another bothy is at work on it".into()));
+    };
+    let Some(mut vm) = find::claim_with(vm, lock, progress)?.filter(|vm| vm.is_running()) else { return Ok(None) };
+    connect::connect(&mut vm, progress)?;
+    let ports: Vec<u16> = vm.all_forwards().map(|forward| forward.guest).collect();
+    if let Some(reason) = vm.user()?.why_busy(&ports)? {
+        note_use(&vm);
+        return Ok(Some(reason));
+    }
+    let last_use = std::fs::metadata(vm.dir().join("used")).and_then(|file| file.modified());
+    if last_use.is_ok_and(|time| time.elapsed().unwrap_or_default() < limit) {
+        return Ok(Some("it was used lately".into()));
+    }
+    power::stop(&mut vm, progress).map(|()| None)
 }
 
 impl Expiry {

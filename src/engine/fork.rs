@@ -6,9 +6,9 @@ use jiff::Timestamp;
 use uuid::Uuid;
 
 use super::guest::Waking;
-use super::record::{Intent, Secrets, Snapshot, System};
-use super::snapshot::copy_notes;
-use super::{Machines, Record, Vm};
+use super::record::{Secrets, Snapshot, System};
+use super::snapshot::{self, copy_notes};
+use super::{Lifecycle, Locked, Machines, Record, Vm, network, ports, power, remove};
 use crate::error::{Error, Result};
 use crate::host::cancel;
 use crate::progress::Progress;
@@ -16,54 +16,48 @@ use crate::secrets::Vault;
 use crate::store::lock::Lock;
 use crate::store::{self, record};
 
-impl<'a> Vm<'a> {
-    /// Reserves the names of forks, or says why there can be none.
-    pub fn plan_forks(&self, names: &[String], from: Option<&str>) -> Result<Vec<(String, Lock)>> {
-        if self.record.mount.is_some() {
-            let error =
-                Error::usage(format!("the files of {} are the host's own, so a fork would have none", self.name));
-            return Err(error.hint("fork a VM with `workspace: copy`, or make a git worktree"));
-        }
-        from.map(|tag| self.record.check_lock_allows_fork(self.snapshot(tag)?)).transpose()?;
-        names.iter().map(|name| self.machines.reserve_name(name)).collect()
+/// Reserves the names of forks, or says why there can be none.
+pub fn reserve_forks(vm: &Vm, names: &[String], from: Option<&str>) -> Result<Vec<(String, Lock)>> {
+    if vm.record.mount.is_some() {
+        let error = Error::usage(format!("the files of {} are the host's own, so a fork would have none", vm.name));
+        return Err(error.hint("fork a VM with `workspace: copy`, or make a git worktree"));
     }
+    from.map(|tag| vm.record.check_lock_allows_fork(vm.snapshot(tag)?)).transpose()?;
+    names.iter().map(|name| vm.machines.reserve_name(name)).collect()
+}
 
-    /// Makes and starts them. One that fails leaves nothing; those before it stay.
-    pub fn fork(
-        mut self,
-        names: Vec<(String, Lock)>,
-        from: Option<&str>,
-        grants: bool,
-        progress: &dyn Progress,
-    ) -> Result<Vec<Self>> {
-        let snapshot = match from {
-            Some(tag) => self.snapshot(tag)?.clone(),
-            None => self.capture(None, progress)?,
-        };
-        let (dir, notes, vault) = (self.dir(), self.notes_of(&snapshot), grants.then(|| self.vault()));
-        let fork = |name| {
-            self.machines.fork_from(name, self.record.clone(), (&snapshot, &dir, &notes), vault.as_ref(), progress)
-        };
-        let forks = names.into_iter().map(fork).collect();
-        cancel::shielded(|| self.drop_snapshots(None, progress))?;
-        forks
-    }
+/// Without a tag, they begin with the snapshot that was saved for them.
+pub fn make_forks(
+    vm: &mut Locked,
+    names: Vec<(String, Lock)>,
+    (tag, grants): (Option<&str>, bool),
+    mut then: impl FnMut(&mut Locked) -> Result<()>,
+    progress: &dyn Progress,
+) -> Result<()> {
+    let snapshot = vm.record.snapshots.iter().rfind(|snapshot| snapshot.tag.as_deref() == tag);
+    let snapshot = snapshot.ok_or_else(|| Error::failed("no snapshot was taken"))?;
+    let (dir, notes, vault) = (vm.dir(), snapshot::notes_of(vm, snapshot), grants.then(|| vm.vault()));
+    let forked = names.into_iter().try_for_each(|name| {
+        then(&mut fork_from(vm.machines, name, &vm.record, (snapshot, &dir, &notes), vault.as_ref(), progress)?)
+    });
+    cancel::shielded(|| snapshot::drop_snapshots(vm, None, progress))?;
+    forked
+}
 
-    fn start_from(
-        &mut self,
-        (snapshot, source_dir, notes): (&Snapshot, &Path, &Path),
-        grants: Option<&Vault>,
-        progress: &dyn Progress,
-    ) -> Result<()> {
-        self.backend().clone_system(&self.instance(), &snapshot.system.disk)?;
-        self.backend().create_data(&self.record.data_disk, Some(&snapshot.data_disk), self.record.size.disk)?;
-        copy_notes(notes, &self.workspace_notes())?;
-        grants.map(|vault| vault.copy_to(&self.vault())).transpose()?;
-        self.guest()?.inherit_access(source_dir)?;
-        self.boot(self.must_be_confined(), Waking::New, progress)?;
-        self.update(|record| record.intent = None)?;
-        self.reopen_ports()
-    }
+fn start_from(
+    vm: &mut Locked,
+    (snapshot, source_dir, notes): (&Snapshot, &Path, &Path),
+    grants: Option<&Vault>,
+    progress: &dyn Progress,
+) -> Result<()> {
+    vm.backend().clone_system(&vm.instance(), &snapshot.system.disk)?;
+    vm.backend().create_data(&vm.record.data_disk, Some(&snapshot.data_disk), vm.record.size.disk)?;
+    copy_notes(notes, &vm.workspace_notes())?;
+    grants.map(|vault| vault.copy_to(&vm.vault())).transpose()?;
+    vm.guest()?.inherit_access(source_dir)?;
+    power::boot(vm, network::must_be_confined(vm), Waking::New, progress)?;
+    vm.update(|record| record.lifecycle.settle())?;
+    ports::reopen_ports(vm)
 }
 
 impl Record {
@@ -87,52 +81,60 @@ impl Machines {
                 .hint(format!("choose another name, or `bothy rm {name}` first"))
         })
     }
+}
 
-    /// `notes` are what `sync` knew at the snapshot, and `grants` is the source's vault.
-    pub(super) fn fork_from(
-        &self,
-        (name, lock): (String, Lock),
-        source: Record,
-        (snapshot, source_dir, notes): (&Snapshot, &Path, &Path),
-        grants: Option<&Vault>,
-        progress: &dyn Progress,
-    ) -> Result<Vm<'_>> {
-        progress.step(&format!("Forking {name}"));
-        let Snapshot { system, code, earlier_code, vars, setup, claude, .. } = snapshot.clone();
+/// `notes` are what `sync` knew at the snapshot, and `grants` is the source's vault.
+pub fn fork_from<'a>(
+    machines: &'a Machines,
+    (name, lock): (String, Lock),
+    source: &Record,
+    (snapshot, source_dir, notes): (&Snapshot, &Path, &Path),
+    grants: Option<&Vault>,
+    progress: &dyn Progress,
+) -> Result<Locked<'a>> {
+    progress.step(&format!("Forking {name}"));
+    let Snapshot { system, code, earlier_code, vars, setup, claude, .. } = snapshot.clone();
+    let Secrets { named, granted, ssh_agent, .. } = grants.map(|_| source.secrets.clone()).unwrap_or_default();
+    let record = Record {
+        id: Uuid::new_v4(),
+        created: Timestamp::now(),
+        backend: source.backend,
+        wanted_name: name.clone(),
+        folder: None,
+        origin: source.folder.clone().or_else(|| source.origin.clone()),
+        mount: None,
+        size: source.size,
+        system: System { disk: store::new_id(), locked: source.system.locked, ..system },
+        data_disk: store::new_id(),
+        lifecycle: Lifecycle::Creating,
+        code,
+        earlier_code,
+        vars,
+        setup,
+        claude,
+        start: source.start.clone(),
+        ports: source.ports.iter().map(|port| port.elsewhere()).collect(),
+        forwards: Vec::new(),
+        allow: source.allow.clone(),
+        enforcement: source.enforcement,
+        untrusted: source.untrusted,
         // Even with none, it is due a delivery: that removes the links to the source's.
-        let secrets = Secrets {
-            due: source.secrets.are_in_play(),
-            in_memory: None,
-            ..if grants.is_some() { source.secrets.clone() } else { Secrets::default() }
-        };
-        let record = Record {
-            id: Uuid::new_v4(),
-            created: Timestamp::now(),
-            system: System { disk: store::new_id(), locked: source.system.locked, ..system },
-            data_disk: store::new_id(),
-            intent: Some(Intent::Create),
-            suspended: false,
-            forwards: Vec::new(),
-            expiry: None,
-            snapshots: Vec::new(),
-            next_disks: None,
-            code,
-            earlier_code,
-            vars,
-            setup,
-            claude,
-            secrets,
-            ..source.apart_as(&name)
-        };
-        store::remove(&self.vm_dir(&name))?;
-        record::write(&self.record_file(&name), &record)?;
-        let mut fork = Vm { machines: self, name, record, lock: Some(lock) };
-        if let Err(error) = fork.start_from((snapshot, source_dir, notes), grants, progress) {
-            let error = error.context(format_args!("cannot make the fork {}", fork.name));
-            // Its intent stands, so whatever stays now is cleared by the next command.
-            let _ = cancel::shielded(|| fork.destroy(progress));
-            return Err(error);
-        }
-        fork.resume_work(progress).map(|()| Vm { lock: None, ..fork })
+        secrets: Secrets { named, granted, ssh_agent, due: source.secrets.are_in_play(), in_memory: None },
+        expiry: None,
+        snapshots: Vec::new(),
+        // Its disks rest on them too.
+        frozen: source.frozen.clone(),
+        next_disks: None,
+        notes: None,
+    };
+    store::remove(&machines.vm_dir(&name))?;
+    record::write(&machines.record_file(&name), &record)?;
+    let mut fork = Locked { vm: Vm { machines, name, record }, lock };
+    if let Err(error) = start_from(&mut fork, (snapshot, source_dir, notes), grants, progress) {
+        let error = error.context(format_args!("cannot make the fork {}", fork.name));
+        // Its intent stands, so whatever stays now is cleared by the next command.
+        let _ = cancel::shielded(|| remove::destroy(fork, progress));
+        return Err(error);
     }
+    Ok(fork)
 }

@@ -9,6 +9,7 @@ use serde::Serialize;
 use super::Machines;
 use crate::error::{Error, Result};
 use crate::host::programs;
+use crate::host::programs::Program;
 use crate::image::{Contents, Recipe};
 use crate::network::destination::Destination;
 use crate::plan::ImageIdentity;
@@ -42,7 +43,7 @@ pub struct Image {
 
 impl Recipe {
     /// What a plan knows of it.
-    pub(super) fn identity(&self) -> ImageIdentity {
+    pub fn identity(&self) -> ImageIdentity {
         ImageIdentity { key: self.key().to_owned(), own_digest: self.own_digest.clone() }
     }
 }
@@ -91,6 +92,18 @@ impl Machines {
             (image.backend, [&image.on[..], std::slice::from_ref(&image.name)].concat(), image.created)
         });
         Ok(images)
+    }
+
+    /// The host's programs that it takes to run a VM, and to build what its image lacks.
+    pub fn programs_for(&self, recipe: &Recipe, cached_layers: usize) -> Vec<Program> {
+        let for_layers = recipe.layers[cached_layers..].iter().flat_map(|layer| layer.work.programs());
+        self.host
+            .backend(recipe.backend)
+            .programs()
+            .into_iter()
+            .chain([Program::Ssh, Program::Git])
+            .chain(for_layers)
+            .collect()
     }
 
     /// Fails if the user's own template or packs would.

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-use super::record::{Intent, Record};
-use super::{Machines, NetworkStatus, Vm};
+use super::record::Record;
+use super::{Lifecycle, Machines, NetworkStatus, Vm, network};
 use crate::backend::Power;
 use crate::error::Result;
 use crate::plan::State;
@@ -31,12 +31,12 @@ pub struct Row {
 }
 
 impl Row {
-    pub(super) fn state(record: &Record, power: Power) -> State {
+    pub fn state(record: &Record, power: Power) -> State {
         match power {
-            _ if record.intent == Some(Intent::Create) => State::Incomplete,
+            _ if record.lifecycle == Lifecycle::Creating => State::Incomplete,
             Power::DataDiskGone => State::Damaged,
             Power::SystemDiskGone => State::Missing,
-            _ if record.suspended => State::Suspended,
+            _ if record.lifecycle.has_memory() => State::Suspended,
             Power::Running => State::Running,
             Power::Stopped => State::Stopped,
         }
@@ -63,8 +63,8 @@ impl Machines {
             for (position, (name, record)) in own.into_iter().enumerate() {
                 let status = statuses.as_ref().ok().map(|statuses| statuses[position]);
                 let size = status.map_or(record.size, |status| status.size);
-                let vm = Vm { machines: self, name: name.clone(), record: record.clone(), lock: None };
-                let unconfined = (record.intent.is_none() && vm.is_unconfined())
+                let vm = Vm { machines: self, name: name.clone(), record: record.clone() };
+                let unconfined = (record.lifecycle.is_settled() && network::is_unconfined(&vm))
                     .then(|| format!("it runs with an open network; `bothy restart {name}` starts it confined"));
                 rows.push(Row {
                     name: name.clone(),

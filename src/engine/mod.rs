@@ -1,44 +1,41 @@
-//! Operations on VMs: finding, observing, applying a plan, stopping and removing them.
+//! One host's VMs: their records, disks, images and power. It reads no project file, and asks nobody.
+//!
+//! A client observes a [`Vm`], and has the steps of a plan taken on a [`Locked`] one.
 
-mod agents;
-mod apply;
+pub mod agents;
 mod background;
 mod code;
-mod connect;
-mod consent;
-mod doctor;
-mod expiry;
-mod exposure;
-mod find;
+pub mod connect;
+pub mod expiry;
+pub mod find;
 mod footprint;
-mod fork;
-mod guest;
-mod host;
+pub mod fork;
+pub mod guest;
+pub mod host;
 mod images;
+mod lifecycle;
 mod link;
 mod listing;
 mod mount;
-mod network;
+pub mod network;
 mod network_status;
-mod observe;
+pub mod observe;
 mod ports;
 mod power;
-mod propose;
 mod record;
-mod remove;
-mod secrets;
+pub mod remove;
+pub mod secrets;
 mod setup;
-mod snapshot;
-mod ssh_config;
-mod status;
+pub mod snapshot;
+pub mod ssh_config;
+pub mod step;
 mod sweep;
-mod system;
-mod trash;
+pub mod system;
+pub mod trash;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub use self::doctor::Health;
 pub use self::expiry::EXPIRE_COMMAND;
 use self::guest::{Guest, Site};
 use self::host::Host;
@@ -46,14 +43,16 @@ pub use self::images::Image;
 pub use self::listing::Row;
 pub use self::network_status::NetworkStatus;
 pub use self::ports::PortRow;
-pub use self::propose::{Access, Flags, Overrides, Proposal, Request, Target};
+
 pub use self::record::Record;
 pub use self::remove::Inspection;
-pub use self::secrets::{Refresh, SecretRow};
+
+pub use self::lifecycle::Lifecycle;
+use self::secrets::Refresh;
 pub use self::ssh_config::CONNECT_COMMAND;
-pub use self::status::Status;
+pub use self::step::{Effects, Supplies};
 pub use self::sweep::Leftover;
-pub use self::trash::{Fate, Restored, TIDY_COMMAND, TrashRow};
+pub use self::trash::{Fate, TIDY_COMMAND, TrashRow};
 use crate::backend::{Backend, Backends, Instance};
 use crate::catalog::Catalog;
 use crate::error::Result;
@@ -68,14 +67,14 @@ use crate::store::{self, Store};
 
 const RECORD_FILE: &str = "vm.json";
 /// How long a command that can do without the guest's answer waits for it.
-const PATIENCE: Duration = Duration::from_secs(30);
+pub const PATIENCE: Duration = Duration::from_secs(30);
 
 /// All of one user's VMs, and what they share.
 pub struct Machines {
     pub store: Store,
     pub settings: Settings,
     pub catalog: Catalog,
-    host: Box<dyn Host>,
+    pub host: Box<dyn Host>,
 }
 
 impl Machines {
@@ -84,7 +83,7 @@ impl Machines {
         Self { catalog: Catalog::with_overrides(&store.config_dir), store, settings, host }
     }
 
-    fn cache(&self) -> Cache<'_> {
+    pub fn cache(&self) -> Cache<'_> {
         Cache { store: &self.store }
     }
 
@@ -92,7 +91,7 @@ impl Machines {
         Builder { cache: self.cache(), backend: self.host.backend(backend), progress }
     }
 
-    fn recipe(&self, contents: Contents, backend: BackendKind) -> Result<Recipe> {
+    pub fn recipe(&self, contents: Contents, backend: BackendKind) -> Result<Recipe> {
         let hypervisor = self.host.backend(backend).hypervisor(None);
         Recipe::new(contents, (backend, hypervisor), &self.settings.sources, &self.catalog)
     }
@@ -105,27 +104,41 @@ impl Machines {
         self.vm_dir(name).join(RECORD_FILE)
     }
 
-    fn lock_name(&self, name: &str, progress: &dyn Progress) -> Result<Lock> {
+    pub fn lock_name(&self, name: &str, progress: &dyn Progress) -> Result<Lock> {
         let holder = format!("another bothy to finish with {name}");
         self.store.lock(&format!("vm-{name}"), &holder, progress).inspect(|_| self.start_watching_room())
     }
 
-    fn try_lock_name(&self, name: &str) -> Result<Option<Lock>> {
+    pub fn try_lock_name(&self, name: &str) -> Result<Option<Lock>> {
         Ok(self.store.try_lock(&format!("vm-{name}"))?.inspect(|_| self.start_watching_room()))
     }
 }
 
+/// A VM as its record was when it was read.
+#[derive(Clone)]
 pub struct Vm<'a> {
-    machines: &'a Machines,
+    pub machines: &'a Machines,
     /// The name of its folder, so that a rename is atomic.
     pub name: String,
     pub record: Record,
-    /// Held by whoever changes it.
-    lock: Option<Lock>,
+}
+
+/// A VM that no other command can change. Only this can write its record.
+pub struct Locked<'a> {
+    vm: Vm<'a>,
+    lock: Lock,
+}
+
+impl<'a> std::ops::Deref for Locked<'a> {
+    type Target = Vm<'a>;
+
+    fn deref(&self) -> &Vm<'a> {
+        &self.vm
+    }
 }
 
 impl<'a> Vm<'a> {
-    fn backend(&self) -> &'a dyn Backend {
+    pub fn backend(&self) -> &'a dyn Backend {
         self.machines.host.backend(self.record.backend)
     }
 
@@ -133,7 +146,7 @@ impl<'a> Vm<'a> {
         self.machines.vm_dir(&self.name)
     }
 
-    fn instance(&self) -> Instance {
+    pub fn instance(&self) -> Instance {
         self.record.instance(self.machines.cache(), &self.record.system)
     }
 
@@ -176,15 +189,16 @@ impl<'a> Vm<'a> {
     fn size_of(&self, disks: impl IntoIterator<Item = String>) -> Bytes {
         Bytes(disks.into_iter().map(|disk| store::disk_use(&self.backend().disk_path(&disk))).sum())
     }
+}
 
+impl Locked<'_> {
     /// Changes the record on disk, and only then here.
     fn update(&mut self, change: impl FnOnce(&mut Record)) -> Result<()> {
-        debug_assert!(self.lock.is_some(), "{} is not locked", self.name);
         let mut record = self.record.clone();
         change(&mut record);
         if record != self.record {
             store::record::write(&self.machines.record_file(&self.name), &record)?;
-            self.record = record;
+            self.vm.record = record;
         }
         Ok(())
     }

@@ -2,14 +2,13 @@
 
 use std::path::Path;
 
-use super::record::Intent;
-use super::{Machines, Vm};
+use super::{Locked, Machines, Vm, power};
 use crate::error::{Error, Result};
 use crate::project::Presence;
 
 impl Machines {
     /// The folder as the guest is to know it, if it may be shared.
-    pub(super) fn mountable(&self, folder: &Path) -> Result<String> {
+    pub fn mountable(&self, folder: &Path) -> Result<String> {
         let refuse =
             |why: &str| Error::usage(format!("cannot mount {}: {why}", folder.display())).hint("use `workspace: copy`");
         let home = std::env::home_dir().unwrap_or_default();
@@ -29,33 +28,29 @@ impl Machines {
     }
 
     /// The other VMs that can write to this folder.
-    pub(super) fn mounts_around(&self, folder: &Path, except: Option<&str>) -> Result<Vec<String>> {
+    pub fn mounts_around(&self, folder: &Path, except: Option<&str>) -> Result<Vec<String>> {
         let covers = |vm: &Vm| vm.record.mount.as_ref().is_some_and(|mount| folder.starts_with(mount));
         let others = self.readable_vms()?.into_iter().filter(|vm| Some(&*vm.name) != except && covers(vm));
         Ok(others.map(|vm| vm.name).collect())
     }
 }
 
-impl Vm<'_> {
-    /// It holds from the next start, so a guest that runs is shut down first.
-    pub(super) fn set_mount(&mut self, mount: Option<String>) -> Result<()> {
-        self.park()?;
-        self.resize(self.record.size)?;
-        self.update(|record| record.mount = mount)
-    }
+/// It holds from the next start, so a guest that runs is shut down first.
+pub fn set_mount(vm: &mut Locked, mount: Option<String>) -> Result<()> {
+    power::park(vm)?;
+    power::drop_memory(vm)?;
+    vm.update(|record| record.mount = mount)
+}
 
-    /// Before each start: whoever can write above the folder could have put a link to anywhere in its place.
-    pub(super) fn check_mount(&self) -> Result<()> {
-        let Some(mount) = self.record.mount.as_ref().filter(|_| self.record.intent != Some(Intent::Stop)) else {
-            return Ok(());
-        };
-        let is_the_same = self.record.folder.as_ref().is_some_and(|folder| folder.presence() == Presence::Here);
-        if !is_the_same || Path::new(mount).canonicalize().ok().as_deref() != Some(Path::new(mount)) {
-            return Err(Error::in_the_way(format!("{mount} is no longer the folder that {} was given", self.name))
-                .hint(
-                    "it was moved, or replaced by a link or another folder; run `bothy up` where the project is now",
-                ));
-        }
-        self.machines.mountable(Path::new(mount)).map(drop)
+/// Before each start: whoever can write above the folder could have put a link to anywhere in its place.
+pub fn check_mount(vm: &Vm) -> Result<()> {
+    let Some(mount) = vm.record.mount.as_ref().filter(|_| !vm.record.lifecycle.is_stopping()) else {
+        return Ok(());
+    };
+    let is_the_same = vm.record.folder.as_ref().is_some_and(|folder| folder.presence() == Presence::Here);
+    if !is_the_same || Path::new(mount).canonicalize().ok().as_deref() != Some(Path::new(mount)) {
+        return Err(Error::in_the_way(format!("{mount} is no longer the folder that {} was given", vm.name))
+            .hint("it was moved, or replaced by a link or another folder; run `bothy up` where the project is now"));
     }
+    vm.machines.mountable(Path::new(mount)).map(drop)
 }

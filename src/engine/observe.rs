@@ -3,117 +3,120 @@
 use std::path::Path;
 use std::time::Duration;
 
-use super::record::{Intent, Record};
-use super::{PATIENCE, Row, Vm};
+use super::record::Record;
+use super::{Locked, PATIENCE, Row, Vm, code, find, network};
 use crate::backend::Power;
 use crate::error::{Error, Result};
 use crate::guest::home::Report;
 use crate::host::{cancel, joined};
-use crate::plan::{Code, Observed, State};
+use crate::plan::{Code, Observed, Standing, State};
 use crate::project::Folder;
 use crate::workspace::{self, Head};
 
-impl Vm<'_> {
-    /// `head` is the commit of the checkout in `folder`. If a running guest does not answer within `patience`, the record
-    /// speaks for it, and the error comes along.
-    pub(super) fn observe(
-        &self,
-        folder: Option<&Folder>,
-        head: Option<&Head>,
-        patience: Duration,
-    ) -> Result<(Observed, Option<Error>)> {
-        let (record, instance) = (&self.record, self.instance());
-        let asks_guest = self.is_connected() && self.is_running() && self.backend().trouble(&instance).is_none();
-        // Side by side, as either may take a tenth of a second.
-        let (statuses, report) = std::thread::scope(|scope| {
-            let statuses = scope.spawn(|| self.backend().status(std::slice::from_ref(&instance)));
-            let report = asks_guest.then(|| self.report(patience)).transpose();
-            (joined(statuses), report)
-        });
-        cancel::check()?;
-        let (status, silence, report) = (statuses?[0], report.as_ref().err().cloned(), report.unwrap_or_default());
-        if status.power == Power::DataDiskGone {
-            let disk = self.backend().disk_path(&record.data_disk);
-            return Err(Error::failed(format!("the data disk of {} is gone: {}", self.name, disk.display()))
-                .hint(format!("put it back, or start afresh with `bothy rm {} --force`", self.name)));
+/// `head` is the commit of the checkout in `folder`. If a running guest does not answer within `patience`, the record
+/// speaks for it, and the error comes along.
+pub fn observe(
+    vm: &Vm,
+    folder: Option<&Folder>,
+    head: Option<&Head>,
+    patience: Duration,
+) -> Result<(Observed, Option<Error>)> {
+    let (record, instance) = (&vm.record, vm.instance());
+    let asks_guest = vm.is_connected() && vm.is_running() && vm.backend().trouble(&instance).is_none();
+    // Side by side, as either may take a tenth of a second.
+    let (statuses, report) = std::thread::scope(|scope| {
+        let statuses = scope.spawn(|| vm.backend().status(std::slice::from_ref(&instance)));
+        let report = asks_guest.then(|| report(vm, patience)).transpose();
+        (joined(statuses), report)
+    });
+    cancel::check()?;
+    let (status, silence, report) = (statuses?[0], report.as_ref().err().cloned(), report.unwrap_or_default());
+    if status.power == Power::DataDiskGone {
+        let disk = vm.backend().disk_path(&record.data_disk);
+        return Err(Error::failed(format!("the data disk of {} is gone: {}", vm.name, disk.display()))
+            .hint(format!("put it back, or start afresh with `bothy rm {} --force`", vm.name)));
+    }
+
+    let guest_head =
+        report.as_ref().map_or(record.code.head.clone(), |report| workspace::parse_head(&report.head_line));
+    let code = compare_code(vm, folder.map(|folder| &*folder.path), guest_head.as_ref(), head)?;
+    let current = vm.machines.cache().current(&record.system.image.key)?;
+    let contents = record.system.contents.clone();
+    let observed = Observed {
+        name: vm.name.clone(),
+        wanted_name: record.wanted_name.clone(),
+        moved_from: folder.and_then(|folder| find::moved_from(vm, folder)).map(|path| path.display().to_string()),
+        // Whatever is under way ends with it stopped.
+        state: if !record.lifecycle.is_settled() { State::Stopped } else { Row::state(record, status.power) },
+        base: contents.base,
+        packs: contents.packs,
+        apt: contents.apt,
+        tools: contents.tools,
+        image: record.system.image.clone(),
+        image_was_refreshed: current.is_some_and(|build| build.id != record.system.build),
+        size: status.size,
+        ports: record.wanted_ports(),
+        start: record.start.clone(),
+        code: if record.mount.is_some() && record.code.delivered {
+            Code::Unrelated
+        } else {
+            code::recheck_code(vm, code, report.as_ref())
+        },
+        mount: record.mount.clone(),
+        marketplaces: record.claude.marketplaces.clone(),
+        is_throwaway: record.expiry.is_some_and(|expiry| expiry.removes),
+        has_ttl: record.expiry.is_some(),
+        start_is_running: report.as_ref().is_some_and(|report| report.start_is_running),
+        vars: report.map_or_else(|| record.vars.clone(), |report| report.shown_vars(&record.vars)),
+        setup: record.setup.clone(),
+        repo: record.code.repo.clone(),
+        limits: record.limits(),
+        untrusted: record.untrusted,
+        unconfined: !asks_guest && record.lifecycle.is_settled() && network::is_unconfined(vm),
+        secrets: record.secrets.named.clone(),
+        secrets_are_due: record.secrets.due,
+        ssh_agent: record.secrets.ssh_agent,
+    };
+    Ok((observed, silence))
+}
+
+pub fn standing(vm: &Vm) -> Standing {
+    let (limits, work) = (vm.record.limits(), vm.record.work());
+    Standing { is_running: vm.is_running(), stops_for_copies: vm.backend().layers().is_none(), limits, work }
+}
+
+fn compare_code(vm: &Vm, checkout: Option<&Path>, guest: Option<&Head>, host: Option<&Head>) -> Result<Code> {
+    let code = &vm.record.code;
+    if !code.delivered {
+        return Ok(Code::Undelivered);
+    }
+    let (Some(checkout), Some(host), None) = (checkout, host, &code.repo) else { return Ok(Code::Unrelated) };
+    let Some(guest) = guest else { return Ok(Code::Differs) };
+    if guest.commit == host.commit {
+        return Ok(Code::Same);
+    }
+    let commit = |head: &Head| head.commit.clone().unwrap_or_default();
+    Ok(workspace::commits_ahead(checkout, guest, host)?.map_or(Code::Differs, |commits| Code::Behind {
+        commits,
+        from: commit(guest),
+        to: commit(host),
+        blocked: code.blocked_commit == host.commit,
+    }))
+}
+
+fn report(vm: &Vm, patience: Duration) -> Result<Report> {
+    cancel::within("an answer", patience, || vm.guest()?.report())
+}
+
+/// Before it goes down: the next plan is made while it cannot be asked.
+pub fn note_head_and(vm: &mut Locked, change: impl FnOnce(&mut Record)) -> Result<()> {
+    let can_answer = !vm.record.lifecycle.is_stopping() && vm.is_connected();
+    let report = can_answer.then(|| report(vm, PATIENCE).ok()).flatten();
+    let code = report.map(|report| code::code_as_reported(vm, &report));
+    vm.update(|record| {
+        if let Some(code) = code {
+            record.code = code;
         }
-
-        let guest_head =
-            report.as_ref().map_or(record.code.head.clone(), |report| workspace::parse_head(&report.head_line));
-        let code = self.compare_code(folder.map(|folder| &*folder.path), guest_head.as_ref(), head)?;
-        let current = self.machines.cache().current(&record.system.image.key)?;
-        let contents = record.system.contents.clone();
-        let observed = Observed {
-            name: self.name.clone(),
-            wanted_name: record.wanted_name.clone(),
-            moved_from: folder.and_then(|folder| self.moved_from(folder)).map(|path| path.display().to_string()),
-            // Whatever is under way ends with it stopped.
-            state: if record.intent.is_some() { State::Stopped } else { Row::state(record, status.power) },
-            base: contents.base,
-            packs: contents.packs,
-            apt: contents.apt,
-            tools: contents.tools,
-            image: record.system.image.clone(),
-            image_was_refreshed: current.is_some_and(|build| build.id != record.system.build),
-            size: status.size,
-            ports: record.wanted_ports(),
-            start: record.start.clone(),
-            code: if record.mount.is_some() && record.code.delivered {
-                Code::Unrelated
-            } else {
-                self.recheck_code(code, report.as_ref())
-            },
-            mount: record.mount.clone(),
-            marketplaces: record.claude.marketplaces.clone(),
-            is_throwaway: record.expiry.is_some_and(|expiry| expiry.removes),
-            has_ttl: record.expiry.is_some(),
-            start_is_running: report.as_ref().is_some_and(|report| report.start_is_running),
-            vars: report.map_or_else(|| record.vars.clone(), |report| report.shown_vars(&record.vars)),
-            setup: record.setup.clone(),
-            repo: record.code.repo.clone(),
-            limits: record.limits(),
-            untrusted: record.untrusted,
-            unconfined: !asks_guest && record.intent.is_none() && self.is_unconfined(),
-            secrets: record.secrets.named.clone(),
-            secrets_are_due: record.secrets.due,
-            ssh_agent: record.secrets.ssh_agent,
-        };
-        Ok((observed, silence))
-    }
-
-    fn compare_code(&self, checkout: Option<&Path>, guest: Option<&Head>, host: Option<&Head>) -> Result<Code> {
-        let code = &self.record.code;
-        if !code.delivered {
-            return Ok(Code::Undelivered);
-        }
-        let (Some(checkout), Some(host), None) = (checkout, host, &code.repo) else { return Ok(Code::Unrelated) };
-        let Some(guest) = guest else { return Ok(Code::Differs) };
-        if guest.commit == host.commit {
-            return Ok(Code::Same);
-        }
-        let commit = |head: &Head| head.commit.clone().unwrap_or_default();
-        Ok(workspace::commits_ahead(checkout, guest, host)?.map_or(Code::Differs, |commits| Code::Behind {
-            commits,
-            from: commit(guest),
-            to: commit(host),
-            blocked: code.blocked_commit == host.commit,
-        }))
-    }
-
-    fn report(&self, patience: Duration) -> Result<Report> {
-        cancel::within("an answer", patience, || self.guest()?.report())
-    }
-
-    /// Before it goes down: the next plan is made while it cannot be asked.
-    pub(super) fn note_head_and(&mut self, change: impl FnOnce(&mut Record)) -> Result<()> {
-        let can_answer = self.record.intent != Some(Intent::Stop) && self.is_connected();
-        let report = can_answer.then(|| self.report(PATIENCE).ok()).flatten();
-        let code = report.map(|report| self.code_as_reported(&report));
-        self.update(|record| {
-            if let Some(code) = code {
-                record.code = code;
-            }
-            change(record);
-        })
-    }
+        change(record);
+    })
 }

@@ -6,13 +6,14 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::Lifecycle;
 use crate::backend::{Extras, Instance};
 use crate::guest::agents::settings::Merged;
 use crate::guest::wake::PackState;
 use crate::helper::Forward;
 use crate::image::{Cache, Contents};
 use crate::network::allowlist::{Allowlist, Limits};
-use crate::plan::{ImageIdentity, Setup};
+use crate::plan::{ImageIdentity, Setup, Work};
 use crate::project::{Claude, Defaults, Folder, Network, Port, Project, Workspace};
 use crate::settings::{BackendKind, Enforcement};
 use crate::size::Size;
@@ -29,9 +30,8 @@ pub struct Record {
     pub size: Size,
     pub system: System,
     pub data_disk: String,
-    pub intent: Option<Intent>,
-    /// Its memory lies in its folder, and fits the disks as they are.
-    pub suspended: bool,
+    #[serde(flatten)]
+    pub lifecycle: Lifecycle,
     pub code: Code,
     /// Folders from before `repo` changed, which are still in the guest.
     pub earlier_code: Vec<Code>,
@@ -149,18 +149,6 @@ pub struct System {
     pub locked: bool,
 }
 
-/// Written before an operation touches a disk, so that the next command can finish or undo it.
-#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Intent {
-    /// Nothing of the user's is on the disks yet.
-    Create,
-    /// This system takes over once it has booted.
-    Rebuild(Box<System>),
-    /// It is being shut down, or runs only to be looked into.
-    Stop,
-}
-
 /// A project's folder in the guest.
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub struct Code {
@@ -196,7 +184,7 @@ impl Record {
             kernel_dir: cache.kernel_dir(system.kernel_build.as_deref()),
             extras: Extras {
                 // One that runs only to be looked into has no business on the host.
-                share: self.mount.as_ref().filter(|_| self.intent != Some(Intent::Stop)).map(Into::into),
+                share: self.mount.as_ref().filter(|_| !self.lifecycle.is_stopping()).map(Into::into),
                 runs_amd64: system.pack_state.runs_amd64,
             },
         }
@@ -204,7 +192,7 @@ impl Record {
 
     /// Its system, and the next one during a rebuild.
     pub(super) fn systems(&self) -> impl Iterator<Item = &System> {
-        let next = if let Some(Intent::Rebuild(next)) = &self.intent { Some(&**next) } else { None };
+        let next = if let Lifecycle::Rebuilding { next, .. } = &self.lifecycle { Some(&**next) } else { None };
         std::iter::once(&self.system).chain(next)
     }
 
@@ -225,7 +213,7 @@ impl Record {
 
     /// Half made, or made for one command.
     pub(super) fn holds_no_work(&self) -> bool {
-        self.intent == Some(Intent::Create) || self.expiry.is_some_and(|expiry| expiry.at.is_none())
+        self.lifecycle == Lifecycle::Creating || self.expiry.is_some_and(|expiry| expiry.at.is_none())
     }
 
     /// Both disks as they are, under no tag.
@@ -254,6 +242,10 @@ impl Record {
         self.next_disks = None;
     }
 
+    pub fn work(&self) -> Work {
+        Work { has_secrets: self.secrets.are_in_play(), start: self.start.clone() }
+    }
+
     pub fn limits(&self) -> Limits {
         Limits { allow: self.allow.clone(), locked: self.system.locked }
     }
@@ -263,7 +255,7 @@ impl Record {
     }
 
     /// The project that describes it as it is, for a VM that has no file.
-    pub(super) fn as_project(&self) -> Project {
+    pub fn as_project(&self) -> Project {
         let Contents { base, packs, apt, tools } = self.system.contents.clone();
         let Size { cpus, memory, disk } = self.size;
         let allow = self.allow.as_ref().map(|allow| allow.rules.iter().map(ToString::to_string).collect());

@@ -1,7 +1,6 @@
 //! Removing a VM, and first looking for work that would go with it.
 
-use super::record::Intent;
-use super::{Fate, Machines, Vm};
+use super::{Fate, Lifecycle, Locked, Machines, Vm, code, connect, find, power, trash};
 use crate::backend::Power;
 use crate::error::{Error, Result};
 use crate::host::cancel;
@@ -12,7 +11,7 @@ use crate::workspace::Unsaved;
 
 /// A locked VM that may be running only to be looked into.
 pub struct Inspection<'a> {
-    pub vm: Vm<'a>,
+    pub vm: Locked<'a>,
     /// `None` if all its work exists elsewhere too.
     pub unsaved: Option<Unsaved>,
     was_suspended: bool,
@@ -50,7 +49,7 @@ impl Machines {
         approve(&fate)?;
         progress.step(&format!("Removing {name}"));
         match vm {
-            Ok(Some(vm)) => Vm { lock: Some(lock), ..vm }.remove(&fate, progress),
+            Ok(Some(vm)) => remove(Locked { vm, lock }, &fate, progress),
             Ok(None) => Ok(None),
             Err(_) => {
                 store::remove(&self.vm_dir(name))?;
@@ -62,95 +61,91 @@ impl Machines {
     }
 }
 
-impl<'a> Vm<'a> {
-    /// Looks for unsaved work. A VM that is not running is started without a network.
-    pub fn inspect(self, progress: &dyn Progress) -> Result<Inspection<'a>> {
-        let (machines, name) = (self.machines, self.name.clone());
-        let lock = machines.lock_name(&name, progress)?;
-        // Only under the lock does a half-made VM differ from one that is being made.
-        let is_half_made = |now: &Vm| now.record.id == self.record.id && now.record.intent == Some(Intent::Create);
-        if let Some(vm) = machines.load(&name)?.filter(is_half_made) {
-            return Ok(Inspection { vm: Vm { lock: Some(lock), ..vm }, unsaved: None, was_suspended: false });
-        }
-        self.claim_with(lock, progress)?.ok_or_else(|| machines.no_such_vm(&name))?.look_for_work(progress)
+/// Looks for unsaved work. A VM that is not running is started without a network.
+pub fn inspect<'a>(vm: Vm<'a>, progress: &dyn Progress) -> Result<Inspection<'a>> {
+    let (machines, name) = (vm.machines, vm.name.clone());
+    let lock = machines.lock_name(&name, progress)?;
+    // Only under the lock does a half-made VM differ from one that is being made.
+    let is_half_made = |now: &Vm| now.record.id == vm.record.id && now.record.lifecycle == Lifecycle::Creating;
+    if let Some(vm) = machines.load(&name)?.filter(is_half_made) {
+        return Ok(Inspection { vm: Locked { vm, lock }, unsaved: None, was_suspended: false });
     }
+    look_for_work(find::claim_with(vm, lock, progress)?.ok_or_else(|| machines.no_such_vm(&name))?, progress)
+}
 
-    /// For a VM that is locked.
-    pub(super) fn look_for_work(self, progress: &dyn Progress) -> Result<Inspection<'a>> {
-        let name = self.name.clone();
-        let mut inspection = Inspection { was_suspended: self.record.suspended, vm: self, unsaved: None };
-        match inspection.vm.find_unsaved(progress) {
-            Ok(unsaved) => Ok(Inspection { unsaved, ..inspection }),
-            Err(error) => {
-                // Its intent stands, so the next command stops it if this fails.
-                let _ = inspection.keep(progress);
-                cancel::check()?;
-                Err(cannot_look(&name, error))
-            }
+pub fn look_for_work<'a>(vm: Locked<'a>, progress: &dyn Progress) -> Result<Inspection<'a>> {
+    let name = vm.name.clone();
+    let mut inspection = Inspection { was_suspended: vm.record.lifecycle.has_memory(), vm, unsaved: None };
+    match find_unsaved(&mut inspection.vm, progress) {
+        Ok(unsaved) => Ok(Inspection { unsaved, ..inspection }),
+        Err(error) => {
+            // Its intent stands, so the next command stops it if this fails.
+            let _ = inspection.keep(progress);
+            cancel::check()?;
+            Err(cannot_look(&name, error))
         }
     }
+}
 
-    fn find_unsaved(&mut self, progress: &dyn Progress) -> Result<Option<Unsaved>> {
-        match self.backend().status(&[self.instance()])?[0].power {
-            Power::DataDiskGone => {
-                let disk = self.backend().disk_path(&self.record.data_disk);
-                return Err(Error::failed(format!("its data disk is gone: {}", disk.display())));
-            }
-            Power::SystemDiskGone => {
-                return Err(Error::failed("its system disk is gone; `bothy up` gives it a new one"));
-            }
-            Power::Running if self.is_connected() => {}
-            Power::Running => self.reconnect(progress)?,
-            Power::Stopped => {
-                self.update(|record| record.intent = Some(Intent::Stop))?;
-                self.power_on(true, progress)?;
-            }
+fn find_unsaved(vm: &mut Locked, progress: &dyn Progress) -> Result<Option<Unsaved>> {
+    match vm.backend().status(&[vm.instance()])?[0].power {
+        Power::DataDiskGone => {
+            let disk = vm.backend().disk_path(&vm.record.data_disk);
+            return Err(Error::failed(format!("its data disk is gone: {}", disk.display())));
         }
-        progress.step("Looking for unsaved work");
-        let unsaved = self.without_sync(|| self.guest()?.unsaved(self.checkout_root()))?;
-        progress.finish();
-        Ok(unsaved)
-    }
-
-    fn remove(self, fate: &Fate, progress: &dyn Progress) -> Result<Option<String>> {
-        let (machines, parts) = (self.machines, self.own_items()?);
-        if *fate == Fate::Deletion {
-            self.destroy(progress)?;
-            return if parts.is_empty() { Ok(None) } else { machines.delete_items(&parts, progress).map(|()| None) };
+        Power::SystemDiskGone => {
+            return Err(Error::failed("its system disk is gone; `bothy up` gives it a new one"));
         }
-        machines.tidy_trash(progress);
-        // Its network may have been tightened since they were made.
-        self.own_items()?.iter().try_for_each(|part| self.write_record_into(part))?;
-        if fate.keeps() { self.discard(progress).map(Some) } else { self.destroy(progress).map(|()| None) }
-    }
-
-    /// It is a VM until its record goes; what is left after that, `gc` finds.
-    pub(super) fn destroy(self, progress: &dyn Progress) -> Result<()> {
-        let machines = self.machines;
-        self.power_off_every_system()?;
-        store::remove(&machines.record_file(&self.name))?;
-        cancel::shielded(|| {
-            self.drop_remote(progress);
-            self.destroy_vault(progress);
-            store::remove(&self.dir())?;
-            store::remove(&machines.store.runs_dir().join(self.record.short_id()))?;
-            machines
-                .release(&Vec::from_iter(self.record.disks().into_iter().chain(self.record.frozen.clone())), progress);
-            Ok(())
-        })
-    }
-
-    pub(super) fn destroy_vault(&self, progress: &dyn Progress) {
-        if let Ok(Some(error)) | Err(error) = self.vault().destroy() {
-            progress.warn(&format!("cannot delete all secrets of {}: {error}; `bothy gc` tries again", self.name));
+        Power::Running if vm.is_connected() => {}
+        Power::Running => connect::reconnect(vm, progress)?,
+        Power::Stopped => {
+            vm.update(|record| record.lifecycle.begin_stopping())?;
+            power::power_on(vm, true, progress)?;
         }
+    }
+    progress.step("Looking for unsaved work");
+    let unsaved = vm.without_sync(|| vm.guest()?.unsaved(vm.checkout_root()))?;
+    progress.finish();
+    Ok(unsaved)
+}
+
+fn remove(vm: Locked, fate: &Fate, progress: &dyn Progress) -> Result<Option<String>> {
+    let (machines, parts) = (vm.machines, trash::own_items(&vm)?);
+    if *fate == Fate::Deletion {
+        destroy(vm, progress)?;
+        return if parts.is_empty() { Ok(None) } else { machines.delete_items(&parts, progress).map(|()| None) };
+    }
+    machines.tidy_trash(progress);
+    // Its network may have been tightened since they were made.
+    trash::own_items(&vm)?.iter().try_for_each(|part| trash::write_record_into(&vm, part))?;
+    if fate.keeps() { trash::discard(vm, progress).map(Some) } else { destroy(vm, progress).map(|()| None) }
+}
+
+/// It is a VM until its record goes; what is left after that, `gc` finds.
+pub fn destroy(vm: Locked, progress: &dyn Progress) -> Result<()> {
+    let machines = vm.machines;
+    power::power_off_every_system(&vm)?;
+    store::remove(&machines.record_file(&vm.name))?;
+    cancel::shielded(|| {
+        code::drop_remote(&vm, progress);
+        destroy_vault(&vm, progress);
+        store::remove(&vm.dir())?;
+        store::remove(&machines.store.runs_dir().join(vm.record.short_id()))?;
+        machines.release(&Vec::from_iter(vm.record.disks().into_iter().chain(vm.record.frozen.clone())), progress);
+        Ok(())
+    })
+}
+
+pub fn destroy_vault(vm: &Vm, progress: &dyn Progress) {
+    if let Ok(Some(error)) | Err(error) = vm.vault().destroy() {
+        progress.warn(&format!("cannot delete all secrets of {}: {error}; `bothy gc` tries again", vm.name));
     }
 }
 
 impl Inspection<'_> {
     /// Such a VM holds nothing yet, and was not looked into.
     pub fn is_half_made(&self) -> bool {
-        self.vm.record.intent == Some(Intent::Create)
+        self.vm.record.lifecycle == Lifecycle::Creating
     }
 
     /// Fails if the VM has gained unsaved work since it was inspected.
@@ -158,7 +153,7 @@ impl Inspection<'_> {
         if self.is_half_made() {
             return Ok(());
         }
-        let now = self.vm.find_unsaved(progress);
+        let now = find_unsaved(&mut self.vm, progress);
         cancel::check()?;
         let name = &self.vm.name;
         let now = now.map_err(|error| cannot_look(name, error))?;
@@ -172,17 +167,17 @@ impl Inspection<'_> {
 
     /// Leaves the VM as it was found.
     pub fn keep(mut self, progress: &dyn Progress) -> Result<()> {
-        cancel::shielded(|| match self.vm.record.intent {
-            Some(Intent::Stop) if self.was_suspended && self.vm.is_running() => self.vm.suspend(progress),
-            Some(Intent::Stop) => self.vm.stop(progress),
-            _ => Ok(()),
+        cancel::shielded(|| match self.vm.record.lifecycle.is_stopping() {
+            true if self.was_suspended && self.vm.is_running() => power::suspend(&mut self.vm, progress),
+            true => power::stop(&mut self.vm, progress),
+            false => Ok(()),
         })
     }
 
     /// Returns its id in the trash.
     pub fn remove(self, fate: &Fate, progress: &dyn Progress) -> Result<Option<String>> {
         progress.step(&format!("Removing {}", self.vm.name));
-        self.vm.remove(fate, progress)
+        remove(self.vm, fate, progress)
     }
 
     /// With nobody to ask, a VM goes only if its work is saved and the trash has room.
@@ -221,7 +216,7 @@ mod tests {
     }
 
     /// A VM named `shop` that has no disks.
-    fn write_record(machines: &Machines, intent: Option<Intent>) {
+    fn write_record(machines: &Machines, intent: Option<&str>) {
         let record = json!({
             "id": "11111111-1111-4111-8111-111111111111", "created": "2026-01-01T00:00:00Z", "backend": "qemu",
             "wanted_name": "shop", "size": {"cpus": 2, "memory": 1 << 30, "disk": 1 << 30},
@@ -245,7 +240,7 @@ mod tests {
         let home = tempfile::tempdir().unwrap();
         let machines = machines(&home);
         write_record(&machines, None);
-        let error = machines.named("shop").unwrap().inspect(&Silent).err().unwrap();
+        let error = inspect(machines.named("shop").unwrap(), &Silent).err().unwrap();
         assert_eq!(error.kind.exit_code(), 5);
         assert!(error.message.contains("data disk is gone") && error.hints[0].contains("--force"), "{error:?}");
     }
@@ -254,11 +249,11 @@ mod tests {
     fn only_a_vm_that_is_half_made_under_the_lock_goes_uninspected() {
         let home = tempfile::tempdir().unwrap();
         let machines = machines(&home);
-        write_record(&machines, Some(Intent::Create));
-        assert!(machines.named("shop").unwrap().inspect(&Silent).unwrap().is_half_made());
+        write_record(&machines, Some("create"));
+        assert!(inspect(machines.named("shop").unwrap(), &Silent).unwrap().is_half_made());
 
         let seen_half_made = machines.named("shop").unwrap();
         write_record(&machines, None);
-        assert!(seen_half_made.inspect(&Silent).err().unwrap().message.contains("cannot look"));
+        assert!(inspect(seen_half_made, &Silent).err().unwrap().message.contains("cannot look"));
     }
 }

@@ -4,8 +4,8 @@ use jiff::Timestamp;
 use uuid::Uuid;
 
 use super::guest::Waking;
-use super::record::{Code, Expiry, Intent, System};
-use super::{Machines, Record, Vm};
+use super::record::{Code, Expiry, System};
+use super::{Lifecycle, Locked, Machines, Record, Vm, network, ports, power, remove, secrets};
 use crate::backend::{Instance, Launch, Origin};
 use crate::error::{Context, Result};
 use crate::host::cancel;
@@ -19,7 +19,7 @@ use crate::store::lock::Lock;
 use crate::store::{self, record};
 
 /// An image that is ready to be cloned at one size.
-pub(super) struct Source<'a> {
+pub struct Source<'a> {
     recipe: &'a Recipe,
     pub build: Build,
     memory: Option<SavedMemory>,
@@ -44,13 +44,13 @@ impl Source<'_> {
     }
 }
 
-pub(super) fn rebuild_advice(vm: &str) -> String {
+pub fn rebuild_advice(vm: &str) -> String {
     format!("if its system is broken, `bothy rebuild {vm}` gives it a new one and keeps its work")
 }
 
 impl Machines {
     /// Builds what is missing, and with `stale_before` what is older than that.
-    pub(super) fn prepare<'a>(
+    pub fn prepare<'a>(
         &self,
         recipe: &'a Recipe,
         size: Size,
@@ -66,147 +66,143 @@ impl Machines {
         }
         Ok(Source { recipe, build, memory, size, built })
     }
+}
 
-    /// Makes a VM under a name that `lock` reserves, and leaves it running. A failure leaves nothing.
-    pub(super) fn create(
-        &self,
-        (name, lock): (String, Lock),
-        desired: &Desired,
-        limits: &Limits,
-        folder: Option<Folder>,
-        source: &Source,
-        progress: &dyn Progress,
-    ) -> Result<Vm<'_>> {
-        let project = &desired.project;
-        progress.step(&format!("Creating {name}"));
-        let record = Record {
-            id: Uuid::new_v4(),
-            created: Timestamp::now(),
-            backend: source.recipe.backend,
-            wanted_name: project.name.clone(),
-            folder: folder.clone().filter(|_| !desired.for_one_command),
-            origin: folder.filter(|_| desired.for_one_command),
-            mount: desired.mount.as_ref().map(|mount| mount.path.clone()),
-            forwards: Vec::new(),
-            expiry: match desired.for_one_command {
-                true => Some(Expiry { at: None, removes: true }),
-                false => desired.ttl.and_then(Ttl::length).map(|ttl| Expiry::after(ttl, true)),
-            },
-            claude: Default::default(),
-            snapshots: Vec::new(),
-            frozen: Default::default(),
-            next_disks: None,
-            notes: None,
-            size: source.size,
-            system: source.new_system(limits.locked),
-            data_disk: store::new_id(),
-            intent: Some(Intent::Create),
-            suspended: false,
-            code: Code::undelivered(format!("code/{}", project.name), project.repo.clone()),
-            earlier_code: Vec::new(),
-            vars: Default::default(),
-            ports: Vec::new(),
-            start: None,
-            setup: None,
-            allow: limits.allow.clone(),
-            enforcement: desired.consent.enforcement,
-            untrusted: desired.consent.untrusted,
-            secrets: Default::default(),
-        };
-        // An interrupted `rm` may have left keys here.
-        store::remove(&self.vm_dir(&name))?;
-        self.cache().refer_to(Some(&source.build.id), || record::write(&self.record_file(&name), &record))?;
+/// Makes a VM under a name that `lock` reserves, and leaves it running. A failure leaves nothing.
+pub fn create<'a>(
+    machines: &'a Machines,
+    (name, lock): (String, Lock),
+    desired: &Desired,
+    limits: &Limits,
+    folder: Option<Folder>,
+    source: &Source,
+    progress: &dyn Progress,
+) -> Result<Locked<'a>> {
+    let project = &desired.project;
+    progress.step(&format!("Creating {name}"));
+    let record = Record {
+        id: Uuid::new_v4(),
+        created: Timestamp::now(),
+        backend: source.recipe.backend,
+        wanted_name: project.name.clone(),
+        folder: folder.clone().filter(|_| !desired.for_one_command),
+        origin: folder.filter(|_| desired.for_one_command),
+        mount: desired.mount.as_ref().map(|mount| mount.path.clone()),
+        forwards: Vec::new(),
+        expiry: match desired.for_one_command {
+            true => Some(Expiry { at: None, removes: true }),
+            false => desired.ttl.and_then(Ttl::length).map(|ttl| Expiry::after(ttl, true)),
+        },
+        claude: Default::default(),
+        snapshots: Vec::new(),
+        frozen: Default::default(),
+        next_disks: None,
+        notes: None,
+        size: source.size,
+        system: source.new_system(limits.locked),
+        data_disk: store::new_id(),
+        lifecycle: Lifecycle::Creating,
+        code: Code::undelivered(format!("code/{}", project.name), project.repo.clone()),
+        earlier_code: Vec::new(),
+        vars: Default::default(),
+        ports: Vec::new(),
+        start: None,
+        setup: None,
+        allow: limits.allow.clone(),
+        enforcement: desired.consent.enforcement,
+        untrusted: desired.consent.untrusted,
+        secrets: Default::default(),
+    };
+    // An interrupted `rm` may have left keys here.
+    store::remove(&machines.vm_dir(&name))?;
+    machines.cache().refer_to(Some(&source.build.id), || record::write(&machines.record_file(&name), &record))?;
 
-        let mut vm = Vm { machines: self, name, record, lock: Some(lock) };
-        match vm.first_start(source, progress) {
-            Ok(()) => Ok(vm),
-            Err(error) => {
-                let error = error.context(format_args!("cannot create {}", vm.name));
-                // Its intent stands, so whatever stays now is cleared by the next command.
-                let _ = cancel::shielded(|| vm.destroy(progress));
-                Err(error)
-            }
+    let mut vm = Locked { vm: Vm { machines, name, record }, lock };
+    match first_start(&mut vm, source, progress) {
+        Ok(()) => Ok(vm),
+        Err(error) => {
+            let error = error.context(format_args!("cannot create {}", vm.name));
+            // Its intent stands, so whatever stays now is cleared by the next command.
+            let _ = cancel::shielded(|| remove::destroy(vm, progress));
+            Err(error)
         }
     }
 }
 
-impl Vm<'_> {
-    fn first_start(&mut self, source: &Source, progress: &dyn Progress) -> Result<()> {
-        self.remember_trust()?;
-        self.remember(&self.record.limits())?;
-        let formatted = source.memory.as_ref().map(|memory| memory.data_disk.as_str());
-        self.backend().create_data(&self.record.data_disk, formatted, source.size.disk)?;
-        let waking = if formatted.is_some() { Waking::New } else { Waking::Blank };
-        let system = self.bring_up(self.record.system.clone(), source, waking, progress)?;
-        self.update(|record| (record.system, record.intent) = (system, None))?;
-        self.take_waiting_secrets()
+fn first_start(vm: &mut Locked, source: &Source, progress: &dyn Progress) -> Result<()> {
+    let formatted = source.memory.as_ref().map(|memory| memory.data_disk.as_str());
+    vm.backend().create_data(&vm.record.data_disk, formatted, source.size.disk)?;
+    let waking = if formatted.is_some() { Waking::New } else { Waking::Blank };
+    let system = bring_up(vm, vm.record.system.clone(), source, waking, progress)?;
+    vm.update(|record| (record.system, record.lifecycle) = (system, Lifecycle::Ready))?;
+    secrets::take_waiting_secrets(vm)
+}
+
+/// The old system stays until the new one has booted.
+pub fn rebuild(vm: &mut Locked, source: &Source, locked: bool, progress: &dyn Progress) -> Result<()> {
+    network::check_can_be_confined(vm, source.recipe.hypervisor)?;
+    progress.step(&format!("Rebuilding {}", vm.name));
+    let (old_disk, next) = (vm.record.system.disk.clone(), source.new_system(locked));
+    let rebuilding =
+        Lifecycle::Rebuilding { next: Box::new(next.clone()), has_memory: vm.record.lifecycle.has_memory() };
+    vm.machines.cache().refer_to(Some(&source.build.id), || vm.update(|record| record.lifecycle = rebuilding))?;
+
+    let switched = power::park(vm).and_then(|()| {
+        // The data disk may grow from here on, whichever system ends up with it.
+        power::resize(vm, Size { disk: source.size.disk, ..vm.record.size })?;
+        let system = bring_up(vm, next, source, Waking::New, progress)?;
+        vm.update(|record| {
+            (record.system, record.size, record.lifecycle) = (system, source.size, Lifecycle::Ready);
+            record.vars.clear();
+            record.forwards.clear();
+            record.secrets.in_memory = None;
+            record.secrets.due = record.secrets.are_in_play();
+            record.setup.iter_mut().for_each(|setup| setup.outcome = Outcome::Unfinished);
+        })
+    });
+    if let Err(error) = switched {
+        // The intent stands, so the next command does this if it fails now.
+        let _ = cancel::shielded(|| abandon_rebuild(vm, progress));
+        let error = error.context(format_args!("cannot rebuild {}", vm.name));
+        return Err(error.hint("it is stopped, and still has its old system and all its work"));
     }
+    vm.machines.release(&[old_disk], progress);
+    ports::reopen_ports(vm)
+}
 
-    /// The old system stays until the new one has booted.
-    pub(super) fn rebuild(&mut self, source: &Source, locked: bool, progress: &dyn Progress) -> Result<()> {
-        self.check_can_be_confined(source.recipe.hypervisor)?;
-        progress.step(&format!("Rebuilding {}", self.name));
-        let (old_disk, next) = (self.record.system.disk.clone(), source.new_system(locked));
-        let intent = Some(Intent::Rebuild(Box::new(next.clone())));
-        self.machines.cache().refer_to(Some(&source.build.id), || self.update(|record| record.intent = intent))?;
+pub fn abandon_rebuild(vm: &mut Locked, progress: &dyn Progress) -> Result<()> {
+    let disks = vm.record.disks();
+    power::park(vm)?;
+    power::power_off_every_system(vm)?;
+    vm.update(|record| record.lifecycle.settle())?;
+    vm.machines.release(&disks, progress);
+    Ok(())
+}
 
-        let switched = self.park().and_then(|()| {
-            // The data disk may grow from here on, whichever system ends up with it.
-            self.resize(Size { disk: source.size.disk, ..self.record.size })?;
-            let system = self.bring_up(next, source, Waking::New, progress)?;
-            self.update(|record| {
-                (record.system, record.size, record.intent) = (system, source.size, None);
-                record.vars.clear();
-                record.forwards.clear();
-                record.secrets.in_memory = None;
-                record.secrets.due = record.secrets.are_in_play();
-                record.setup.iter_mut().for_each(|setup| setup.outcome = Outcome::Unfinished);
-            })
-        });
-        if let Err(error) = switched {
-            // The intent stands, so the next command does this if it fails now.
-            let _ = cancel::shielded(|| self.abandon_rebuild(progress));
-            let error = error.context(format_args!("cannot rebuild {}", self.name));
-            return Err(error.hint("it is stopped, and still has its old system and all its work"));
-        }
-        self.machines.release(&[old_disk], progress);
-        self.reopen_ports()
-    }
+/// Clones a new system's disk and starts it: from saved memory where there is some.
+fn bring_up(vm: &Vm, system: System, source: &Source, waking: Waking, progress: &dyn Progress) -> Result<System> {
+    let (backend, cache) = (vm.backend(), vm.machines.cache());
+    let instance = Instance { size: source.size, ..vm.record.instance(cache, &system) };
+    let saved = source.memory.as_ref();
+    backend.clone_system(&instance, saved.map_or(&source.build.disk, |saved| &saved.system_disk))?;
 
-    pub(super) fn abandon_rebuild(&mut self, progress: &dyn Progress) -> Result<()> {
-        let disks = self.record.disks();
-        self.park()?;
-        self.power_off_every_system()?;
-        self.update(|record| record.intent = None)?;
-        self.machines.release(&disks, progress);
-        Ok(())
-    }
-
-    /// Clones a new system's disk and starts it: from saved memory where there is some.
-    fn bring_up(&self, system: System, source: &Source, waking: Waking, progress: &dyn Progress) -> Result<System> {
-        let (backend, cache) = (self.backend(), self.machines.cache());
-        let instance = Instance { size: source.size, ..self.record.instance(cache, &system) };
-        let saved = source.memory.as_ref();
-        backend.clone_system(&instance, saved.map_or(&source.build.disk, |saved| &saved.system_disk))?;
-
-        let confined = self.must_be_confined();
-        let launch = |origin| self.launch(&system, &instance, Launch { origin, confined }, waking, progress);
-        let boot = || {
-            progress.step(&format!("Booting {}", self.name));
-            launch(Origin::Boot)
-        };
-        let settings = match saved {
-            None => boot(),
-            Some(saved) => launch(Origin::Saved(&cache.memory_dir(&saved.build, &saved.id))).or_else(|error| {
-                cancel::check()?;
-                progress.warn(&format!("the image's saved memory does not run, so it has to boot: {error}"));
-                // Only a boot of the same disks proves that the memory was at fault.
-                let settings = boot()?;
-                cache.forget_memory(saved)?;
-                self.machines.release(&[], progress);
-                Ok(settings)
-            }),
-        };
-        Ok(System { host_settings: settings.context("starting")?, ..system })
-    }
+    let confined = network::must_be_confined(vm);
+    let launch = |origin| power::launch(vm, &system, &instance, Launch { origin, confined }, waking, progress);
+    let boot = || {
+        progress.step(&format!("Booting {}", vm.name));
+        launch(Origin::Boot)
+    };
+    let settings = match saved {
+        None => boot(),
+        Some(saved) => launch(Origin::Saved(&cache.memory_dir(&saved.build, &saved.id))).or_else(|error| {
+            cancel::check()?;
+            progress.warn(&format!("the image's saved memory does not run, so it has to boot: {error}"));
+            // Only a boot of the same disks proves that the memory was at fault.
+            let settings = boot()?;
+            cache.forget_memory(saved)?;
+            vm.machines.release(&[], progress);
+            Ok(settings)
+        }),
+    };
+    Ok(System { host_settings: settings.context("starting")?, ..system })
 }

@@ -7,6 +7,7 @@ use std::sync::Mutex;
 use super::Scope;
 use super::question::Question;
 use super::report::Report;
+use crate::client;
 use crate::engine::{Machines, Vm};
 use crate::error::{Error, Result};
 use crate::host::locked;
@@ -66,7 +67,7 @@ impl<'a> Call<'a> {
         match (path, name) {
             (Some(_), Some(_)) => Err(Error::usage("give `path` or `vm`, not both")),
             (_, Some(name)) => self.vm(name),
-            (path, None) => self.vm(&self.machines.of_checkout(&self.scope.checkout(path)?)?.name),
+            (path, None) => self.vm(&client::of_checkout(&self.machines, &self.scope.checkout(path)?)?.name),
         }
     }
 
@@ -76,7 +77,7 @@ impl<'a> Call<'a> {
 
     /// A command can print the secrets that its VM holds, and a log may have them. The user is asked once.
     pub fn confirm_access(&self, vm: &Vm) -> Outcome<()> {
-        let exposed = vm.exposed_grants()?;
+        let exposed = client::exposed_grants(vm)?;
         let text = format!(
             "Programs in {} can use {}. Let the agent run commands and read logs there, until it disconnects?",
             vm.name,

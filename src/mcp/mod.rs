@@ -16,11 +16,12 @@ use std::time::Duration;
 use rmcp::service::ServerInitializeError;
 
 use self::call::Shared;
-pub use self::scope::Scope;
 use self::server::Server;
 use crate::engine::Machines;
 use crate::error::{Error, Result};
 use crate::host::{cancel, wait};
+
+pub use self::scope::Scope;
 
 const SIGNAL_POLL_INTERVAL: Duration = Duration::from_millis(100);
 const CLEAN_UP_LIMIT: Duration = Duration::from_secs(300);

@@ -2,8 +2,10 @@
 
 mod change;
 mod network;
+mod operation;
 mod planner;
 mod secrets;
+mod step;
 #[cfg(test)]
 mod tests;
 
@@ -14,7 +16,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub use self::change::{Action, Change};
+pub use self::operation::{Operation, Standing, StartInFile, Work, plan_operation};
 pub use self::planner::plan;
+pub use self::step::Step;
 use crate::network::allowlist::{Limits, Presets};
 use crate::project::{Marketplace, Port, Project};
 use crate::settings::Enforcement;
@@ -41,7 +45,7 @@ pub struct Desired {
 }
 
 /// When a VM ends by itself.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, Serialize)]
 pub enum Ttl {
     After(Duration),
     Off,
@@ -76,6 +80,10 @@ pub struct Consent {
     pub may_grant: bool,
     /// Asked for by a flag.
     pub ssh_agent: bool,
+    /// The VM whose grants a throwaway gets.
+    pub grants_from: Option<String>,
+    /// Asked for by a setting.
+    pub copy_agent_files: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -93,7 +101,7 @@ pub struct ImageIdentity {
 }
 
 /// A VM as it is.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub struct Observed {
     pub name: String,
     /// The name that the project asked for.
@@ -132,7 +140,7 @@ pub struct Observed {
     pub ssh_agent: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum State {
     Running,
@@ -179,7 +187,7 @@ pub enum Outcome {
 }
 
 /// The guest's commit beside the checkout's.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Deserialize, PartialEq, Eq, Serialize)]
 pub enum Code {
     Undelivered,
     /// There is no checkout with a commit to compare.
@@ -211,44 +219,6 @@ pub struct Plan {
     pub steps: Vec<Step>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Step {
-    Adopt,
-    Rename {
-        name: String,
-        wanted_name: String,
-    },
-    /// Marks the folder and the VM as a stranger's, or as not.
-    SetUntrusted(bool),
-    /// Gives it the plan's allowlist. Its lock comes with a new system.
-    SetAllowlist,
-    ApproveSecrets {
-        named: BTreeSet<String>,
-        grant: BTreeSet<String>,
-        ssh_agent: bool,
-    },
-    DeliverSecrets,
-    SetMarketplaces(Vec<Marketplace>),
-    SetTtl(Ttl),
-    /// Leaves it stopped.
-    SetMount(Option<String>),
-    Create(Size),
-    Rebuild(Size),
-    Stop,
-    /// Also drops saved memory, which fits only the old size.
-    Resize(Size),
-    Start,
-    SetVars(BTreeMap<String, String>),
-    SetPorts(Vec<Port>),
-    EndStart,
-    ApproveStart(Option<String>),
-    /// Puts the checkout, or this `repo`, in the guest.
-    DeliverCode(Option<String>),
-    FastForward,
-    RunSetup(String),
-    LaunchStart(String),
-}
-
 impl Plan {
     /// Starting a stopped VM as it was is what `up` means, and needs no question.
     pub fn needs_approval(&self) -> bool {
@@ -260,7 +230,7 @@ impl Plan {
     }
 
     pub fn powers_on(&self) -> bool {
-        self.makes_a_system() || self.steps.contains(&Step::Start)
+        self.makes_a_system() || self.steps.iter().any(Step::starts)
     }
 }
 

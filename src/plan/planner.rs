@@ -60,6 +60,8 @@ fn create(plan: &mut Plan, desired: &Desired) {
 
     let steps = [
         Some(Step::Create(project.size())),
+        (desired.consent.copy_agent_files && !desired.consent.untrusted).then_some(Step::AddAgentFiles),
+        desired.consent.grants_from.clone().map(Step::TakeGrants),
         approve_secrets,
         deliver_secrets,
         (!project.vars.is_empty()).then(|| Step::SetVars(project.vars.clone())),
@@ -163,6 +165,7 @@ impl Planner<'_> {
         if let (Some(from), Some(to)) = (&observed.moved_from, &desired.folder) {
             let summary = format!("adopt this VM, whose folder has moved here from {from}");
             self.change(Change::new("folder", Action::Live, from, to, summary), Step::Adopt);
+            self.plan.steps.push(Step::RememberLimits);
         }
         if observed.wanted_name != self.project.name {
             let (from, to) = (&observed.name, &desired.vm_name);
@@ -183,6 +186,7 @@ impl Planner<'_> {
         let untrusted = desired.consent.untrusted;
         if untrusted != observed.untrusted {
             self.change(trust_change(Action::Live, untrusted), Step::SetUntrusted(untrusted));
+            self.plan.steps.push(if untrusted { Step::RememberLimits } else { Step::RememberTrust });
         }
     }
 
@@ -192,14 +196,17 @@ impl Planner<'_> {
         let size = self.size();
         let resizes = size != self.observed.size;
         let (from, to) = (&self.observed.limits.allow, &self.plan.limits.allow);
-        let set_allowlist = (from != to).then_some(Step::SetAllowlist);
+        let set_allowlist = (from != to).then_some([Step::RememberLimits, Step::SetAllowlist]);
         let restarts = resizes || from.is_some() != to.is_some() || self.observed.unconfined;
         let set_mount = self.mount();
         let restarts = restarts || set_mount.is_some();
-        let settings = set_allowlist.into_iter().chain(set_mount);
+        let settings = set_allowlist.into_iter().flatten().chain(set_mount);
         if rebuilds {
             self.plan.steps.extend(settings);
-            self.plan.steps.push(Step::Rebuild(size));
+            let locks = self.plan.limits.locked && !self.observed.limits.locked;
+            self.plan.steps.extend(locks.then_some(Step::RememberLimits));
+            // The new image may have other package mirrors.
+            self.plan.steps.extend([Step::Rebuild(size), Step::SetAllowlist]);
             self.cost("The system disk is replaced: what was installed or changed outside the home folder is lost.");
             self.cost("The home folder, with the code, and the packs' databases are kept.");
         } else {

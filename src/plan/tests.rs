@@ -117,7 +117,12 @@ fn apply(plan: &Plan, desired: &Desired, observed: Option<&Observed>) -> Observe
         let needs_guest = !matches!(step, Step::Adopt | Step::Rename { .. } | Step::Rebuild(_) | Step::Resize(_))
             && !matches!(
                 step,
-                Step::SetUntrusted(_) | Step::SetMount(_) | Step::SetAllowlist | Step::ApproveSecrets { .. }
+                Step::RememberLimits
+                    | Step::RememberTrust
+                    | Step::SetUntrusted(_)
+                    | Step::SetMount(_)
+                    | Step::SetAllowlist
+                    | Step::ApproveSecrets { .. }
             );
         assert!(vm.state == State::Running || !needs_guest || step == Step::Start, "{step:?} on {:?}", vm.state);
         match step {
@@ -130,7 +135,7 @@ fn apply(plan: &Plan, desired: &Desired, observed: Option<&Observed>) -> Observe
                 vm = Observed { name, wanted_name, moved_from, ports, start, repo, code, secrets, ..fresh };
             }
             Step::SetMarketplaces(marketplaces) => vm.marketplaces = marketplaces,
-            Step::SetTtl(_) => {}
+            Step::SetTtl(_) | Step::RememberLimits | Step::RememberTrust => {}
             Step::SetMount(mount) => (vm.mount, vm.state, vm.start_is_running) = (mount, State::Stopped, false),
             Step::SetUntrusted(untrusted) => vm.untrusted = untrusted,
             Step::SetAllowlist => {
@@ -172,6 +177,7 @@ fn apply(plan: &Plan, desired: &Desired, observed: Option<&Observed>) -> Observe
                 assert_eq!(vm.start, Some(script), "it was not approved");
                 vm.start_is_running = true;
             }
+            other => panic!("{other:?} is no step of these plans"),
         }
     }
     vm

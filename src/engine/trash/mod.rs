@@ -2,7 +2,7 @@
 //!
 //! An item is a folder with a VM's record. Its disks stay where they are, and the sweep passes over them.
 
-mod restore;
+pub mod restore;
 mod room;
 
 use std::path::PathBuf;
@@ -10,17 +10,17 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-pub use self::restore::Restored;
-pub use self::room::{Fate, TIDY_COMMAND};
 use super::record::{Holdings, Record, Snapshot};
-use super::snapshot::copy_notes;
-use super::{Machines, RECORD_FILE, Vm};
+use super::snapshot::{self, copy_notes};
+use super::{Locked, Machines, RECORD_FILE, Vm, code, power, remove};
 use crate::error::{Error, Result, unknown_name};
 use crate::host::cancel;
 use crate::progress::Progress;
 use crate::size::Bytes;
 use crate::store::lock::Lock;
 use crate::store::{self, record};
+
+pub use self::room::{Fate, TIDY_COMMAND};
 
 /// A folder in the trash is an item for as long as it has this file.
 const LABEL_FILE: &str = "item.json";
@@ -40,7 +40,7 @@ pub struct Item {
     pub id: String,
     label: Label,
     /// As it was then.
-    pub(super) record: Record,
+    pub record: Record,
 }
 
 #[derive(Serialize)]
@@ -64,6 +64,11 @@ impl Item {
             Some(Snapshot { replaced_by: Some(tag), .. }) => format!("state before restoring {tag}"),
             Some(snapshot) => format!("snapshot {}", snapshot.tag.as_deref().unwrap_or_default()),
         }
+    }
+
+    /// `None` for a whole VM.
+    pub fn snapshot(&self) -> Option<&Snapshot> {
+        self.label.snapshot.as_ref()
     }
 
     pub fn had_a_folder(&self) -> bool {
@@ -168,50 +173,48 @@ impl Machines {
     }
 }
 
-impl Vm<'_> {
-    /// Moves all of it but its secrets into the trash. Returns the item's id.
-    pub(super) fn discard(self, progress: &dyn Progress) -> Result<String> {
-        let (machines, id) = (self.machines, store::new_id());
-        self.park()?;
-        self.power_off_every_system()?;
-        let label = Label { name: self.name.clone(), removed: Timestamp::now(), snapshot: None };
-        record::write(&self.dir().join(LABEL_FILE), &label)?;
-        store::create_private_dir(&machines.store.trash_dir())?;
-        cancel::shielded(|| {
-            self.drop_remote(progress);
-            let references = machines.store.lock_references()?;
-            fs_err::rename(self.dir(), machines.item_dir(&id))?;
-            drop(references);
-            self.destroy_vault(progress);
-            machines.make_room(&id, progress);
-            Ok(id)
-        })
-    }
+/// Moves all of it but its secrets into the trash. Returns the item's id.
+pub fn discard(vm: Locked, progress: &dyn Progress) -> Result<String> {
+    let (machines, id) = (vm.machines, store::new_id());
+    power::park(&vm)?;
+    power::power_off_every_system(&vm)?;
+    let label = Label { name: vm.name.clone(), removed: Timestamp::now(), snapshot: None };
+    record::write(&vm.dir().join(LABEL_FILE), &label)?;
+    store::create_private_dir(&machines.store.trash_dir())?;
+    cancel::shielded(|| {
+        code::drop_remote(&vm, progress);
+        let references = machines.store.lock_references()?;
+        fs_err::rename(vm.dir(), machines.item_dir(&id))?;
+        drop(references);
+        remove::destroy_vault(&vm, progress);
+        machines.make_room(&id, progress);
+        Ok(id)
+    })
+}
 
-    /// Copies a snapshot's record into the trash, before the VM's own lets go of it. Safe to do again.
-    pub(super) fn discard_snapshot(&self, snapshot: &Snapshot, progress: &dyn Progress) -> Result<()> {
-        let (machines, id) = (self.machines, snapshot.item_id());
-        machines.tidy_trash(progress);
-        let (_held, folder) = (machines.lock_item(id, progress)?, machines.item_dir(id));
-        copy_notes(&self.notes_of(snapshot), &folder.join(NOTES))?;
-        self.guest()?.leave_access(&folder)?;
-        self.write_record_into(id)?;
-        let label = Label { name: self.name.clone(), removed: Timestamp::now(), snapshot: Some(snapshot.clone()) };
-        let _references = machines.store.lock_references()?;
-        record::write(&folder.join(LABEL_FILE), &label)
-    }
+/// Copies a snapshot's record into the trash, before the VM's own lets go of it. Safe to do again.
+pub fn discard_snapshot(vm: &Vm, snapshot: &Snapshot, progress: &dyn Progress) -> Result<()> {
+    let (machines, id) = (vm.machines, snapshot.item_id());
+    machines.tidy_trash(progress);
+    let (_held, folder) = (machines.lock_item(id, progress)?, machines.item_dir(id));
+    copy_notes(&snapshot::notes_of(vm, snapshot), &folder.join(NOTES))?;
+    vm.guest()?.leave_access(&folder)?;
+    write_record_into(vm, id)?;
+    let label = Label { name: vm.name.clone(), removed: Timestamp::now(), snapshot: Some(snapshot.clone()) };
+    let _references = machines.store.lock_references()?;
+    record::write(&folder.join(LABEL_FILE), &label)
+}
 
-    /// A VM that is made of the item gets this record's size and network policy.
-    pub(super) fn write_record_into(&self, item: &str) -> Result<()> {
-        let record = Record { snapshots: Vec::new(), ..self.record.clone() };
-        record::write(&self.machines.item_dir(item).join(RECORD_FILE), &record)
-    }
+/// A VM that is made of the item gets this record's size and network policy.
+pub fn write_record_into(vm: &Vm, item: &str) -> Result<()> {
+    let record = Record { snapshots: Vec::new(), ..vm.record.clone() };
+    record::write(&vm.machines.item_dir(item).join(RECORD_FILE), &record)
+}
 
-    /// The ids of its snapshots and earlier states in the trash.
-    pub(super) fn own_items(&self) -> Result<Vec<String>> {
-        let items = self.machines.items()?.into_iter().filter(|item| item.record.id == self.record.id);
-        Ok(items.map(|item| item.id).collect())
-    }
+/// The ids of its snapshots and earlier states in the trash.
+pub fn own_items(vm: &Vm) -> Result<Vec<String>> {
+    let items = vm.machines.items()?.into_iter().filter(|item| item.record.id == vm.record.id);
+    Ok(items.map(|item| item.id).collect())
 }
 
 impl Snapshot {

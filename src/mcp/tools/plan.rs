@@ -6,12 +6,12 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::engine::{Access, Flags, Overrides, Proposal, Request, Target, Vm};
+use crate::client::{self, Access, Caller, Flags, Overrides, Proposal, Request, Target};
+use crate::engine::Vm;
 use crate::error::{Error, Result};
-use crate::host::programs;
 use crate::mcp::call::{Call, Outcome};
 use crate::mcp::question::Question;
-use crate::plan::{Change, Desired};
+use crate::plan::{Change, Desired, Plan};
 use crate::store;
 
 #[derive(Deserialize, JsonSchema)]
@@ -47,7 +47,7 @@ pub struct Apply {
 }
 
 pub fn show(arguments: Show, call: &Call) -> Outcome {
-    let proposal = call.machines.propose(request(arguments, call)?, Access::Look, call.progress)?;
+    let proposal = client::propose(&call.machines, request(arguments, call)?, Access::Look, call.progress)?;
     let mut result = json!(proposal.plan);
     result["costs"] = json!(proposal.plan.costs);
     result["digest"] = json!(digest(&proposal, call)?);
@@ -56,13 +56,20 @@ pub fn show(arguments: Show, call: &Call) -> Outcome {
 
 pub fn apply(Apply { digest: shown, path, vm, untrusted, setup }: Apply, call: &Call) -> Outcome {
     let request = request(Show { path, vm, untrusted, setup }, call)?;
-    let proposal = call.machines.propose(request, Access::Change, call.progress)?;
-    if digest(&proposal, call)? != shown {
-        let stale = Error::in_the_way("that digest is stale: it is not of the plan as it is now");
-        return Err(stale.hint("call project_plan again, and pass project_up the same arguments").into());
-    }
-    confirm(&proposal, call)?;
-    carry_out(proposal, call)
+    reconcile(request, Some(&shown), call)
+}
+
+/// With `shown`, only the plan that has this digest is applied.
+pub fn reconcile(request: Request, shown: Option<&str>, call: &Call) -> Outcome {
+    let applied = client::reconcile(&call.machines, request, Caller::Agent, call.progress, |proposal, needs_a_yes| {
+        let digest = digest(proposal, call)?;
+        if shown.is_some_and(|shown| shown != digest) {
+            let stale = Error::in_the_way("that digest is stale: it is not of the plan as it is now");
+            return Err(stale.hint("call project_plan again, and pass project_up the same arguments").into());
+        }
+        if needs_a_yes { call.confirm(question(&proposal.plan, &digest)) } else { Ok(()) }
+    })?;
+    Ok(applied.report())
 }
 
 fn request(Show { path, vm, untrusted, setup }: Show, call: &Call) -> Result<Request> {
@@ -94,12 +101,8 @@ fn digest(proposal: &Proposal, call: &Call) -> Result<String> {
     Ok(store::digest(&[format!("{:?}", (&proposal.plan, project, folder, image, mount, id)).as_bytes()]))
 }
 
-/// Has the user agree to all of its changes.
-pub fn confirm(proposal: &Proposal, call: &Call) -> Outcome<()> {
-    let plan = &proposal.plan;
-    if plan.changes.is_empty() {
-        return Ok(());
-    }
+/// It shows all of the plan.
+fn question(plan: &Plan, digest: &str) -> Question {
     let mut lines = Vec::new();
     for (title, changes) in [("Changes to", &plan.changes), ("Withheld from", &plan.withheld)] {
         lines.extend((!changes.is_empty()).then(|| format!("{title} {}:", plan.vm)));
@@ -107,16 +110,10 @@ pub fn confirm(proposal: &Proposal, call: &Call) -> Outcome<()> {
     }
     lines.extend(plan.costs.iter().cloned());
     lines.extend(plan.warnings.iter().map(|warning| format!("Warning: {warning}")));
-    call.confirm(Question::new(&lines.join("\n"), &digest(proposal, call)?))
+    Question::new(&lines.join("\n"), digest)
 }
 
 /// Further lines of a script are marked, so that none can pass for a change of its own, even where indents are lost.
 fn describe(change: &Change) -> String {
     format!("- {} {}: {}", change.action.name(), change.key, change.summary.replace('\n', "\n    | "))
-}
-
-pub fn carry_out(proposal: Proposal, call: &Call) -> Outcome {
-    programs::require(&proposal.programs())?;
-    let plan = proposal.plan.clone();
-    Ok(proposal.apply(call.progress)?.report(&plan))
 }

@@ -6,8 +6,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
+use crate::client::{self, Status};
 use crate::draft;
-use crate::engine::Status;
 use crate::error::Error;
 use crate::helper::Forward;
 use crate::mcp::call::{Call, Outcome};
@@ -61,7 +61,7 @@ pub fn init(Init { path }: Init, call: &Call) -> Outcome {
 
 pub fn status(Which { path, vm }: Which, call: &Call) -> Outcome {
     let vm = call.vm_of(path.as_deref(), vm.as_deref())?;
-    let Status { state, start, code, outdated, network, ports, plan } = vm.status(call.progress)?;
+    let Status { state, start, code, outdated, network, ports, plan } = client::status(vm, call.progress)?;
     Ok(json!({
         "vm": plan.vm, "state": state, "start": start, "code": code, "outdated": outdated, "network": network,
         "ports": Forward::listing(&ports), "pending": plan.changes, "withheld": plan.withheld, "warnings": plan.warnings,
@@ -88,7 +88,6 @@ pub fn logs(Logs { path, vm, log, job }: Logs, call: &Call) -> Outcome {
 }
 
 pub fn down(Which { path, vm }: Which, call: &Call) -> Outcome {
-    let mut vm = call.vm_of(path.as_deref(), vm.as_deref())?.locked(call.progress)?;
-    vm.stop(call.progress)?;
-    Ok(json!({"vm": vm.name, "state": if vm.record.suspended { "suspended" } else { "stopped" }}))
+    let vm = call.vm_of(path.as_deref(), vm.as_deref())?;
+    Ok(json!({"vm": vm.name, "state": client::down(vm.clone(), false, call.progress)?}))
 }

@@ -5,12 +5,12 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
+use crate::client;
 use crate::engine::Vm;
 use crate::helper::Forward;
 use crate::mcp::call::{Call, Outcome};
 use crate::mcp::question::Question;
 use crate::network::log::Event;
-use crate::progress::Progress;
 
 /// A guest decides how many of each there are.
 const MAX_ROWS: usize = 200;
@@ -85,31 +85,22 @@ pub fn snapshots(Named { vm }: Named, call: &Call) -> Outcome {
 }
 
 pub fn save_snapshot(Save { vm, tag }: Save, call: &Call) -> Outcome {
-    let mut vm = call.vm(&vm)?.locked(call.progress)?;
-    let tag = vm.free_tag(tag.as_deref())?;
-    confirm_stop(&vm, &format!("the snapshot {tag}"), call)?;
-    let tag = vm.save_snapshot(Some(&tag), call.progress)?;
-    Ok(json!({"vm": vm.name, "tag": tag}))
+    let ask = |vm: &Vm, tag: &str| confirm_stop(vm, &format!("the snapshot {tag}"), call);
+    Ok(json!({"vm": vm, "tag": client::save_snapshot(call.vm(&vm)?, tag.as_deref(), call.progress, ask)?}))
 }
 
 pub fn fork(Fork { vm, name, tag }: Fork, call: &Call) -> Outcome {
-    let source = call.vm(&vm)?.locked(call.progress)?;
-    let names = source.plan_forks(std::slice::from_ref(&name), tag.as_deref())?;
-    // A fork has no grants to ask about, but its disks hold whatever the source wrote down.
-    call.confirm_access(&source)?;
-    if tag.is_none() {
-        confirm_stop(&source, &format!("the fork {name}"), call)?;
-    }
-    let forks = source.fork(names, tag.as_deref(), false, call.progress)?;
-    call.progress.note("the home folder was copied whole, with any logins that are saved in it");
+    let ask = |source: &Vm, must_stop| {
+        // A fork has no grants to ask about, but its disks hold whatever the source wrote down.
+        call.confirm_access(source)?;
+        if must_stop { confirm_stop(source, &format!("the fork {name}"), call) } else { Ok(()) }
+    };
+    let forks = client::fork(call.vm(&vm)?, std::slice::from_ref(&name), (tag.as_deref(), false), call.progress, ask)?;
     let ports = Vec::from_iter(forks.into_iter().flat_map(|fork| fork.record.ports));
     Ok(json!({"vm": name, "source": vm, "ports": Forward::listing(&ports)}))
 }
 
 fn confirm_stop(vm: &Vm, purpose: &str, call: &Call) -> Outcome<()> {
-    if !vm.must_stop_for_snapshot() {
-        return Ok(());
-    }
     let text = format!("Stop {} for {purpose}, and start it again? Its programs are ended.", vm.name);
     call.confirm(Question::about(vm, &text))
 }

@@ -1,0 +1,132 @@
+//! Carrying a plan out: the client's own steps here, and all others by the engine.
+
+use serde_json::{Value, json};
+
+use super::propose::{Hold, Proposal};
+use super::remembered::Remembered;
+use super::{agents, checkout, consent};
+use crate::engine::agents::brief;
+use crate::engine::{Effects, Locked, Supplies, expiry, observe, step, system};
+use crate::error::{Error, Result};
+use crate::helper::Forward;
+use crate::image;
+use crate::plan::{self, Operation, Plan, StartInFile, Step};
+use crate::progress::Progress;
+
+pub struct Applied {
+    pub plan: Plan,
+    /// The layers that were built.
+    pub built: Vec<String>,
+    pub ports: Vec<Forward>,
+    /// Those that arose on the way.
+    pub warnings: Vec<String>,
+}
+
+impl Applied {
+    /// The plan with what came of it, as scripts and agents read them.
+    pub fn report(&self) -> Value {
+        let mut report = json!(self.plan);
+        report["warnings"] = json!([&self.plan.warnings[..], &self.warnings].concat());
+        report["built"] = json!(self.built);
+        report["ports"] = Forward::listing(&self.ports);
+        report
+    }
+}
+
+impl Proposal<'_> {
+    pub fn apply(self, progress: &dyn Progress) -> Result<Applied> {
+        let Self { machines, plan, desired, recipe, folder, head, .. } = self;
+        let new_size = plan.steps.iter().find_map(|step| match step {
+            Step::Create(size) | Step::Rebuild(size) => Some(*size),
+            _ => None,
+        });
+        // First, so that a build which fails has changed nothing.
+        let source = new_size
+            .map(|size| machines.prepare(&recipe, size, (None, desired.mount.is_none()), progress))
+            .transpose()?;
+        let built = source.iter().flat_map(|source| source.built.clone()).collect();
+        let mut limits = plan.limits.clone();
+        if let (Some(source), Some(allow)) = (&source, &mut limits.allow) {
+            // Only a built image knows its package mirrors.
+            allow.expand(&consent::presets(machines, [&*allow], Some(&source.build.id))?);
+        }
+        let names = Vec::from_iter(self.name_lock.map(|lock| (plan.vm.clone(), lock)));
+        let mut supplies = Supplies { limits, source, folder, head, names };
+        let (mut vm, steps) = match (self.vm, &plan.steps[..], &supplies.source) {
+            (Some(Hold::Locked(vm)), steps, _) => (vm, steps),
+            (None, [Step::Create(_), steps @ ..], Some(source)) if let Some(name) = supplies.names.pop() => {
+                let own_folder = supplies.folder.as_ref().filter(|_| !desired.for_one_command);
+                let remembered = Remembered::at(&machines.store, own_folder, desired.consent.untrusted);
+                remembered.note_trust().and_then(|()| remembered.narrow_to(&supplies.limits))?;
+                (
+                    system::create(
+                        machines,
+                        name,
+                        &desired,
+                        &supplies.limits,
+                        supplies.folder.clone(),
+                        source,
+                        progress,
+                    )?,
+                    steps,
+                )
+            }
+            _ => return Err(Error::failed("this plan was made only to be looked at")),
+        };
+        expiry::watch_expiry(&vm)?;
+
+        let mut effects = Effects::default();
+        take_all(&mut vm, steps, &mut supplies, &mut effects, progress)?;
+        let mut warnings = effects.warnings;
+        warnings.extend(vm.note_repository().err().map(|problem| problem.message));
+        brief(&mut vm);
+        progress.finish();
+
+        if plan.powers_on() {
+            warnings.extend(vm.backend().accelerator().fallback_notice());
+        }
+        match image::refresh_in_background(machines.cache(), &recipe, vm.record.size, machines.settings.refresh_days) {
+            Ok(true) => progress.note("the image is getting old, so a new one is being built in the background"),
+            Ok(false) => {}
+            Err(error) => warnings.push(format!("cannot refresh the image: {error}")),
+        }
+        Ok(Applied { ports: vm.record.ports.clone(), plan, built, warnings })
+    }
+}
+
+pub fn carry_out(vm: &mut Locked, operation: Operation, progress: &dyn Progress) -> Result<Effects> {
+    carry_out_with(vm, operation, Supplies::default(), progress)
+}
+
+/// A project file that cannot be read keeps only `start` from running, and is the error once all else is done.
+pub fn carry_out_with(
+    vm: &mut Locked,
+    operation: Operation,
+    supplies: Supplies,
+    progress: &dyn Progress,
+) -> Result<Effects> {
+    let in_file = checkout::start_in_file(vm);
+    let plan =
+        plan::plan_operation(operation, &observe::standing(vm), in_file.clone().unwrap_or(StartInFile::Unreadable));
+    let (mut supplies, mut effects) = (Supplies { limits: plan.limits.clone(), ..supplies }, Effects::default());
+    let taken = take_all(vm, &plan.steps, &mut supplies, &mut effects, progress);
+    effects.warnings.iter().for_each(|warning| progress.warn(warning));
+    taken?;
+    plan.warnings.iter().for_each(|warning| progress.warn(warning));
+    if plan.powers_on() { in_file.map(|_| effects) } else { Ok(effects) }
+}
+
+fn take_all(
+    vm: &mut Locked,
+    steps: &[Step],
+    supplies: &mut Supplies,
+    effects: &mut Effects,
+    progress: &dyn Progress,
+) -> Result<()> {
+    steps.iter().try_for_each(|step| match step {
+        Step::RememberLimits => Remembered::of(vm).narrow_to(&supplies.limits),
+        Step::RememberTrust => Remembered::of(vm).note_trust(),
+        Step::AddAgentFiles => agents::add_own_agent_files(vm, progress),
+        _ => step::take(vm, step, supplies, effects, progress),
+    })
+}

@@ -1,0 +1,77 @@
+//! A checkout's project and its VM.
+
+use std::path::Path;
+
+use super::apply::carry_out_with;
+use super::remembered::Remembered;
+use crate::engine::{Machines, Record, Supplies, Vm, find};
+use crate::error::{Error, Result};
+use crate::plan::{Operation, StartInFile, Step};
+use crate::progress::Progress;
+use crate::project::{self, Checkout, Folder, Project};
+
+/// The VM of a checkout, for commands that do not make one.
+pub fn of_checkout<'a>(machines: &'a Machines, checkout: &Checkout) -> Result<Vm<'a>> {
+    let folder = Folder::at(&checkout.root)?;
+    match machines.of_folder(&folder)? {
+        Some(vm) if find::moved_from(&vm, &folder).is_some() => {
+            let message = format!("this folder has moved since the VM {} was made for it", vm.name);
+            Err(Error::in_the_way(message).hint(format!("`bothy adopt {}` lets the VM follow", vm.name)))
+        }
+        Some(vm) => Ok(vm),
+        None => {
+            // A record that cannot be read may be this folder's.
+            machines.free_name(&project_of(machines, checkout)?.name, |_| Ok(Some(())))?;
+            Err(Error::not_found(format!("{} has no VM", folder.path.display())).hint("`bothy up` makes one"))
+        }
+    }
+}
+
+/// The name that `up` would give this checkout's VM. `None` if it has one.
+pub fn name_to_come(machines: &Machines, checkout: &Checkout) -> Result<Option<String>> {
+    if machines.of_folder(&Folder::at(&checkout.root)?)?.is_some() {
+        return Ok(None);
+    }
+    Ok(Some(machines.free_name(&project_of(machines, checkout)?.name, |_| Ok(Some(())))?.0))
+}
+
+/// A repository without a project file gets the defaults.
+pub fn project_of(machines: &Machines, checkout: &Checkout) -> Result<Project> {
+    match &checkout.file {
+        Some(file) => project::load(file, &machines.catalog, &machines.settings.defaults),
+        None => Ok(Project::with_defaults(&project::name_from_folder(&checkout.root), &machines.settings.defaults)),
+    }
+}
+
+pub fn checkout_of(vm: &Vm) -> Result<Option<Checkout>> {
+    let Some(root) = vm.checkout_root().filter(|_| vm.record.folder.is_some()) else { return Ok(None) };
+    let found = project::find(root, false)?.filter(|checkout| checkout.root == root);
+    Ok(Some(found.unwrap_or(Checkout { root: root.to_owned(), file: None })))
+}
+
+/// Gives it to a folder, once `approve` has agreed.
+pub fn adopt(vm: Vm, root: &Path, progress: &dyn Progress, approve: impl FnOnce(&Vm) -> Result<()>) -> Result<()> {
+    let folder = Folder::at(root)?;
+    let _folder_lock = vm.machines.lock_folder(&folder, progress)?;
+    let mut vm = vm.locked(progress)?;
+    let has_folder = |record: &Record| record.folder.as_ref().is_some_and(|known| known.same_identity(&folder));
+    for (name, record) in vm.machines.records()? {
+        if name != vm.name && record.is_ok_and(|record| has_folder(&record)) {
+            let error = Error::in_the_way(format!("this folder already has the VM {name}"));
+            return Err(error.hint(format!("`bothy rm {name}` makes room")));
+        }
+    }
+    if vm.record.folder.as_ref() != Some(&folder) {
+        approve(&vm)?;
+    }
+    let supplies = Supplies { folder: Some(folder), ..Supplies::default() };
+    carry_out_with(&mut vm, Operation::Only(Step::Adopt), supplies, progress)?;
+    Remembered::of(&vm).narrow_to(&vm.record.limits())
+}
+
+pub fn start_in_file(vm: &Vm) -> Result<StartInFile> {
+    let Some(approved) = &vm.record.start else { return Ok(StartInFile::Same) };
+    let project = checkout_of(vm)?.map(|checkout| project_of(vm.machines, &checkout)).transpose()?;
+    let has_changed = project.is_some_and(|project| project.start.as_ref() != Some(approved));
+    Ok(if has_changed { StartInFile::Changed } else { StartInFile::Same })
+}

@@ -1,0 +1,36 @@
+//! All that needs the user's files or consent: finding the project, planning, asking, and then calling the engine.
+//!
+//! The command line and the MCP server both come here, and only supply the way to ask.
+
+mod agents;
+mod apply;
+mod checkout;
+mod consent;
+mod doctor;
+mod network;
+mod operations;
+mod propose;
+mod remembered;
+mod secrets;
+mod ssh_include;
+mod status;
+#[cfg(test)]
+mod tests;
+mod trash;
+
+pub use self::agents::export_history;
+pub use self::checkout::{adopt, name_to_come, of_checkout, project_of};
+pub use self::doctor::{Health, examine};
+pub use self::network::{allow, deny, needed_since, open_network, unlock};
+pub use self::operations::{
+    Caller, Removal, down, end_forward, fork, forward, reconcile, remove, remove_snapshot, restart, restore,
+    save_snapshot,
+};
+pub use self::propose::{Access, Flags, Overrides, Proposal, Request, Target, propose};
+pub use self::secrets::{
+    SecretRow, describe_grants, exposed_grants, remove_secret, remove_shared_secret, secret_rows, set_secret,
+    set_ssh_agent, spread_secret, sync_secrets,
+};
+pub use self::ssh_include::{add_ssh_include, has_ssh_include, ssh_include_line, users_ssh_config};
+pub use self::status::{Status, status};
+pub use self::trash::{Restored, restore_item};

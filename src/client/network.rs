@@ -1,0 +1,84 @@
+//! The changes to a VM's limits that only the user makes.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+
+use super::apply::carry_out;
+use super::remembered::Remembered;
+use super::{checkout, consent};
+use crate::engine::{Locked, Vm};
+use crate::error::{Error, Result};
+use crate::network::allowlist::Allowlist;
+use crate::network::rule::{Rule, joined};
+use crate::plan::Operation;
+use crate::progress::Progress;
+use crate::project;
+
+/// A preset may be that of a pack which only the project file has so far.
+fn parse_rules(vm: &Vm, texts: &[String]) -> Result<Vec<Rule>> {
+    let mut packs = vm.record.system.contents.packs.clone();
+    let in_file = checkout::checkout_of(vm)?.and_then(|checkout| checkout::project_of(vm.machines, &checkout).ok());
+    packs.extend(in_file.into_iter().flat_map(|project| project.packs));
+    texts.iter().map(|text| project::allow_rule(text, &packs, &vm.machines.catalog)).collect()
+}
+
+pub fn allow(vm: &mut Locked, rules: &[String], progress: &dyn Progress) -> Result<()> {
+    let added = Allowlist::from_iter(parse_rules(vm, rules)?);
+    let mut allow = allowlist(vm)?;
+
+    allow.presets.extend(consent::presets(vm.machines, [&added], Some(&vm.record.system.build))?);
+    allow.rules.extend(added.rules.clone());
+    allow.by_user.extend(added.rules.clone());
+    Remembered::of(vm)
+        .change(|limits| limits.allow.iter_mut().for_each(|own| own.rules.extend(added.rules.clone())))?;
+    carry_out(vm, Operation::SetRules(allow), progress).map(drop)
+}
+
+pub fn deny(vm: &mut Locked, rules: &[Rule], progress: &dyn Progress) -> Result<()> {
+    let mut allow = allowlist(vm)?;
+    if let Some(unknown) = rules.iter().find(|rule| !allow.rules.contains(rule)) {
+        let error = Error::not_found(format!("{} has no rule {unknown}", vm.name));
+        return Err(error.hint(format!("its rules are: {}", joined(&allow.rules, ", "))));
+    }
+    allow.rules.retain(|rule| !rules.contains(rule));
+    allow.by_user.retain(|rule| !rules.contains(rule));
+    allow.expand(&allow.presets.clone());
+    Remembered::of(vm).change(|limits| {
+        limits.allow.iter_mut().for_each(|own| own.rules.retain(|rule| !rules.contains(rule)));
+    })?;
+    carry_out(vm, Operation::SetRules(allow), progress).map(drop)
+}
+
+/// The rules that cover what it has reached since `start`, as presets where there are any.
+pub fn needed_since(vm: &Vm, start: Timestamp) -> Result<BTreeSet<Rule>> {
+    let catalog = &vm.machines.catalog;
+    let names = catalog.package_presets(&vm.record.system.contents.packs)?.into_iter().chain(catalog.service_presets());
+    let every = Allowlist::from_iter(names.map(Rule::Preset));
+    let presets = consent::presets(vm.machines, [&every], Some(&vm.record.system.build))?;
+    let events = vm.network_log()?.since(start)?;
+    let needed = events.iter().filter(|event| event.allowed && event.reason.is_none()).map(|event| {
+        let preset = presets.iter().find(|(_, hosts)| hosts.all().iter().any(|rule| rule.covers(&event.destination)));
+        preset.map_or_else(|| event.destination.rule(), |(name, _)| name.clone()).parse()
+    });
+    needed.collect()
+}
+
+pub fn allowlist(vm: &Vm) -> Result<Allowlist> {
+    vm.record.allow.clone().ok_or_else(|| {
+        Error::in_the_way(format!("the network of {} is open, so it has no allowlist", vm.name))
+            .hint("give it one under `network: allow:` in .project.yaml, or with `bothy up NAME --allow RULE`")
+    })
+}
+
+/// Restarts it if it runs.
+pub fn open_network(vm: &mut Locked, progress: &dyn Progress) -> Result<()> {
+    Remembered::of(vm).change(|limits| limits.allow = None)?;
+    carry_out(vm, Operation::OpenNetwork, progress).map(drop)
+}
+
+/// Restarts it if it runs.
+pub fn unlock(vm: &mut Locked, progress: &dyn Progress) -> Result<()> {
+    Remembered::of(vm).change(|limits| limits.locked = false)?;
+    carry_out(vm, Operation::Unlock, progress).map(drop)
+}

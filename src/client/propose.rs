@@ -1,0 +1,344 @@
+//! The first half of `up`: load the project, find and observe its VM, and plan.
+
+use std::time::Duration;
+
+use super::{checkout, consent};
+use crate::engine::system::rebuild_advice;
+use crate::engine::{Lifecycle, Locked, Machines, PATIENCE, Vm, connect, find, network, observe};
+use crate::error::{Error, Result};
+use crate::helper::Forward;
+use crate::host::cancel;
+use crate::host::programs::Program;
+use crate::image::Recipe;
+use crate::plan::{self, Desired, Mount, Observed, Plan, Ttl};
+use crate::progress::Progress;
+use crate::project::{Checkout, Folder, MAX_NAME_LENGTH, Port, Project, Workspace};
+use crate::size::Bytes;
+use crate::store::lock::Lock;
+use crate::workspace::{self, Head};
+
+#[derive(Clone)]
+pub struct Request {
+    pub target: Target,
+    pub flags: Flags,
+}
+
+#[derive(Clone, Default)]
+pub struct Flags {
+    pub force_setup: bool,
+    pub force_rebuild: bool,
+    /// Lock it, whatever its project says.
+    pub lock: bool,
+    /// `None` leaves it as it is remembered.
+    pub untrusted: Option<bool>,
+    pub ssh_agent: bool,
+    pub ttl: Option<Ttl>,
+    /// A person will read the plan and answer.
+    pub may_grant: bool,
+}
+
+#[derive(Clone)]
+pub enum Target {
+    Checkout(Checkout),
+    /// A VM with the project in its folder or, lacking that, as it is with these changes.
+    Named(String, Overrides),
+    /// A VM as it is, whatever its project file says.
+    AsItIs(String),
+    /// A new VM from this checkout's file, which lives as long as the proposal's `owner`. It has the grants of the
+    /// checkout's own VM, or none.
+    Throwaway {
+        checkout: Checkout,
+        grants: bool,
+    },
+}
+
+/// What flags say of a VM without a project. A list that is given replaces the earlier one.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Overrides {
+    pub packs: Vec<String>,
+    pub apt: Vec<String>,
+    pub cpus: Option<u32>,
+    pub memory: Option<Bytes>,
+    pub disk: Option<Bytes>,
+    pub ports: Vec<Port>,
+    pub vars: Vec<(String, String)>,
+    pub allow: Option<Vec<String>>,
+    pub locked: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    /// Waits for no one and changes nothing.
+    Look,
+    /// Keeps others out until the proposal is applied or dropped, so that what is applied is what was shown.
+    Change,
+}
+
+pub struct Proposal<'a> {
+    pub plan: Plan,
+    pub desired: Desired,
+    pub observed: Option<Observed>,
+    /// Its guest runs, but could not be asked.
+    pub(super) is_unanswered: bool,
+    pub(super) machines: &'a Machines,
+    pub(super) vm: Option<Hold<'a>>,
+    pub(super) recipe: Recipe,
+    pub(super) folder: Option<Folder>,
+    pub(super) head: Option<Head>,
+    /// Reserves the name of a new or renamed VM.
+    pub(super) name_lock: Option<Lock>,
+    pub(super) _folder_lock: Option<Lock>,
+
+    pub owner: Option<Lock>,
+}
+
+/// A proposal's VM, which is locked unless it is only looked at.
+pub(super) enum Hold<'a> {
+    Seen(Vm<'a>),
+    Locked(Locked<'a>),
+}
+
+impl<'a> std::ops::Deref for Hold<'a> {
+    type Target = Vm<'a>;
+
+    fn deref(&self) -> &Vm<'a> {
+        match self {
+            Self::Seen(vm) => vm,
+            Self::Locked(vm) => vm,
+        }
+    }
+}
+
+/// A project with its VM, if it has one.
+struct Subject<'a> {
+    project: Project,
+    vm: Option<Hold<'a>>,
+    folder: Option<Folder>,
+    folder_lock: Option<Lock>,
+    /// For a VM that must get exactly this name.
+    name_lock: Option<Lock>,
+}
+
+pub fn propose<'a>(
+    machines: &'a Machines,
+    request: Request,
+    access: Access,
+    progress: &dyn Progress,
+) -> Result<Proposal<'a>> {
+    let (for_one_command, grants_from) = match &request.target {
+        Target::Throwaway { checkout, grants } => {
+            (true, grants.then(|| checkout::of_checkout(machines, checkout)).transpose()?)
+        }
+        _ => (false, None),
+    };
+    let Subject { mut project, mut vm, folder, folder_lock, name_lock } =
+        subject(machines, request.target, access, progress)?;
+    // A broken system is the very reason for a rebuild, and must not stand in its way.
+    let (rebuilds, looks) = (request.flags.force_rebuild, access == Access::Look);
+    let unreached = match &mut vm {
+        Some(Hold::Locked(vm)) if !rebuilds => reconnect_if_due(vm, progress).err(),
+        _ => None,
+    };
+    cancel::check()?;
+    progress.finish();
+
+    let (vm_name, name_lock) = match &vm {
+        Some(vm) if vm.record.wanted_name == project.name || vm.name == project.name => (vm.name.clone(), None),
+        None if folder.is_none() || for_one_command => (project.name.clone(), name_lock),
+        _ if access == Access::Look => (machines.free_name(&project.name, |_| Ok(Some(())))?.0, None),
+        _ => machines
+            .free_name(&project.name, |name| machines.try_lock_name(name))
+            .map(|(name, lock)| (name, Some(lock)))?,
+    };
+    // Only a look can meet a half-made VM. `up` would clear it away and make another under its name.
+    let vm = vm.filter(|vm| vm.record.lifecycle != Lifecycle::Creating);
+    if request.flags.lock {
+        project.network.get_or_insert_default().locked = true;
+    }
+    for rule in project.network.iter().flat_map(|network| network.allow.iter().flatten()).filter(|_| vm.is_none()) {
+        crate::project::allow_rule(rule, &project.packs, &machines.catalog)?;
+    }
+    let path = folder.as_ref().map(|folder| &*folder.path);
+    let (project, mut consent) = consent::consent(machines, project, path, vm.as_deref(), &request.flags)?;
+    if for_one_command {
+        consent::lend_grants(&mut consent, grants_from.as_ref())?;
+    }
+    let backend = vm.as_ref().map_or(machines.settings.backend, |vm| vm.record.backend);
+    let recipe = machines.recipe((&project).into(), backend)?;
+    let head = folder
+        .as_ref()
+        .filter(|_| vm.is_some())
+        .map(|folder| workspace::host_head(&folder.path))
+        .transpose()?
+        .flatten();
+    let patience = if rebuilds || looks { PATIENCE } else { Duration::MAX };
+    let seen = vm.as_ref().map(|vm| observe::observe(vm, folder.as_ref(), head.as_ref(), patience)).transpose()?;
+    let (observed, silence) = seen.unzip();
+    let silence = unreached.or(silence.flatten().map(|error| error.context("the guest does not answer")));
+    let own_path = path.or(vm.as_ref().and_then(|vm| vm.record.mount.as_deref()).map(std::path::Path::new));
+    let mount = own_path.filter(|_| project.workspace == Workspace::Mount).map(|path| {
+        let present = machines.host.backend(backend).hypervisor(vm.as_ref().map(|vm| &*vm.record.system.disk));
+        let guards_git = present.can_confine() && recipe.hypervisor.can_confine() && path.join(".git").exists();
+        machines.mountable(path).map(|path| Mount { path, guards_git })
+    });
+    let writers = path.map(|path| machines.mounts_around(path, vm.as_ref().map(|vm| &*vm.name))).transpose()?;
+    let uncached = &recipe.layers[machines.cache().cached_depth(&recipe)?..];
+    let desired = Desired {
+        project,
+        vm_name,
+        folder: folder.as_ref().map(|folder| folder.path.display().to_string()),
+        image: recipe.identity(),
+        layers_to_build: uncached.iter().map(|layer| layer.name.clone()).collect(),
+        force_setup: request.flags.force_setup,
+        force_rebuild: request.flags.force_rebuild,
+        consent,
+        mount: mount.transpose()?,
+        mounted_in: writers.unwrap_or_default(),
+        ttl: request.flags.ttl,
+        for_one_command,
+    };
+    let owner = for_one_command.then(|| machines.own(&desired.vm_name)).transpose()?;
+    let mut plan = plan::plan(&desired, observed.as_ref());
+    if let Some(error) = silence.clone().filter(|_| !plan.makes_a_system()) {
+        let advice = rebuild_advice(&desired.vm_name);
+        if !looks && !plan.powers_on() {
+            return Err(error.hint(advice));
+        }
+        plan.warnings.push(format!("{error}; {advice}"));
+    }
+    Ok(Proposal {
+        is_unanswered: silence.is_some(),
+        plan,
+        desired,
+        observed,
+        machines,
+        vm,
+        recipe,
+        folder,
+        head,
+        name_lock,
+        _folder_lock: folder_lock,
+
+        owner,
+    })
+}
+
+fn subject<'a>(machines: &'a Machines, target: Target, access: Access, progress: &dyn Progress) -> Result<Subject<'a>> {
+    match target {
+        Target::Checkout(checkout) => subject_of_checkout(machines, &checkout, access, progress),
+        Target::Throwaway { checkout, grants } => subject_of_throwaway(machines, &checkout, grants),
+        Target::AsItIs(name) => subject_without_file(machines, &name, Overrides::default(), access, progress),
+        Target::Named(name, overrides) => {
+            match machines.load(&name)?.map(|vm| checkout::checkout_of(&vm)).transpose()?.flatten() {
+                Some(checkout) if overrides == Overrides::default() => {
+                    subject_of_checkout(machines, &checkout, access, progress)
+                }
+                Some(checkout) => {
+                    let message =
+                        format!("{name} is described by the project in {}, not by flags", checkout.root.display());
+                    Err(Error::usage(message).hint("edit its .project.yaml"))
+                }
+                None => subject_without_file(machines, &name, overrides, access, progress),
+            }
+        }
+    }
+}
+
+fn subject_of_checkout<'a>(
+    machines: &'a Machines,
+    checkout: &Checkout,
+    access: Access,
+    progress: &dyn Progress,
+) -> Result<Subject<'a>> {
+    let project = checkout::project_of(machines, checkout)?;
+    let folder = Folder::at(&checkout.root)?;
+    let folder_lock = (access == Access::Change).then(|| machines.lock_folder(&folder, progress)).transpose()?;
+    let vm = match machines.of_folder(&folder)? {
+        Some(vm) if access == Access::Change => find::claim(vm, progress)?.map(Hold::Locked),
+        vm => vm.map(Hold::Seen),
+    };
+    Ok(Subject { project, vm, folder: Some(folder), folder_lock, name_lock: None })
+}
+
+/// It gets a copy, and neither ports nor `start`: those are for a VM that stays.
+fn subject_of_throwaway<'a>(machines: &'a Machines, checkout: &Checkout, grants: bool) -> Result<Subject<'a>> {
+    let project = checkout::project_of(machines, checkout)?;
+    let stem = project.name[..project.name.len().min(MAX_NAME_LENGTH - 11)].trim_end_matches('-');
+    let name = format!("{stem}-run-{}", &crate::store::new_id()[..6]);
+    let name_lock = machines.try_lock_name(&name)?;
+    let secrets = if grants { project.secrets.clone() } else { Vec::new() };
+    let project = Project { name, workspace: Workspace::Copy, ports: Vec::new(), start: None, secrets, ..project };
+    Ok(Subject { project, vm: None, folder: Some(Folder::at(&checkout.root)?), folder_lock: None, name_lock })
+}
+
+fn subject_without_file<'a>(
+    machines: &'a Machines,
+    name: &str,
+    overrides: Overrides,
+    access: Access,
+    progress: &dyn Progress,
+) -> Result<Subject<'a>> {
+    let (mut vm, mut name_lock) = (machines.load(name)?.map(Hold::Seen), None);
+    // Until the name is locked, and known to be either a VM's or free.
+    while access == Access::Change && name_lock.is_none() && !matches!(vm, Some(Hold::Locked(_))) {
+        let lock = machines.lock_name(name, progress)?;
+        (vm, name_lock) = match machines.load(name)? {
+            Some(vm) => (find::claim_with(vm, lock, progress)?.map(Hold::Locked), None),
+            None => (None, Some(lock)),
+        };
+    }
+    let remembered = vm.as_ref().map(|vm| vm.record.as_project());
+    let project =
+        overrides.applied_to(remembered.unwrap_or_else(|| Project::with_defaults(name, &machines.settings.defaults)));
+    Ok(Subject { project, vm, folder: None, folder_lock: None, name_lock })
+}
+
+fn reconnect_if_due(vm: &mut Locked, progress: &dyn Progress) -> Result<()> {
+    if !vm.is_running() || vm.is_connected() || network::is_unconfined(vm) {
+        return Ok(());
+    }
+    progress.step(&format!("Reconnecting to {}", vm.name));
+    // One that was on its way down is simply stopped.
+    connect::reconnect(vm, progress).or_else(|error| if vm.is_running() { Err(error) } else { Ok(()) })
+}
+
+impl Proposal<'_> {
+    /// The host's programs that applying it needs.
+    pub fn programs(&self) -> Vec<Program> {
+        let to_build = if self.plan.makes_a_system() { self.desired.layers_to_build.len() } else { 0 };
+        match self.plan.powers_on() {
+            true => {
+                let mut programs = self.machines.programs_for(&self.recipe, self.recipe.layers.len() - to_build);
+                let shares = self.desired.mount.is_some() && programs.contains(&Program::Qemu);
+                programs.extend(shares.then_some(Program::Virtiofsd));
+                programs
+            }
+            false => Vec::new(),
+        }
+    }
+
+    /// The VM's forwards as they are, or were when it last ran.
+    pub fn ports(&self) -> &[Forward] {
+        self.vm.as_ref().map_or(&[], |vm| &vm.record.ports)
+    }
+}
+
+impl Overrides {
+    fn applied_to(self, mut project: Project) -> Project {
+        fn replace<T: Ord>(list: &mut Vec<T>, given: Vec<T>) {
+            if !given.is_empty() {
+                *list = Vec::from_iter(std::collections::BTreeSet::from_iter(given));
+            }
+        }
+        replace(&mut project.packs, self.packs);
+        replace(&mut project.apt, self.apt);
+        replace(&mut project.ports, self.ports);
+        project.cpus = self.cpus.unwrap_or(project.cpus);
+        project.memory = self.memory.unwrap_or(project.memory);
+        project.disk = self.disk.unwrap_or(project.disk);
+        project.vars.extend(self.vars);
+        let network = project.network.get_or_insert_default();
+        (network.allow, network.locked) = (self.allow.or(network.allow.take()), network.locked || self.locked);
+        project
+    }
+}

@@ -1,0 +1,81 @@
+//! One VM in detail: what it is doing, and how it differs from its project.
+
+use super::propose::{self, Access, Flags, Overrides, Request, Target};
+use crate::engine::system::rebuild_advice;
+use crate::engine::{NetworkStatus, PATIENCE, Row, Vm, connect, find};
+use crate::error::{Kind, Result};
+use crate::helper::Forward;
+use crate::host::cancel;
+use crate::plan::{Code, Plan, State};
+use crate::progress::Progress;
+
+pub struct Status {
+    pub state: State,
+    /// `running`, `exited` or `none`; unknown for a VM that is not running, or does not answer.
+    pub start: Option<&'static str>,
+    /// `same`, `behind` or `differs`, where there are two commits to compare.
+    pub code: Option<&'static str>,
+    pub outdated: bool,
+    pub network: NetworkStatus,
+    pub ports: Vec<Forward>,
+    /// What `up` would do, under the VM's present name.
+    pub plan: Plan,
+}
+
+/// Waits for no other bothy.
+pub fn status(vm: Vm, progress: &dyn Progress) -> Result<Status> {
+    let (machines, name) = (vm.machines, vm.name.clone());
+    let state = Row::state(&vm.record, vm.backend().status(&[vm.instance()])?[0].power);
+    let has_unsent_edits = vm.has_unsent_edits().unwrap_or(false);
+    let network = vm.record.network_status();
+    let unreached = cancel::within("the guest", PATIENCE, || reconnect_unless_busy(vm, progress)).err();
+    cancel::check()?;
+    let look = |target| propose::propose(machines, Request { target, flags: Flags::default() }, Access::Look, progress);
+    let mut proposal = match look(Target::Named(name.clone(), Overrides::default())) {
+        Err(error) if error.kind == Kind::Usage => {
+            let mut proposal = look(Target::AsItIs(name.clone()))?;
+            proposal.plan.warnings.push(format!("pending changes are unknown: {error}"));
+            proposal
+        }
+        proposal => proposal?,
+    };
+
+    let can_tell = state == State::Running && unreached.is_none() && !proposal.is_unanswered;
+    proposal.plan.warnings.extend(unreached.map(|error| format!("{error}; {}", rebuild_advice(&name))));
+    let observed = proposal.observed.as_ref();
+    if state == State::Running && observed.is_some_and(|observed| observed.secrets_are_due) {
+        proposal.plan.warnings.push(format!("secrets are due; `bothy secrets sync {name}` delivers them"));
+    }
+    let start = observed.and_then(|observed| match observed.start {
+        None => Some("none"),
+        Some(_) if observed.start_is_running => Some("running"),
+        Some(_) => can_tell.then_some("exited"),
+    });
+    let code = observed.and_then(|observed| match observed.code {
+        Code::Undelivered | Code::Unrelated => None,
+        Code::Same if has_unsent_edits => Some("differs"),
+        Code::Same => Some("same"),
+        Code::Behind { .. } => Some("behind"),
+        Code::Differs => Some("differs"),
+    });
+    let outdated = observed.is_some_and(|observed| observed.is_outdated(&proposal.desired));
+    Ok(Status {
+        state,
+        start,
+        code,
+        outdated,
+        network,
+        ports: proposal.ports().to_vec(),
+        plan: Plan { vm: name, ..proposal.plan },
+    })
+}
+
+fn reconnect_unless_busy(vm: Vm, progress: &dyn Progress) -> Result<()> {
+    if !vm.record.lifecycle.is_settled() || vm.is_connected() || !vm.is_running() {
+        return Ok(());
+    }
+    let Some(lock) = vm.machines.try_lock_name(&vm.name)? else { return Ok(()) };
+    find::claim_with(vm, lock, progress)?
+        .filter(|vm| vm.is_running())
+        .map_or(Ok(()), |mut vm| connect::reconnect(&mut vm, progress))
+}

@@ -1,0 +1,266 @@
+//! One project and a state folder on the fakes: the commands that a user can type, and what must hold after them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::backend::FakeBackend;
+use super::world::{Crash, Fake, Fault, World, disks_of};
+use crate::client::{self, Access, Caller, Flags, Overrides, Proposal, Removal, Request, Target};
+use crate::engine::{Fate, Machines, Vm, observe};
+use crate::error::{Error, Result};
+use crate::progress::Silent;
+use crate::project::Checkout;
+use crate::settings::Settings;
+use crate::store::Store;
+
+const FORK: &str = "twin";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Command {
+    Up,
+    Rebuild,
+    Down,
+    Suspend,
+    Restart,
+    Save,
+    Restore,
+    RemoveSnapshot,
+    Fork,
+    Open,
+    Unlock,
+    Remove,
+    /// Of the newest item in the trash.
+    Undo,
+}
+
+/// The user's work, by who holds it: a VM, a snapshot or an item in the trash.
+pub type Holders = BTreeMap<String, Vec<u32>>;
+
+pub struct Bench {
+    home: tempfile::TempDir,
+    pub fake: Fake,
+    machines: Machines,
+    project: Value,
+    pieces_of_work: u32,
+}
+
+/// All that a command can change.
+pub struct Moment(World, Vec<(PathBuf, Option<Vec<u8>>)>);
+
+struct Agrees;
+
+impl Removal for Agrees {
+    type Halt = Error;
+
+    fn ask(&self, _: &Vm, _: &Fate) -> Result<bool> {
+        Ok(false)
+    }
+}
+
+impl Bench {
+    pub fn new(has_layers: bool) -> Self {
+        // Records are synced, which takes no time in memory.
+        let home = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
+        let store = Store::under(&home.path().join("bothy"));
+        fs_err::create_dir_all(&store.state_dir).unwrap();
+        fs_err::create_dir(home.path().join("shop")).unwrap();
+        let fake = Fake { store: store.clone(), has_layers, world: Default::default() };
+        let settings = Settings::load(&store.config_dir).unwrap();
+        let mut machines = Machines::new(store, settings);
+        (machines.host, machines.settings.refresh_days) = (Box::new(FakeBackend::new(&fake)), 0);
+        let mut bench = Self { home, fake, machines, project: json!({}), pieces_of_work: 0 };
+        bench.edit(&json!({"name": "shop", "start": "serve", "ports": [8080], "vars": {"A": "1"}}));
+        bench
+    }
+
+    /// A `null` takes its key out.
+    pub fn edit(&mut self, keys: &Value) {
+        let project = self.project.as_object_mut().unwrap();
+        project.extend(keys.as_object().unwrap().clone());
+        project.retain(|_, value| !value.is_null());
+        fs_err::write(self.checkout().file.unwrap(), serde_yaml::to_string(&self.project).unwrap()).unwrap();
+    }
+
+    fn checkout(&self) -> Checkout {
+        let root = self.home.path().canonicalize().unwrap().join("shop");
+        Checkout { file: Some(root.join(".project.yaml")), root }
+    }
+
+    fn vm(&self) -> Result<Vm<'_>> {
+        client::of_checkout(&self.machines, &self.checkout())
+    }
+
+    /// The user saves something new in each VM that can be entered.
+    pub fn work(&mut self) {
+        let world = &mut *self.fake.world();
+        for machine in world.machines.values().filter(|it| !it.is_paused && !it.is_frozen) {
+            let is_theirs = |record: &crate::engine::Record| {
+                record.id.simple().to_string().starts_with(&machine.instance.id) && record.lifecycle.is_settled()
+            };
+            if world.helpers.contains_key(&machine.instance.id) && self.fake.records().iter().any(is_theirs) {
+                self.pieces_of_work += 1;
+                world.disks.get_mut(disks_of(&machine.instance)[1]).unwrap().work.push(self.pieces_of_work);
+            }
+        }
+    }
+
+    /// The plan, and what it was made from, pass through JSON as they would to another host.
+    fn propose(&self, target: Target, flags: Flags, access: Access) -> Result<Proposal<'_>> {
+        let mut proposal = client::propose(&self.machines, Request { target, flags }, access, &Silent)?;
+        assert_eq!(through_json(&proposal.observed), proposal.observed);
+        proposal.plan.steps = through_json(&proposal.plan.steps);
+        Ok(proposal)
+    }
+
+    fn type_in(&self, command: Command) -> Result<()> {
+        let up = |flags| self.propose(Target::Checkout(self.checkout()), flags, Access::Change)?.apply(&Silent);
+        let newest = |vm: &Vm| vm.snapshot_rows().pop().map_or("none".to_owned(), |row| row.tag);
+        match command {
+            Command::Up => up(Flags::default()).map(drop),
+            Command::Rebuild => up(Flags { force_rebuild: true, ..Flags::default() }).map(drop),
+            Command::Down | Command::Suspend => {
+                client::down(self.vm()?, command == Command::Suspend, &Silent).map(drop)
+            }
+            Command::Restart => client::restart(self.vm()?, &Silent),
+            Command::Save => client::save_snapshot(self.vm()?, None, &Silent, |_, _| Ok(())).map(drop),
+            Command::Restore => {
+                client::restore(self.vm()?, &newest(&self.vm()?), Caller::User, &Silent, |_, _| Ok(())).map(drop)
+            }
+            Command::RemoveSnapshot => {
+                client::remove_snapshot(self.vm()?, &newest(&self.vm()?), &Silent, |_| Ok(())).map(drop)
+            }
+            Command::Fork => {
+                client::fork(self.vm()?, &[FORK.to_owned()], (None, false), &Silent, |_, _| Ok(())).map(drop)
+            }
+            Command::Open => client::open_network(&mut self.vm()?.locked(&Silent)?, &Silent),
+            Command::Unlock => client::unlock(&mut self.vm()?.locked(&Silent)?, &Silent),
+            Command::Remove => client::remove(self.vm()?, false, Caller::User, &Silent, &Agrees).map(drop),
+            Command::Undo => {
+                let row = self.machines.trash_rows(&Silent)?.pop();
+                let item = self.machines.find_item(&row.map(|row| row.id).unwrap_or_default())?;
+                client::restore_item(&self.machines, &item, None, &Silent, |_, _| Ok(())).map(drop)
+            }
+        }
+    }
+
+    /// Returns how it ended, and the points that it passed.
+    pub fn run(&self, command: Command, fault: Option<Fault>) -> (Result<()>, Vec<&'static str>) {
+        let mut world = self.fake.world();
+        (world.fault, world.points) = (fault, Vec::new());
+        drop(world);
+        let outcome = catch_unwind(AssertUnwindSafe(|| self.type_in(command))).unwrap_or_else(|panic| {
+            if panic.is::<Crash>() { Err(Error::failed("crashed")) } else { resume_unwind(panic) }
+        });
+        self.fake.check_confinement();
+        let mut world = self.fake.world();
+        world.fault = None;
+        assert_eq!(world.violations, [""; 0]);
+        (outcome, world.points.clone())
+    }
+
+    /// `up` brings each VM to what its project says, and leaves nothing for another.
+    pub fn assert_converges(&self) {
+        self.run(Command::Up, None).0.unwrap();
+        let mut targets = vec![Target::Checkout(self.checkout())];
+        if self.machines.named(FORK).is_ok() {
+            let fork = || Target::Named(FORK.to_owned(), Overrides::default());
+            self.propose(fork(), Flags::default(), Access::Change).unwrap().apply(&Silent).unwrap();
+            targets.push(fork());
+        }
+        for target in targets {
+            let Proposal { plan, desired, .. } = self.propose(target, Flags::default(), Access::Look).unwrap();
+            assert!(plan.steps.is_empty() && plan.changes.is_empty(), "{plan:#?}");
+            let vm = self.machines.named(&plan.vm).unwrap();
+            assert_eq!(through_json(&observe::standing(&vm)), observe::standing(&vm));
+            let machine = self.fake.world().machines[&self.fake.key(&vm.instance())].clone();
+            assert_eq!(disks_of(&machine.instance), disks_of(&vm.instance()));
+            assert_eq!((machine.start, machine.instance.size), (desired.project.start.clone(), desired.project.size()));
+            assert_eq!(machine.is_confined, vm.record.allow.is_some());
+            assert!(!machine.is_frozen && !machine.is_paused);
+        }
+        assert_eq!(self.fake.world().violations, [""; 0]);
+    }
+
+    /// Panics if a disk that holds any is gone.
+    pub fn holders(&self) -> Holders {
+        let mut disks = Vec::new();
+        for vm in self.machines.readable_vms().unwrap().into_iter().filter(|vm| vm.record.lifecycle.is_settled()) {
+            let own = if vm.name == FORK {
+                FORK
+            } else if vm.record.folder.is_some() {
+                "project"
+            } else {
+                &vm.name
+            };
+            disks.push((own.to_owned(), vm.record.data_disk.clone()));
+            disks.extend(
+                vm.record
+                    .snapshots
+                    .iter()
+                    .map(|it| (format!("{own}@{}", it.tag.clone().unwrap_or_default()), it.data_disk.clone())),
+            );
+        }
+        for id in self.machines.trash_ids().unwrap() {
+            let Ok(item) = self.machines.find_item(&id) else { continue };
+            let parts = item.record.snapshots.iter().chain(item.snapshot()).map(|it| it.data_disk.clone());
+            let whole = item.snapshot().is_none().then(|| item.record.data_disk.clone());
+            disks.extend(parts.chain(whole).map(|disk| (format!("trash {disk}"), disk)));
+        }
+        let world = self.fake.world();
+        let holders = disks.into_iter().map(|(holder, disk)| (holder, world.disks[&disk].work.clone()));
+        holders.filter(|(_, work)| !work.is_empty()).collect()
+    }
+
+    /// After `gc` there are exactly the disks that the files name, with those below them, and no stray machine.
+    pub fn assert_sweep_is_exact(&self) {
+        self.machines.remove_leftovers(&self.machines.leftovers().unwrap(), &Silent).unwrap();
+        let mut named = BTreeSet::new();
+        for (path, bytes) in files_in(&self.machines.store.state_dir) {
+            // A trashed snapshot has its VM's record beside it, but holds only its own disks.
+            let is_beside_a_part = path.ends_with("vm.json")
+                && fs_err::read(path.with_file_name("item.json"))
+                    .is_ok_and(|label| !serde_json::from_slice::<Value>(&label).unwrap()["snapshot"].is_null());
+            let json = bytes.filter(|_| !is_beside_a_part).and_then(|bytes| serde_json::from_slice(&bytes).ok());
+            json.iter().for_each(|json| add_disks(json, &mut named));
+        }
+        let world = self.fake.world();
+        let chain = |top: String| std::iter::successors(Some(top), |disk| world.disks.get(disk)?.backing.clone());
+        assert_eq!(BTreeSet::from_iter(named.into_iter().flat_map(chain)), world.disks.keys().cloned().collect());
+        assert_eq!((world.machines.len(), &world.violations), (self.fake.records().len(), &Vec::new()));
+    }
+
+    pub fn moment(&self) -> Moment {
+        Moment(self.fake.world().clone(), files_in(&self.machines.store.state_dir))
+    }
+
+    pub fn go_back_to(&self, Moment(world, files): &Moment) {
+        *self.fake.world() = world.clone();
+        fs_err::remove_dir_all(&self.machines.store.state_dir).unwrap();
+        for (path, bytes) in files {
+            bytes.as_ref().map_or_else(|| fs_err::create_dir(path), |bytes| fs_err::write(path, bytes)).unwrap();
+        }
+    }
+}
+
+fn through_json<T: DeserializeOwned + Serialize>(value: &T) -> T {
+    serde_json::from_str(&serde_json::to_string(value).unwrap()).unwrap()
+}
+
+/// A folder has no bytes.
+fn files_in(folder: &Path) -> Vec<(PathBuf, Option<Vec<u8>>)> {
+    let paths = walkdir::WalkDir::new(folder).into_iter().map(|entry| entry.unwrap().into_path());
+    paths.map(|path| (path.clone(), std::fs::read(path).ok())).collect()
+}
+
+fn add_disks(json: &Value, disks: &mut BTreeSet<String>) {
+    json.as_array().into_iter().flatten().for_each(|item| add_disks(item, disks));
+    for (key, value) in json.as_object().into_iter().flatten() {
+        disks.extend(value.as_str().filter(|_| key.ends_with("disk")).map(str::to_owned));
+        add_disks(value, disks);
+    }
+}

@@ -1,0 +1,160 @@
+//! Taking one step of a plan. Each is recorded, so that none is lost to an interruption.
+
+use super::secrets::{self, deliver};
+use super::system::{self, Source};
+use super::trash::restore;
+use super::{
+    Locked, Refresh, agents, code, connect, expiry, fork, mount, network, ports, power, setup, snapshot, ssh_config,
+};
+use crate::error::{Error, Result};
+use crate::host::cancel;
+use crate::network::allowlist::Limits;
+use crate::plan::Step;
+use crate::progress::Progress;
+use crate::project::Folder;
+use crate::store::lock::Lock;
+use crate::workspace::Head;
+
+/// What was made ready for a plan's steps.
+#[derive(Default)]
+pub struct Supplies<'a> {
+    /// The plan's.
+    pub limits: Limits,
+    /// The image of a new system.
+    pub source: Option<Source<'a>>,
+    /// The project's, with its commit.
+    pub folder: Option<Folder>,
+    pub head: Option<Head>,
+    /// Reserved for a rename or for forks.
+    pub names: Vec<(String, Lock)>,
+}
+
+/// What came of the steps so far.
+#[derive(Default)]
+pub struct Effects {
+    pub warnings: Vec<String>,
+    /// The id of what went to the trash.
+    pub trashed: Option<String>,
+}
+
+impl Effects {
+    fn note(&mut self, problems: impl IntoIterator<Item = Error>) {
+        self.warnings.extend(problems.into_iter().map(|problem| problem.message));
+    }
+}
+
+pub fn take(
+    vm: &mut Locked,
+    step: &Step,
+    supplies: &mut Supplies,
+    effects: &mut Effects,
+    progress: &dyn Progress,
+) -> Result<()> {
+    cancel::check()?;
+    let checkout = supplies.folder.as_ref().map(|folder| &*folder.path);
+    match step {
+        Step::Create(_) => return Err(Error::failed(format!("{} exists already", vm.name))),
+        Step::RememberLimits | Step::RememberTrust | Step::AddAgentFiles => {
+            return Err(Error::failed(format!("{step:?} takes the user's files")));
+        }
+        Step::Regardless { step, then } => {
+            let taken = take(vm, step, supplies, effects, progress);
+            cancel::check()?;
+            taken.and(take_all(vm, then, effects, progress))?;
+        }
+        Step::Adopt => vm.update(|record| record.folder.clone_from(&supplies.folder))?,
+        Step::Rename { name, wanted_name } => {
+            supplies.names.pop().filter(|_| *name != vm.name).map_or(Ok(()), |name| rename(vm, name, progress))?;
+            vm.update(|record| record.wanted_name.clone_from(wanted_name))?;
+        }
+        Step::SetTtl(ttl) => expiry::set_ttl(vm, *ttl)?,
+        Step::SetUntrusted(untrusted) => vm.update(|record| record.untrusted = *untrusted)?,
+        Step::SetAllowlist => network::set_allowlist(vm, supplies.limits.allow.clone())?,
+        Step::Unlock => network::give_root_back(vm)?,
+        Step::SetMount(mount) => mount::set_mount(vm, mount.clone())?,
+
+        Step::Rebuild(_) => {
+            let source = supplies.source.as_ref().ok_or_else(|| Error::failed("no image"))?;
+            system::rebuild(vm, source, supplies.limits.locked, progress)?;
+        }
+        Step::Stop => power::stop(vm, progress)?,
+        Step::Suspend => power::suspend(vm, progress)?,
+        Step::DropMemory => power::drop_memory(vm)?,
+        Step::Resize(size) => power::resize(vm, *size)?,
+        Step::Start => power::start(vm, progress)?,
+        Step::Connect => connect::connect(vm, progress)?,
+
+        Step::SaveSnapshot(tag) => snapshot::save(vm, tag.clone(), progress)?,
+        Step::Restore { tag, keeps_system, to_trash } => {
+            effects.trashed = snapshot::restore_snapshot(vm, tag, *keeps_system, *to_trash, progress)?;
+        }
+        Step::RemoveSnapshot { tag, to_trash } => {
+            effects.trashed = snapshot::remove_snapshot(vm, tag, *to_trash, progress)?.or(effects.trashed.take());
+        }
+        Step::AdoptSnapshot { item, tag } => restore::adopt_snapshot(vm, item, tag, progress)?,
+        Step::Fork { tag, grants, then } => {
+            let then = |fork: &mut Locked| take_all(fork, then, effects, progress);
+            fork::make_forks(vm, std::mem::take(&mut supplies.names), (tag.as_deref(), *grants), then, progress)?;
+        }
+
+        Step::TakeGrants(source) => secrets::take_grants_of(vm, &vm.machines.named(source)?)?,
+        Step::ApproveSecrets { named, grant, ssh_agent } => secrets::approve_secrets(vm, named, grant, *ssh_agent)?,
+        Step::Grant { name, id } => secrets::grant(vm, name, id, progress)?,
+        Step::Revoke(name) => secrets::revoke(vm, name, progress)?,
+        Step::SetSshAgent(on) => {
+            vm.update(|record| record.secrets.ssh_agent = *on)?;
+            deliver::secrets_changed(vm, Refresh::None, progress)?;
+        }
+        Step::RenewSecrets(only) => {
+            deliver::secrets_changed(vm, only.as_deref().map_or(Refresh::All, Refresh::Only), progress)?
+        }
+        Step::DeliverSecrets => effects.note(deliver::deliver_secrets(vm, Refresh::All)?),
+
+        Step::SetVars(vars) => {
+            vm.guest()?.set_vars(vars)?;
+            vm.update(|record| record.vars.clone_from(vars))?;
+        }
+        Step::SetPorts(ports) => ports::set_ports(vm, ports)?,
+        Step::Forward(port) => ports::forward(vm, *port)?,
+        Step::EndForward(guest) => ports::end_forward(vm, *guest)?,
+        Step::SetMarketplaces(marketplaces) => effects.note(agents::set_marketplaces(vm, marketplaces).err()),
+        Step::Brief => agents::brief(vm),
+        Step::DeliverCode(repo) => {
+            let began = jiff::Timestamp::now();
+            code::deliver(vm, repo.as_deref(), checkout, progress)
+                .map_err(|error| network::blame_blocked(vm, error, began))?;
+            effects.note(deliver::deliver_files(vm)?);
+        }
+        Step::FastForward => {
+            let (checkout, head) = checkout.zip(supplies.head.as_ref()).ok_or_else(|| Error::failed("no commit"))?;
+            effects.warnings.extend(code::fast_forward(vm, checkout, head, progress)?);
+        }
+        Step::RunSetup(script) => setup::run_setup(vm, script, progress)?,
+        Step::ApproveStart(start) => vm.update(|record| record.start.clone_from(start))?,
+        Step::EndStart => vm.guest()?.end_start()?,
+        Step::LaunchStart(script) => vm.guest()?.launch_start(script)?,
+    }
+    Ok(())
+}
+
+/// For steps that need no supplies.
+pub(super) fn take_all(vm: &mut Locked, steps: &[Step], effects: &mut Effects, progress: &dyn Progress) -> Result<()> {
+    steps.iter().try_for_each(|step| take(vm, step, &mut Supplies::default(), effects, progress))
+}
+
+fn rename(vm: &mut Locked, (name, lock): (String, Lock), progress: &dyn Progress) -> Result<()> {
+    progress.step(&format!("Renaming {} to {name}", vm.name));
+    // It knows the keys by their old paths. Whatever reconnects it also sets the hostname.
+    vm.guest()?.end_helper()?;
+    let folder = vm.machines.vm_dir(&name);
+    crate::store::remove(&folder)?;
+    // A sweep that listed the old name and read the new would take its disks for nobody's.
+    let no_sweep = vm.machines.store.lock_references()?;
+    fs_err::rename(vm.dir(), folder)?;
+    drop(no_sweep);
+    code::drop_remote(vm, progress);
+    (vm.vm.name, vm.lock) = (name, lock);
+    ssh_config::write_ssh_config(vm)?;
+    expiry::watch_expiry(vm)?;
+    if vm.is_running() && !network::is_unconfined(vm) { connect::reconnect(vm, progress) } else { Ok(()) }
+}

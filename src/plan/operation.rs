@@ -1,0 +1,119 @@
+//! The plans of the commands that change a VM whatever its project file says.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Plan, Step};
+use crate::network::allowlist::{Allowlist, Limits};
+
+#[derive(Clone, Debug)]
+pub enum Operation {
+    Restart,
+    SaveSnapshot(String),
+    /// `is_locked` is said of the snapshot's system. With `to_trash` the present state is kept there.
+    Restore {
+        tag: String,
+        is_locked: bool,
+        to_trash: bool,
+    },
+    /// Goes back to a state in the trash, as above.
+    RestoreItem {
+        item: String,
+        is_locked: bool,
+        to_trash: bool,
+    },
+    /// From a snapshot, or else from the present.
+    Fork {
+        tag: Option<String>,
+        grants: bool,
+    },
+    SetRules(Allowlist),
+    OpenNetwork,
+    Unlock,
+    /// A change that is this one step in any state.
+    Only(Step),
+}
+
+/// What these plans go by. It takes nothing of the guest, as they are also for a VM whose guest is broken.
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct Standing {
+    pub is_running: bool,
+    /// Its backend copies the disks of a stopped VM only.
+    pub stops_for_copies: bool,
+    pub limits: Limits,
+    pub work: Work,
+}
+
+/// What a guest that has just started is given.
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct Work {
+    pub has_secrets: bool,
+    /// The approved text.
+    pub start: Option<String>,
+}
+
+/// The project file's `start`, beside the approved one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StartInFile {
+    /// Also for a VM that has no file.
+    Same,
+    Changed,
+    Unreadable,
+}
+
+impl Work {
+    pub fn steps(&self) -> Vec<Step> {
+        let deliver = self.has_secrets.then_some(Step::DeliverSecrets);
+        deliver.into_iter().chain([Step::Brief]).chain(self.start.clone().map(Step::LaunchStart)).collect()
+    }
+}
+
+pub fn plan_operation(operation: Operation, vm: &Standing, in_file: StartInFile) -> Plan {
+    let work = Work { start: vm.work.start.clone().filter(|_| in_file == StartInFile::Same), ..vm.work };
+    let start = [vec![Step::Start], work.steps()].concat();
+    let start_again = if vm.is_running { start.clone() } else { Vec::new() };
+    let while_stopped = |step| vec![Step::Stop, Step::Regardless { step: Box::new(step), then: start_again.clone() }];
+    let save = |tag| match (vm.is_running, vm.stops_for_copies) {
+        (false, _) => vec![Step::SaveSnapshot(tag)],
+        (true, false) => vec![Step::Connect, Step::SaveSnapshot(tag)],
+        (true, true) => [vec![Step::Connect], while_stopped(Step::SaveSnapshot(tag))].concat(),
+    };
+    let restore = |tag, is_locked: bool, to_trash| {
+        // A locked VM gets no system on which its user had root.
+        let keeps_system = vm.limits.locked && !is_locked;
+        let stop = Vec::from_iter(keeps_system.then_some(Step::Stop));
+        [stop, vec![Step::Restore { tag, keeps_system, to_trash }], start_again.clone()].concat()
+    };
+
+    let mut plan = Plan { limits: vm.limits.clone(), ..Plan::default() };
+    plan.steps = match operation {
+        Operation::Restart => [vec![Step::Stop, Step::DropMemory], start].concat(),
+        Operation::SaveSnapshot(tag) => save(Some(tag)),
+        Operation::Restore { tag, is_locked, to_trash } => restore(tag, is_locked, to_trash),
+        Operation::RestoreItem { item, is_locked, to_trash } => {
+            // It is first made a snapshot, so that an interruption leaves it in plain sight.
+            let tag = format!("trash-{item}");
+            let (adopt, remove) = (
+                Step::AdoptSnapshot { item, tag: tag.clone() },
+                Step::RemoveSnapshot { tag: tag.clone(), to_trash: false },
+            );
+            [vec![adopt], restore(tag, is_locked, to_trash), vec![remove]].concat()
+        }
+        Operation::Fork { tag, grants } => {
+            let copy = if tag.is_none() { save(None) } else { Vec::new() };
+            // A fork has no project file that could differ.
+            [copy, vec![Step::Fork { tag, grants, then: vm.work.steps() }]].concat()
+        }
+        Operation::SetRules(allow) => {
+            plan.limits.allow = Some(allow);
+            vec![Step::SetAllowlist, Step::Brief]
+        }
+        Operation::OpenNetwork if plan.limits.allow.take().is_some() => while_stopped(Step::SetAllowlist),
+        Operation::Unlock if std::mem::take(&mut plan.limits.locked) => while_stopped(Step::Unlock),
+        Operation::OpenNetwork | Operation::Unlock => Vec::new(),
+        Operation::Only(step) => vec![step],
+    };
+    if in_file == StartInFile::Changed && plan.powers_on() {
+        plan.warnings.push("start has changed, so neither version runs until `bothy up` has asked".to_owned());
+    }
+    plan
+}

@@ -1,0 +1,115 @@
+//! The steps that plans are made of. They are plain data, and leave nothing to decide.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::Ttl;
+use crate::project::{Marketplace, Port};
+use crate::size::Size;
+
+#[derive(Clone, Debug, Deserialize, PartialEq, Eq, Serialize)]
+pub enum Step {
+    /// Notes the plan's limits for the folder and its repository.
+    RememberLimits,
+    /// Marks the folder as the VM is marked: as a stranger's, or as not.
+    RememberTrust,
+    /// Copies the user's own settings and skills.
+    AddAgentFiles,
+    /// Takes `then` even if `step` fails.
+    Regardless {
+        step: Box<Step>,
+        then: Vec<Step>,
+    },
+
+    Adopt,
+    Rename {
+        name: String,
+        wanted_name: String,
+    },
+    SetTtl(Ttl),
+    SetUntrusted(bool),
+    /// Gives it the plan's allowlist. Its lock comes with a new system.
+    SetAllowlist,
+    Unlock,
+    /// Leaves it stopped.
+    SetMount(Option<String>),
+
+    Create(Size),
+    Rebuild(Size),
+    Stop,
+    Suspend,
+    /// Its next start is a boot.
+    DropMemory,
+    /// Also drops saved memory, which fits only the old size.
+    Resize(Size),
+    Start,
+    /// Replaces the helper of a running VM, if that is gone.
+    Connect,
+
+    /// Without a tag, it serves the fork that follows.
+    SaveSnapshot(Option<String>),
+    /// Leaves it stopped.
+    Restore {
+        tag: String,
+        keeps_system: bool,
+        to_trash: bool,
+    },
+    RemoveSnapshot {
+        tag: String,
+        to_trash: bool,
+    },
+    /// Takes an item out of the trash, as a snapshot.
+    AdoptSnapshot {
+        item: String,
+        tag: String,
+    },
+    /// Makes and starts a VM under each reserved name, and takes `then` on it.
+    Fork {
+        tag: Option<String>,
+        grants: bool,
+        then: Vec<Step>,
+    },
+
+    /// Those of the VM with this name.
+    TakeGrants(String),
+    ApproveSecrets {
+        named: BTreeSet<String>,
+        grant: BTreeSet<String>,
+        ssh_agent: bool,
+    },
+    Grant {
+        name: String,
+        id: String,
+    },
+    Revoke(String),
+    SetSshAgent(bool),
+    /// Fetches this one anew, or all.
+    RenewSecrets(Option<String>),
+    DeliverSecrets,
+
+    SetVars(BTreeMap<String, String>),
+    SetPorts(Vec<Port>),
+    /// Until the VM stops.
+    Forward(Port),
+    EndForward(u16),
+    SetMarketplaces(Vec<Marketplace>),
+    /// Brings what the guest says of itself up to date.
+    Brief,
+    /// Puts the checkout, or this `repo`, in the guest.
+    DeliverCode(Option<String>),
+    FastForward,
+    RunSetup(String),
+    ApproveStart(Option<String>),
+    EndStart,
+    LaunchStart(String),
+}
+
+impl Step {
+    pub(super) fn starts(&self) -> bool {
+        match self {
+            Self::Regardless { then, .. } => then.iter().any(Self::starts),
+            step => *step == Self::Start,
+        }
+    }
+}
