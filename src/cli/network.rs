@@ -164,11 +164,9 @@ fn list(vm: &Vm, json: bool, context: &Context) -> Result<()> {
 fn log(vm: &Vm, follow: bool, json: bool, context: &Context) -> Result<()> {
     let (ui, log) = (context.ui, vm.network_log()?);
     if json {
-        let event = |event: Event| {
-            let (host, port) = (event.destination.bare_host(), event.destination.port);
-            json!({"time": event.time, "host": host, "port": port, "allowed": event.allowed, "reason": event.reason})
-        };
-        ui.json(json!({"vm": vm.name, "events": Vec::from_iter(log.since(Timestamp::MIN)?.into_iter().map(event))}));
+        ui.json(
+            json!({"vm": vm.name, "events": Vec::from_iter(log.since(Timestamp::MIN)?.iter().map(client::event_row))}),
+        );
         return Ok(());
     }
     let mut shown = Timestamp::MIN;

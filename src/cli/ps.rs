@@ -1,9 +1,6 @@
-use serde_json::json;
-
 use super::{Context, VmName, plan_view};
 use crate::client::{self, Status};
 use crate::error::Result;
-use crate::helper::Forward;
 use crate::progress::Progress;
 
 /// Show one VM: its state, ports and pending changes
@@ -18,17 +15,13 @@ pub struct Args {
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
     let ui = context.ui;
-    let Status { state, start, code, outdated, network, ports, plan } =
-        client::status(context.vm(args.name.get())?, ui)?;
-    plan.warnings.iter().for_each(|warning| ui.warn(warning));
+    let status = client::status(context.vm(args.name.get())?, ui)?;
+    status.plan.warnings.iter().for_each(|warning| ui.warn(warning));
     if args.json {
-        ui.json(json!({
-            "vm": plan.vm, "state": state, "start": start, "ports": Forward::listing(&ports),
-            "pending": plan.changes, "withheld": plan.withheld, "code": code, "outdated": outdated,
-            "network": network, "warnings": plan.warnings,
-        }));
+        ui.json(status.report());
         return Ok(());
     }
+    let Status { state, start, code, network, ports, plan, .. } = status;
 
     let row = |label: &str, text: &str| ui.print(&format!("{label:9}{text}"));
     row("vm", &plan.vm);

@@ -9,6 +9,7 @@ use crate::engine::agents::brief;
 use crate::engine::{Effects, Locked, Supplies, expiry, observe, step, system};
 use crate::error::{Error, Result};
 use crate::helper::Forward;
+use crate::host::cancel;
 use crate::image;
 use crate::plan::{self, Operation, Plan, StartInFile, Step};
 use crate::progress::Progress;
@@ -74,6 +75,7 @@ impl Proposal<'_> {
             _ => return Err(Error::failed("this plan was made only to be looked at")),
         };
         expiry::watch_expiry(&vm)?;
+        cancel::check()?;
 
         let mut effects = Effects::default();
         take_all(&mut vm, steps, &mut supplies, &mut effects, progress)?;
@@ -105,15 +107,17 @@ pub fn carry_out_with(
     supplies: Supplies,
     progress: &dyn Progress,
 ) -> Result<Effects> {
-    let in_file = checkout::start_in_file(vm);
-    let plan =
-        plan::plan_operation(operation, &observe::standing(vm), in_file.clone().unwrap_or(StartInFile::Unreadable));
+    let standing = observe::standing(vm);
+    let plan_for = |in_file| plan::plan_operation(operation.clone(), &standing, in_file);
+    let in_file =
+        if plan_for(StartInFile::Same).powers_on() { checkout::start_in_file(vm) } else { Ok(StartInFile::Same) };
+    let plan = plan_for(in_file.clone().unwrap_or(StartInFile::Unreadable));
     let (mut supplies, mut effects) = (Supplies { limits: plan.limits.clone(), ..supplies }, Effects::default());
     let taken = take_all(vm, &plan.steps, &mut supplies, &mut effects, progress);
     effects.warnings.iter().for_each(|warning| progress.warn(warning));
     taken?;
     plan.warnings.iter().for_each(|warning| progress.warn(warning));
-    if plan.powers_on() { in_file.map(|_| effects) } else { Ok(effects) }
+    in_file.map(|_| effects)
 }
 
 fn take_all(
@@ -123,10 +127,17 @@ fn take_all(
     effects: &mut Effects,
     progress: &dyn Progress,
 ) -> Result<()> {
-    steps.iter().try_for_each(|step| match step {
-        Step::RememberLimits => Remembered::of(vm).narrow_to(&supplies.limits),
-        Step::RememberTrust => Remembered::of(vm).note_trust(),
-        Step::AddAgentFiles => agents::add_own_agent_files(vm, progress),
-        _ => step::take(vm, step, supplies, effects, progress),
-    })
+    for (position, step) in steps.iter().enumerate() {
+        // Not before the first: Ctrl-C must not keep a revocation out of the record.
+        if position > 0 {
+            cancel::check()?;
+        }
+        match step {
+            Step::RememberLimits => Remembered::of(vm).narrow_to(&supplies.limits),
+            Step::RememberTrust => Remembered::of(vm).note_trust(),
+            Step::AddAgentFiles => agents::add_own_agent_files(vm, progress),
+            _ => step::take(vm, step, supplies, effects, progress),
+        }?;
+    }
+    Ok(())
 }

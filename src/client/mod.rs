@@ -21,7 +21,7 @@ mod trash;
 pub use self::agents::export_history;
 pub use self::checkout::{adopt, name_to_come, of_checkout, project_of};
 pub use self::doctor::{Health, examine};
-pub use self::network::{allow, deny, needed_since, open_network, unlock};
+pub use self::network::{allow, deny, event_row, needed_since, open_network, unlock};
 pub use self::operations::{
     Caller, Removal, down, end_forward, fork, forward, reconcile, remove, remove_snapshot, restart, restore,
     save_snapshot,

@@ -1,8 +1,9 @@
-//! The changes to a VM's limits that only the user makes.
+//! The user's commands on a VM's network: what it has reached, and the changes that only they make.
 
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
+use serde_json::{Value, json};
 
 use super::apply::carry_out;
 use super::remembered::Remembered;
@@ -10,6 +11,7 @@ use super::{checkout, consent};
 use crate::engine::{Locked, Vm};
 use crate::error::{Error, Result};
 use crate::network::allowlist::Allowlist;
+use crate::network::log::Event;
 use crate::network::rule::{Rule, joined};
 use crate::plan::Operation;
 use crate::progress::Progress;
@@ -81,4 +83,9 @@ pub fn open_network(vm: &mut Locked, progress: &dyn Progress) -> Result<()> {
 pub fn unlock(vm: &mut Locked, progress: &dyn Progress) -> Result<()> {
     Remembered::of(vm).change(|limits| limits.locked = false)?;
     carry_out(vm, Operation::Unlock, progress).map(drop)
+}
+
+/// One line of a network log, as scripts and agents read it.
+pub fn event_row(Event { time, destination, allowed, reason, .. }: &Event) -> Value {
+    json!({"time": time, "host": destination.bare_host(), "port": destination.port, "allowed": allowed, "reason": reason})
 }

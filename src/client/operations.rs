@@ -45,7 +45,10 @@ pub fn reconcile<E: From<Error>>(
     progress: &dyn Progress,
     ask: impl Fn(&Proposal, bool) -> Result<(), E>,
 ) -> Result<Applied, E> {
-    machines.tidy_trash(progress);
+    // The trash also holds the VMs of folders that are no agent's business.
+    if caller == Caller::User {
+        machines.tidy_trash(progress);
+    }
     let approved = || -> Result<Proposal, E> {
         let proposal = propose(machines, request.clone(), Access::Change, progress)?;
         ask(&proposal, caller.needs_a_yes(&proposal.plan)).map(|()| proposal)

@@ -88,7 +88,6 @@ pub struct Proposal<'a> {
     /// Reserves the name of a new or renamed VM.
     pub(super) name_lock: Option<Lock>,
     pub(super) _folder_lock: Option<Lock>,
-
     pub owner: Option<Lock>,
 }
 

@@ -1,5 +1,7 @@
 //! One VM in detail: what it is doing, and how it differs from its project.
 
+use serde_json::{Value, json};
+
 use super::propose::{self, Access, Flags, Overrides, Request, Target};
 use crate::engine::system::rebuild_advice;
 use crate::engine::{NetworkStatus, PATIENCE, Row, Vm, connect, find};
@@ -20,6 +22,18 @@ pub struct Status {
     pub ports: Vec<Forward>,
     /// What `up` would do, under the VM's present name.
     pub plan: Plan,
+}
+
+impl Status {
+    /// As scripts and agents read it.
+    pub fn report(&self) -> Value {
+        let Self { state, start, code, outdated, network, ports, plan } = self;
+        json!({
+            "vm": plan.vm, "state": state, "start": start, "ports": Forward::listing(ports),
+            "pending": plan.changes, "withheld": plan.withheld, "code": code, "outdated": outdated,
+            "network": network, "warnings": plan.warnings,
+        })
+    }
 }
 
 /// Waits for no other bothy.

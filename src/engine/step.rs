@@ -50,7 +50,6 @@ pub fn take(
     effects: &mut Effects,
     progress: &dyn Progress,
 ) -> Result<()> {
-    cancel::check()?;
     let checkout = supplies.folder.as_ref().map(|folder| &*folder.path);
     match step {
         Step::Create(_) => return Err(Error::failed(format!("{} exists already", vm.name))),
@@ -139,7 +138,9 @@ pub fn take(
 
 /// For steps that need no supplies.
 pub(super) fn take_all(vm: &mut Locked, steps: &[Step], effects: &mut Effects, progress: &dyn Progress) -> Result<()> {
-    steps.iter().try_for_each(|step| take(vm, step, &mut Supplies::default(), effects, progress))
+    steps
+        .iter()
+        .try_for_each(|step| cancel::check().and_then(|()| take(vm, step, &mut Supplies::default(), effects, progress)))
 }
 
 fn rename(vm: &mut Locked, (name, lock): (String, Lock), progress: &dyn Progress) -> Result<()> {

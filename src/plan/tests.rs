@@ -139,7 +139,7 @@ fn apply(plan: &Plan, desired: &Desired, observed: Option<&Observed>) -> Observe
             Step::SetMount(mount) => (vm.mount, vm.state, vm.start_is_running) = (mount, State::Stopped, false),
             Step::SetUntrusted(untrusted) => vm.untrusted = untrusted,
             Step::SetAllowlist => {
-                vm.unconfined |= vm.state == State::Running && vm.limits.allow.is_none();
+                vm.unconfined |= vm.state == State::Running && vm.limits.allow.is_none() && plan.limits.allow.is_some();
                 vm.limits.allow.clone_from(&plan.limits.allow);
             }
             Step::ApproveSecrets { named, grant, .. } => {

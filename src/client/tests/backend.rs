@@ -211,7 +211,7 @@ impl Backend for FakeBackend {
     }
 
     fn power_off(&self, instance: &Instance) -> Result<()> {
-        self.end("power_off", instance)
+        if self.is_running(instance) { self.end("power_off", instance) } else { Ok(()) }
     }
 }
 

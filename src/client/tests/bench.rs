@@ -1,7 +1,7 @@
 //! One project and a state folder on the fakes: the commands that a user can type, and what must hold after them.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
@@ -13,6 +13,7 @@ use super::world::{Crash, Fake, Fault, World, disks_of};
 use crate::client::{self, Access, Caller, Flags, Overrides, Proposal, Removal, Request, Target};
 use crate::engine::{Fate, Machines, Vm, observe};
 use crate::error::{Error, Result};
+use crate::host::cancel::Token;
 use crate::progress::Silent;
 use crate::project::Checkout;
 use crate::settings::Settings;
@@ -36,6 +37,8 @@ pub enum Command {
     Remove,
     /// Of the newest item in the trash.
     Undo,
+    /// Makes a fork of that item.
+    UndoBeside,
 }
 
 /// The user's work, by who holds it: a VM, a snapshot or an item in the trash.
@@ -140,10 +143,17 @@ impl Bench {
             Command::Open => client::open_network(&mut self.vm()?.locked(&Silent)?, &Silent),
             Command::Unlock => client::unlock(&mut self.vm()?.locked(&Silent)?, &Silent),
             Command::Remove => client::remove(self.vm()?, false, Caller::User, &Silent, &Agrees).map(drop),
-            Command::Undo => {
+            Command::Undo | Command::UndoBeside => {
                 let row = self.machines.trash_rows(&Silent)?.pop();
                 let item = self.machines.find_item(&row.map(|row| row.id).unwrap_or_default())?;
-                client::restore_item(&self.machines, &item, None, &Silent, |_, _| Ok(())).map(drop)
+                client::restore_item(
+                    &self.machines,
+                    &item,
+                    (command == Command::UndoBeside).then_some(FORK),
+                    &Silent,
+                    |_, _| Ok(()),
+                )
+                .map(drop)
             }
         }
     }
@@ -151,11 +161,16 @@ impl Bench {
     /// Returns how it ended, and the points that it passed.
     pub fn run(&self, command: Command, fault: Option<Fault>) -> (Result<()>, Vec<&'static str>) {
         let mut world = self.fake.world();
-        (world.fault, world.points) = (fault, Vec::new());
+        let ctrl_c = Token::default();
+        (world.fault, world.points, world.ctrl_c) = (fault, Vec::new(), ctrl_c.clone());
         drop(world);
-        let outcome = catch_unwind(AssertUnwindSafe(|| self.type_in(command))).unwrap_or_else(|panic| {
-            if panic.is::<Crash>() { Err(Error::failed("crashed")) } else { resume_unwind(panic) }
-        });
+        // A crash leaves its thread as shielded from Ctrl-C as it was then.
+        let outcome = std::thread::scope(|scope| scope.spawn(|| ctrl_c.govern(|| self.type_in(command))).join())
+            .unwrap_or_else(
+                |panic| {
+                    if panic.is::<Crash>() { Err(Error::failed("crashed")) } else { resume_unwind(panic) }
+                },
+            );
         self.fake.check_confinement();
         let mut world = self.fake.world();
         world.fault = None;
@@ -167,10 +182,10 @@ impl Bench {
     pub fn assert_converges(&self) {
         self.run(Command::Up, None).0.unwrap();
         let mut targets = vec![Target::Checkout(self.checkout())];
-        if self.machines.named(FORK).is_ok() {
-            let fork = || Target::Named(FORK.to_owned(), Overrides::default());
-            self.propose(fork(), Flags::default(), Access::Change).unwrap().apply(&Silent).unwrap();
-            targets.push(fork());
+        for other in self.machines.readable_vms().unwrap().iter().filter(|vm| vm.record.folder.is_none()) {
+            let target = Target::Named(other.name.clone(), Overrides::default());
+            self.propose(target.clone(), Flags::default(), Access::Change).unwrap().apply(&Silent).unwrap();
+            targets.push(target);
         }
         for target in targets {
             let Proposal { plan, desired, .. } = self.propose(target, Flags::default(), Access::Look).unwrap();

@@ -14,10 +14,10 @@ use serde_json::{Value, json};
 
 use self::bench::Command::{self, *};
 use self::bench::{Bench, Holders};
-use self::world::Fault;
+use self::world::{Blow, Fault};
 
-const COMMANDS: [Command; 13] =
-    [Up, Rebuild, Down, Suspend, Restart, Save, Restore, RemoveSnapshot, Fork, Open, Unlock, Remove, Undo];
+const COMMANDS: [Command; 14] =
+    [Up, Rebuild, Down, Suspend, Restart, Save, Restore, RemoveSnapshot, Fork, Open, Unlock, Remove, Undo, UndoBeside];
 
 fn edits() -> Vec<Value> {
     let choices = [
@@ -62,8 +62,8 @@ fn assert_survives_every_fault(bench: &Bench, command: Command) {
     };
     assert_eq!(after.get("project"), expected);
     assert_eq!(after.get("twin"), before.get("project").filter(|_| command == Fork));
-    for (point, is_a_crash) in (0..points.len()).flat_map(|point| [(point, false), (point, true)]) {
-        let fault = Fault { point, is_a_crash };
+    for (point, blow) in (0..points.len()).flat_map(|point| [(point, Blow::Failure), (point, Blow::Crash)]) {
+        let fault = Fault { point, blow };
         let _blame = Blame(format!("{command:?}, {fault:?} at {} of {points:?}", points[point]));
         bench.go_back_to(&moment);
         assert!(bench.run(command, Some(fault)).1.len() > point);
@@ -89,10 +89,11 @@ impl Drop for Blame {
     }
 }
 
-/// After `history` and these edits, on both kinds of backend.
+/// After `history` and these edits. What makes disks is also tried on a backend that copies them.
 fn at_every_call(history: &[Command], edits: Value, command: Command) {
-    let suspends = history.contains(&Suspend) || command == Suspend;
-    for has_layers in [true, false].into_iter().filter(|has_layers| *has_layers || !suspends) {
+    let makes_disks =
+        history.is_empty() || edits["network"]["locked"] == true || matches!(command, Save | Restore | Fork);
+    for has_layers in [true, false].into_iter().filter(|has_layers| *has_layers || makes_disks) {
         let mut bench = Bench::new(has_layers);
         if command != Up || edits["network"].is_null() {
             bench.edit(&json!({"network": {"allow": ["a.example"], "locked": command == Unlock}}));
@@ -130,8 +131,38 @@ survives_every_fault! {
     a_removal: [Up, Save, Down], {}, Remove;
 }
 
+fn starts_of(bench: &Bench) -> Vec<Option<String>> {
+    bench.fake.world().machines.values().map(|machine| machine.start.clone()).collect()
+}
+
+#[test]
+fn a_restart_launches_start_only_while_the_file_has_the_approved_text() {
+    let mut bench = Bench::new(true);
+    bench.run(Up, None).0.unwrap();
+    for (keys, works, start) in [
+        (json!({"cpus": 1}), true, Some("serve".to_owned())),
+        (json!({"start": "watch"}), true, None),
+        (json!({"start": "serve", "no_such_key": 1}), false, None),
+    ] {
+        bench.edit(&keys);
+        assert_eq!((bench.run(Restart, None).0.is_ok(), starts_of(&bench)), (works, vec![start]), "{keys}");
+    }
+    bench.run(Down, None).0.unwrap();
+}
+
+#[test]
+fn a_vm_that_was_stopped_for_a_copy_runs_again_if_that_fails() {
+    let bench = Bench::new(false);
+    bench.run(Up, None).0.unwrap();
+    let point = bench.run(Save, None).1.iter().position(|call| *call == "create_data").unwrap();
+    let error = bench.run(Save, Some(Fault { point, blow: Blow::Failure })).0.unwrap_err();
+    assert_eq!(error.message, "cannot save the disks of shop: a fault in create_data");
+    assert_eq!(starts_of(&bench), [Some("serve".to_owned())]);
+}
+
 fn turn() -> impl Strategy<Value = (Vec<Value>, Command, Option<Fault>)> {
-    let fault = (0..24_usize, any::<bool>()).prop_map(|(point, is_a_crash)| Fault { point, is_a_crash });
+    let fault = (0..24_usize, select(&[Blow::Failure, Blow::Crash, Blow::Interrupt][..]))
+        .prop_map(|(point, blow)| Fault { point, blow });
     let command = prop_oneof![1 => Just(Up), 3 => select(&COMMANDS[..])];
     (prop::collection::vec(select(edits()), 0..3), command, prop::option::of(fault))
 }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use crate::backend::Instance;
 use crate::engine::Record;
 use crate::error::{Error, Result};
-use crate::host::locked;
+use crate::host::{cancel, locked};
 use crate::network::policy::Policy;
 use crate::store::{self, Store, record};
 
@@ -35,8 +35,16 @@ pub struct Machine {
 pub struct Fault {
     /// Each call has two points: before its effect, and after.
     pub point: usize,
-    /// The process ends there, and cleans nothing up. Otherwise the call fails.
-    pub is_a_crash: bool,
+    pub blow: Blow,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Blow {
+    Failure,
+    /// The process ends there, and cleans nothing up.
+    Crash,
+    /// Ctrl-C, which fails every later call too, but for those that clean up.
+    Interrupt,
 }
 
 /// What a crash unwinds with.
@@ -49,6 +57,7 @@ pub struct World {
     /// By instance, each with the policy that it enforces.
     pub helpers: BTreeMap<String, Policy>,
     pub fault: Option<Fault>,
+    pub ctrl_c: cancel::Token,
     /// The calls at the points that were passed.
     pub points: Vec<&'static str>,
     /// What must never happen. The engine would swallow some errors, so they are kept here.
@@ -103,11 +112,16 @@ impl Fake {
         let mut world = self.world();
         let fault = world.fault.filter(|fault| fault.point == world.points.len());
         world.points.push(name);
+        let ctrl_c = world.ctrl_c.clone();
         drop(world);
-        match fault {
-            Some(Fault { is_a_crash: true, .. }) => std::panic::resume_unwind(Box::new(Crash)),
-            Some(_) => Err(Error::failed(format!("a fault in {name}"))),
-            None => Ok(()),
+        match fault.map(|fault| fault.blow) {
+            Some(Blow::Crash) => std::panic::resume_unwind(Box::new(Crash)),
+            Some(Blow::Failure) => Err(Error::failed(format!("a fault in {name}"))),
+            Some(Blow::Interrupt) => {
+                ctrl_c.cancel();
+                cancel::check()
+            }
+            None => cancel::check(),
         }
     }
 

@@ -6,10 +6,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::client::{self, Status};
+use crate::client::{self};
 use crate::draft;
 use crate::error::Error;
-use crate::helper::Forward;
 use crate::mcp::call::{Call, Outcome};
 use crate::mcp::output::Tail;
 
@@ -61,11 +60,7 @@ pub fn init(Init { path }: Init, call: &Call) -> Outcome {
 
 pub fn status(Which { path, vm }: Which, call: &Call) -> Outcome {
     let vm = call.vm_of(path.as_deref(), vm.as_deref())?;
-    let Status { state, start, code, outdated, network, ports, plan } = client::status(vm, call.progress)?;
-    Ok(json!({
-        "vm": plan.vm, "state": state, "start": start, "code": code, "outdated": outdated, "network": network,
-        "ports": Forward::listing(&ports), "pending": plan.changes, "withheld": plan.withheld, "warnings": plan.warnings,
-    }))
+    Ok(client::status(vm, call.progress)?.report())
 }
 
 pub fn logs(Logs { path, vm, log, job }: Logs, call: &Call) -> Outcome {

@@ -10,7 +10,6 @@ use crate::engine::Vm;
 use crate::helper::Forward;
 use crate::mcp::call::{Call, Outcome};
 use crate::mcp::question::Question;
-use crate::network::log::Event;
 
 /// A guest decides how many of each there are.
 const MAX_ROWS: usize = 200;
@@ -72,11 +71,8 @@ pub fn ports(Named { vm }: Named, call: &Call) -> Outcome {
 
 pub fn network_log(Named { vm }: Named, call: &Call) -> Outcome {
     let events = call.vm(&vm)?.network_log()?.since(Timestamp::MIN)?;
-    let row = |Event { time, destination, allowed, reason, .. }: &Event| {
-        let (host, port) = (destination.bare_host(), destination.port);
-        json!({"time": time, "host": host, "port": port, "allowed": allowed, "reason": reason})
-    };
-    let rows = Vec::from_iter(latest(&events).iter().map(row));
+
+    let rows = Vec::from_iter(latest(&events).iter().map(client::event_row));
     Ok(json!({"vm": vm, "events": rows, "truncated": events.len() > MAX_ROWS}))
 }
 
