@@ -108,7 +108,7 @@ fn try_to_brief(vm: &mut Locked) -> Result<()> {
     json["version"] = json!(1);
     let status = format!("bothy {} · {}\n", vm.name, info.network.brief());
     let briefing = Briefing { text: info.lines().join("\n") + "\n", json: format!("{json:#}\n"), status };
-    let digest = Some(store::digest(&[briefing.script()?.as_bytes()]));
+    let digest = Some(store::digest(&[&briefing.message()?]));
     if digest != vm.record.system.briefing && vm.is_connected() {
         vm.guest()?.brief(&briefing)?;
         vm.update(|record| record.system.briefing = digest)?;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::record::Code;
 use super::{Locked, Vm};
 use crate::error::{Context, Error, Result};
-use crate::guest::user::Report;
+use crate::guest::home::Report;
 use crate::progress::{Progress, Silent};
 use crate::workspace::{self, FastForward, Head, Workspace};
 use crate::{plan, project};

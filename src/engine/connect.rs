@@ -53,7 +53,7 @@ pub fn orders(vm: &Vm, system: &System, waking: Waking) -> Result<Orders> {
     ssh_config::write_ssh_config(vm)?;
     expiry::note_use(vm);
     let bindings = deliver::empty_bindings(vm)?;
-    let settings = deliver::host_settings(vm, bindings.as_ref().map_or("", |(own, _)| &own.certificate))?;
+    let settings = deliver::host_settings(vm)?;
     // Any command may reconnect, in any environment; only a start brings the host's settings anew.
     let stay =
         system.host_settings.as_ref().is_some_and(|known| *known == settings.digest || waking == Waking::Reconnected);

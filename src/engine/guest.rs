@@ -104,9 +104,10 @@ pub trait Guest {
     fn network_log(&self) -> Log;
 
     fn set_host_settings(&self, settings: &HostSettings) -> Result<()>;
+    /// The certificate of the VM's own authority.
+    fn trust(&self, certificate: &str) -> Result<()>;
     /// Runs `work` while both file systems are whole on their disks and take no writes.
     fn while_frozen(&self, work: &dyn Fn() -> Result<()>) -> Result<()>;
-    fn thaw(&self) -> Result<()>;
     fn flush(&self) -> Result<()>;
     /// Ends the user's programs and leaves both disks whole, so that the power can be cut.
     fn park(&self, packs: &PackState) -> Result<()>;

@@ -212,8 +212,8 @@ impl Guest for Link<'_> {
         self.helper.connection()?.while_frozen(work)
     }
 
-    fn thaw(&self) -> Result<()> {
-        Ok(())
+    fn trust(&self, certificate: &str) -> Result<()> {
+        self.ask(&Request::Trust(Some(certificate.to_owned())))
     }
 
     fn flush(&self) -> Result<()> {

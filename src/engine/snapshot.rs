@@ -182,11 +182,7 @@ pub fn drop_snapshots(vm: &mut Locked, tag: Option<&str>, progress: &dyn Progres
 
 /// Finishes or undoes a snapshot, a restore or a fork's snapshot that was cut short.
 pub fn settle_snapshots(vm: &mut Locked, progress: &dyn Progress) -> Result<()> {
-    let may_be_frozen = vm.record.next_disks.as_ref().is_some_and(|next| next.may_be_live) && vm.is_running();
     settle_next_disks(vm, progress)?;
-    if may_be_frozen && vm.backend().trouble(&vm.instance()).is_none() {
-        vm.guest()?.thaw()?;
-    }
     drop_snapshots(vm, None, progress)
 }
 

@@ -7,6 +7,7 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicI32, Ordering};
 use std::sync::{Arc, Mutex, mpsc};
+use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
@@ -26,6 +27,10 @@ pub(super) const COMMAND: &str = "_run";
 /// As ssh has it.
 const LOST: u8 = 255;
 const BUFFER_BYTES: usize = 256 << 10;
+/// An honest guest sends about four for each window of input.
+const MAX_UNREAD_RECEIPTS: usize = 16;
+/// How long output may stay blocked after a signal.
+const BLOCKED_LIMIT: Duration = Duration::from_secs(2);
 
 type Guest = Arc<Mutex<UnixStream>>;
 
@@ -51,7 +56,8 @@ impl Connection {
             colors: std::env::var("COLORTERM").ok(),
             size: size(),
         });
-        let signals = signal_hook::iterator::Signals::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGWINCH])?;
+        let wanted = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGWINCH].into_iter().filter(|&signal| !is_ignored(signal));
+        let signals = signal_hook::iterator::Signals::new(wanted)?;
         let (guest, received) =
             (begin(&self.socket, Run { program: Program::Entry(entry), terminal })?, Arc::default());
         let (signalled, noted) = (guest.clone(), Arc::clone(&received));
@@ -76,7 +82,8 @@ fn begin(socket: &Path, run: Run) -> io::Result<Guest> {
 }
 
 fn relay(guest: Guest) -> io::Result<Exit> {
-    let (mut events, (took, taken)) = (BufReader::new(locked(&guest).try_clone()?), mpsc::channel());
+    let (mut events, (took, taken)) =
+        (BufReader::new(locked(&guest).try_clone()?), mpsc::sync_channel(MAX_UNREAD_RECEIPTS));
     std::thread::spawn(move || pass_input(&guest, &taken));
     let mut buffer = vec![0; BUFFER_BYTES];
     loop {
@@ -84,7 +91,7 @@ fn relay(guest: Guest) -> io::Result<Exit> {
             Event::Stdout(length) => (stdout(), length),
             Event::Stderr(length) => (stderr(), length),
             Event::Took(count) => {
-                let _ = took.send(count);
+                let _ = took.try_send(count);
                 continue;
             }
             Event::Exit(exit) => return Ok(exit),
@@ -122,8 +129,33 @@ fn pass_signals(mut signals: signal_hook::iterator::Signals, guest: &Guest, has_
         if control.is_some() && (noted.swap(number, Ordering::Relaxed) != 0 || has_terminal) {
             let _ = socket.shutdown(std::net::Shutdown::Both);
         }
+        if control.is_some() && !has_terminal {
+            std::thread::spawn(move || exit_once_blocked(number));
+        }
         // If this fails, so does the reading of the output.
         let _ = message::write(&mut *locked(guest), &control.unwrap_or_else(|| Control::Resize(size())));
+    }
+}
+
+/// A local command that waits for its reader would die of the signal too.
+fn exit_once_blocked(signal: i32) {
+    let limit = BLOCKED_LIMIT.try_into().ok();
+    while [stdout(), stderr()]
+        .iter()
+        .all(|file| poll(&mut [PollFd::new(file, PollFlags::OUT)], limit.as_ref()) != Ok(0))
+    {
+        std::thread::sleep(BLOCKED_LIMIT / 10);
+    }
+    std::process::exit(128 + signal);
+}
+
+/// As under `nohup`.
+#[expect(unsafe_code, reason = "no crate at hand asks this without also setting a handler")]
+fn is_ignored(signal: i32) -> bool {
+    // SAFETY: all zeros are a valid `sigaction`, and without a new action the call only fills that in.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
     }
 }
 

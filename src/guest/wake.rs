@@ -35,13 +35,13 @@ pub struct HostSettings {
 }
 
 impl HostSettings {
-    /// `own_authority` is the certificate of the VM's own authority, or empty.
-    pub fn read(own_authority: &str) -> Result<Self> {
-        let mirrors = Mirrors::of_host().for_guest();
-        let values =
-            context! { mirrors => Serde(&mirrors), authorities => certificates::extra_authorities() + own_authority };
-        let script = render("guest/host-settings", values)?;
-        Ok(Self { digest: store::digest(&[script.as_bytes()]), script })
+    pub fn read() -> Result<Self> {
+        let (mirrors, authorities) = (Mirrors::of_host().for_guest(), certificates::extra_authorities());
+        render("guest/host-settings", context! { mirrors => Serde(&mirrors), authorities }).map(Self::of)
+    }
+
+    pub fn of(script: String) -> Self {
+        Self { digest: store::digest(&[script.as_bytes()]), script }
     }
 }
 

@@ -114,7 +114,7 @@ mod tests {
         for folder in ["code/it's/src", "code/empty"] {
             fs_err::create_dir_all(path.join(folder)).unwrap();
         }
-        fs_err::write(path.join(".profile"), "export GIVEN=profile").unwrap();
+        fs_err::write(path.join(".profile"), "export GIVEN=profile; [ $# = 0 ] || exit 9; set -- false").unwrap();
         let place = Place { project: project.into(), subfolder: subfolder.map(Into::into), cwd: cwd.map(Into::into) };
         let argv = Vec::from_iter(argv.iter().map(|word| word.to_string()));
         let entry = Entry { place, argv, variables: vec![("GIVEN".into(), "a\nb".into())] };

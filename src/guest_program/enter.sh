@@ -1,4 +1,7 @@
 # shellcheck shell=bash disable=SC1090,SC1091
+# A profile may read or change the arguments.
+bothy_argv=("$@")
+set --
 {
   [ "${BOTHY_TEST_ROOT-}" ] || . /etc/profile
   for bothy_name in ~/.bash_profile ~/.bash_login ~/.profile; do
@@ -8,6 +11,7 @@
     fi
   done
 } </dev/null >&2
+set -- "${bothy_argv[@]}"
 for bothy_name in "${!BOTHY_GIVEN_@}"; do
   export "${bothy_name#BOTHY_GIVEN_}=${!bothy_name}"
   unset "$bothy_name"

@@ -166,7 +166,7 @@ impl Builder<'_> {
         )
         .context("booting")?;
 
-        let settings = HostSettings::read("")?;
+        let settings = HostSettings::read()?;
         let first = Step::new("passing on mirrors and certificates", settings.script);
         let first = (parent.host_settings.as_ref() != Some(&settings.digest)).then_some(&first);
         build.host_settings = Some(settings.digest);

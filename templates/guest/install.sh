@@ -37,8 +37,10 @@ Description=Empty /tmp
 DefaultDependencies=no
 After=systemd-remount-fs.service
 Before=ssh.service systemd-tmpfiles-setup.service
+ConditionPathExists=!/run/bothy/keys/dev
 [Service]
 Type=oneshot
+RemainAfterExit=yes
 ExecStart=-find /tmp -xdev -mindepth 1 -delete
 '
 mkdir -p /etc/systemd/system/multi-user.target.wants
@@ -61,6 +63,7 @@ put /etc/ssh/sshd_config.d/90-bothy-user.conf "Match User dev
   ForceCommand $program login
 "
 if [ -d /run/bothy ]; then : >/run/bothy/sshd-is-stale; fi
+sync -f /etc
 
 # A guest of format 1 has a shell agent on the port, and may have an ssh session on the proxy's.
 if [ -e /usr/lib/bothy/agent ]; then
@@ -69,7 +72,6 @@ if [ -e /usr/lib/bothy/agent ]; then
   rm -f /etc/systemd/system/bothy-agent.service /usr/lib/bothy/agent
 fi
 
-sync -f /etc
 echo '{{ build }}' >'{{ build_file }}'
 #% if has_port
 systemctl daemon-reload

@@ -11,8 +11,9 @@ use crate::error::{Error, Result};
 use crate::guest::Shell;
 use crate::guest::agents::Briefing;
 use crate::guest::agents::settings::Merged;
+use crate::guest::home::Report;
 use crate::guest::secrets::Parcel;
-use crate::guest::user::{Report, User};
+use crate::guest::user::User;
 use crate::guest::wake::{HostSettings, PackState};
 use crate::helper::Forward;
 use crate::network::gateway::Gateway;
@@ -156,11 +157,13 @@ impl Guest for FakeGuest<'_> {
 
     fn while_frozen(&self, work: &dyn Fn() -> Result<()>) -> Result<()> {
         let outcome = self.as_root("freeze", |inside| inside.machine.is_frozen = true).and_then(|()| work());
-        self.thaw().and(outcome)
+        // It thaws by itself when the asker's stream ends, even by a crash.
+        self.fake.world().machines.values_mut().for_each(|machine| machine.is_frozen = false);
+        outcome
     }
 
-    fn thaw(&self) -> Result<()> {
-        self.inside(&mut self.fake.world()).map(|inside| inside.machine.is_frozen = false)
+    fn trust(&self, _: &str) -> Result<()> {
+        self.as_root("trust", |_| ())
     }
 
     fn flush(&self) -> Result<()> {

@@ -191,19 +191,20 @@ fn with_remedy(vm: &Vm, error: Error) -> Error {
 }
 
 /// The host's mirrors and authorities that hold for this run.
-pub fn host_settings(vm: &Vm, own_authority: &str) -> Result<HostSettings> {
+pub fn host_settings(vm: &Vm) -> Result<HostSettings> {
     let mut given = given(vm)?;
-    let settings = given.host_settings(own_authority)?;
+    let settings = given.host_settings()?;
     note_given(vm, &given).map(|()| settings)
 }
 
 /// Also leads the bound hosts to the proxy.
 fn trust_own_authority(vm: &mut Locked, certificate: &str) -> Result<()> {
     network::refresh_gateway(vm)?;
-    let settings = host_settings(vm, certificate)?;
+    let settings = host_settings(vm)?;
     if vm.record.system.host_settings.as_ref() != Some(&settings.digest) {
         vm.guest()?.set_host_settings(&settings)?;
     }
+    vm.guest()?.trust(certificate)?;
     vm.update(|record| record.system.host_settings = Some(settings.digest))
 }
 

@@ -78,6 +78,10 @@ fn a_guest_that_sends_something_else_or_too_much_leaves_nothing() {
     struct Liar(PathBuf);
     impl Shell for Liar {
         fn command(&self, _: &str) -> Command {
+            unreachable!("a copy needs no shell")
+        }
+
+        fn tool(&self, _: &crate::protocol::Tool) -> Command {
             let mut cat = Command::new("cat");
             cat.arg(&self.0);
             cat

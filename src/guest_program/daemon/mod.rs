@@ -73,11 +73,16 @@ fn prepare() -> io::Result<String> {
     super::allow_open_files();
     // Only root may.
     let _ = std::fs::write("/proc/self/oom_score_adj", "-900");
-    Ok(fs_err::read_to_string(system_path(BUILD_FILE))?.trim().to_owned())
+    // After an installation that was cut short there is none, and the host installs it again.
+    Ok(std::fs::read_to_string(system_path(BUILD_FILE)).unwrap_or_default().trim().to_owned())
 }
 
 fn runtime() -> io::Result<tokio::runtime::Runtime> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()
+    // A command may ask to die with its parent, which is the thread that started it.
+    tokio::runtime::Builder::new_current_thread()
+        .thread_keep_alive(std::time::Duration::from_secs(u32::MAX.into()))
+        .enable_all()
+        .build()
 }
 
 fn greet(input: &File, mut output: &File, build: &str) -> io::Result<()> {

@@ -10,14 +10,11 @@ use crate::guest::wake::HostSettings;
 use crate::secrets::{Reference, Secret};
 use crate::store;
 
-/// Stands in the kept script for the VM's own authority, which may be made later.
-const OWN_AUTHORITY: &str = "<the own authority>";
-
 #[derive(Default, Deserialize, Serialize)]
 pub struct Given {
     pub values: BTreeMap<String, Value>,
     pub agent: Option<Agent>,
-    host_settings: Option<String>,
+    settings_script: Option<String>,
 }
 
 /// Enough to know a secret's value again, and not the value.
@@ -49,17 +46,15 @@ pub enum Need {
 
 impl Given {
     /// The host's mirrors and authorities as they were when first asked for.
-    pub fn host_settings(&mut self, own_authority: &str) -> Result<HostSettings> {
-        let kept = match self.host_settings.take() {
-            Some(kept) => kept,
-            None => HostSettings::read(OWN_AUTHORITY)?.script,
-        };
-        let script = self.host_settings.insert(kept).replace(OWN_AUTHORITY, own_authority);
-        Ok(HostSettings { digest: store::digest(&[script.as_bytes()]), script })
+    pub fn host_settings(&mut self) -> Result<HostSettings> {
+        let settings =
+            self.settings_script.clone().map_or_else(HostSettings::read, |kept| Ok(HostSettings::of(kept)))?;
+        self.settings_script = Some(settings.script.clone());
+        Ok(settings)
     }
 
     pub fn forget_host_settings(&mut self) {
-        self.host_settings = None;
+        self.settings_script = None;
     }
 
     /// Forgets the values of all but these secrets as they are now set. Says whether there were any.
@@ -116,7 +111,6 @@ fn source(secret: &Secret) -> Result<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::network::proxy::Authority;
     use crate::secrets::Route;
 
     fn secret(reference: Reference) -> Secret {
@@ -180,13 +174,10 @@ mod tests {
     }
 
     #[test]
-    fn the_hosts_settings_are_read_once_and_take_a_later_authority() {
-        let certificate = Authority::generate("vm").unwrap().certificate;
+    fn the_hosts_settings_are_read_once() {
         let mut given = Given::default();
-        for own in ["", &certificate] {
-            assert_eq!(given.host_settings(own).unwrap().digest, HostSettings::read(own).unwrap().digest);
-        }
-        given.host_settings = Some(format!("at the start {OWN_AUTHORITY}"));
-        assert_eq!(given.host_settings("own").unwrap().script, "at the start own");
+        assert_eq!(given.host_settings().unwrap().digest, HostSettings::read().unwrap().digest);
+        given.settings_script = Some("at the start".into());
+        assert_eq!(given.host_settings().unwrap().script, "at the start");
     }
 }

@@ -17,7 +17,7 @@ use super::{blocking, processes};
 use crate::guest_program::descriptor::Descriptor;
 use crate::guest_program::kernel;
 use crate::protocol::mux::{Receiver, Sender, Stream};
-use crate::protocol::run::{Control, Event, Exit, INPUT_WINDOW, Run};
+use crate::protocol::run::{Control, Event, Exit, INPUT_WINDOW, Program, Run};
 use crate::protocol::stream::next_read_size;
 
 /// For a program to tidy up after its host has gone.
@@ -29,6 +29,7 @@ const KILLED: u8 = 128 + 9;
 type Announce = fn(usize) -> Event;
 
 pub async fn serve(request: Run, Stream { sender, mut receiver }: Stream) -> io::Result<()> {
+    let is_tool = matches!(request.program, Program::Tool(_));
     let (sender, began) = (Mutex::new(sender), processes::uptime());
     let Started { mut child, input, outputs, has_terminal, notice } = match blocking(|| start::start(request)).await {
         Ok(started) => started,
@@ -42,6 +43,7 @@ pub async fn serve(request: Run, Stream { sender, mut receiver }: Stream) -> io:
     let outputs = outputs.into_iter().map(Descriptor::new).collect::<io::Result<Vec<_>>>()?;
     let (was_signalled, (queue, queued)) = (AtomicBool::new(false), mpsc::unbounded_channel());
 
+    let mut queue = Some(queue);
     let terminal = outputs.first().filter(|_| has_terminal);
     let relay = async {
         send(&sender, Event::Stderr, notice.into()).await?;
@@ -54,16 +56,27 @@ pub async fn serve(request: Run, Stream { sender, mut receiver }: Stream) -> io:
         tokio::try_join!(relay(&outputs[0], Event::Stdout, &exit, &sender), stderr)?;
         exit.readable().await.map(drop)
     };
+    let host_is_gone = async {
+        let _ = obey(&mut receiver, &mut queue, (session, &was_signalled), terminal).await;
+        // Before its input closes, which would pass for the whole of it. A tool's input marks its own end.
+        if !is_tool {
+            let _ = rustix::process::kill_process_group(session, Signal::HUP);
+        }
+    };
     let has_exited = tokio::select! {
         biased;
-        _ = obey(&mut receiver, queue, (session, &was_signalled), terminal) => false,
+        () = host_is_gone => false,
         never = async { (feed(input, queued, &sender).await, std::future::pending().await).1 } => never,
         relayed = relay => relayed.is_ok(),
     };
 
     // Until it is reaped, its number is its session's alone.
     if !has_exited || was_signalled.into_inner() {
-        blocking(move || Ok(processes::end(|| processes::in_session(session), Signal::HUP, HANG_UP_GRACE))).await?;
+        blocking(move || {
+            processes::end(|| processes::in_session(session), Signal::HUP, HANG_UP_GRACE);
+            Ok(())
+        })
+        .await?;
     }
     drop(exit.readable().await?);
     let code = processes::exit_code(child.wait()?);
@@ -80,11 +93,10 @@ pub async fn serve(request: Run, Stream { sender, mut receiver }: Stream) -> io:
 /// Returns only when the host has gone.
 async fn obey(
     host: &mut Receiver,
-    queue: mpsc::UnboundedSender<Bytes>,
+    queue: &mut Option<mpsc::UnboundedSender<Bytes>>,
     (session, was_signalled): (Pid, &AtomicBool),
     terminal: Option<&Descriptor>,
 ) -> io::Result<()> {
-    let mut queue = Some(queue);
     loop {
         match host.message(64).await? {
             Control::Input(mut left) => {
@@ -95,7 +107,7 @@ async fn obey(
                     queue.iter().for_each(|queue| drop(queue.send(bytes.clone())));
                 }
             }
-            Control::EndInput => queue = None,
+            Control::EndInput => *queue = None,
             Control::Resize(size) => terminal.iter().try_for_each(|terminal| start::resize(terminal.file(), size))?,
             Control::Signal(signal) => {
                 was_signalled.store(true, Ordering::Relaxed);

@@ -33,12 +33,14 @@ pub fn start(Run { program, terminal }: Run) -> io::Result<Started> {
         None => open_pipes(&account, matches!(program, Program::Tool(_)))?,
     };
     let spawn = |mut command: Command| {
-        if let Some(terminal) = &terminal {
-            command.env("TERM", enter::known_terminal(&terminal.name));
-            command.envs(terminal.colors.iter().map(|colors| ("COLORTERM", colors)));
-        }
-        if let Program::Entry(entry) = &program {
-            command.envs(entry.variables.iter().filter(|(name, _)| name == "TERM").cloned());
+        let of_terminal = terminal.iter().flat_map(|terminal| {
+            [("TERM", Some(enter::known_terminal(&terminal.name))), ("COLORTERM", terminal.colors.as_deref())]
+        });
+        for (name, value) in of_terminal {
+            // The profile's own value wins.
+            if command.get_envs().all(|(set, _)| set != name) {
+                command.envs(value.map(|value| (name, value)));
+            }
         }
         command.stdin(theirs[0].try_clone()?).stdout(theirs[1].try_clone()?).stderr(theirs[2].try_clone()?);
         kernel::begin_session(&mut command, &account, terminal.is_some())?;
