@@ -10,6 +10,11 @@ use std::{env, fs};
 use toml::Table;
 
 const SOURCES: [&str; 2] = ["protocol", "guest_program"];
+/// musl's allocator gives each large buffer back to the kernel, and the page faults would bound every transfer.
+const MAIN: &str = "#[global_allocator]
+static ALLOCATOR: dlmalloc::GlobalDlmalloc = dlmalloc::GlobalDlmalloc;
+fn main() -> std::process::ExitCode { guest_program::main() }
+";
 /// Names a second architecture to embed, for tests that emulate it.
 const OTHER_ARCH: &str = "BOTHY_BUILD_ARCH";
 
@@ -57,7 +62,7 @@ fn write_package(root: &Path, package: &Path) -> Result<(), Box<dyn std::error::
     };
     manifest.insert("dependencies".into(), Table::from_iter(dependencies).into());
     let module = |name| format!("#[path = {:?}]\nmod {name};\n", root.join("src").join(name).join("mod.rs"));
-    let main = SOURCES.map(module).concat() + "fn main() -> std::process::ExitCode { guest_program::main() }\n";
+    let main = SOURCES.map(module).concat() + MAIN;
 
     fs::create_dir_all(package)?;
     for (name, text) in [("Cargo.toml", manifest.to_string()), ("main.rs", main)] {

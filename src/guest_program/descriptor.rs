@@ -24,6 +24,10 @@ impl Descriptor {
         self.0.get_ref()
     }
 
+    pub fn has_writer(&self) -> bool {
+        rustix::io::read(self.file(), &mut [0]) != Ok(0)
+    }
+
     /// Up to `most` of the bytes that are there now.
     pub fn read_now(&self, most: usize) -> Vec<u8> {
         let mut bytes = Vec::with_capacity(most);

@@ -20,7 +20,7 @@ pub fn command(entry: &Entry, home: &Path) -> io::Result<Command> {
 
 pub fn become_entry(bash: &mut Command, entry: &Entry, home: &Path) -> io::Result<()> {
     let folder = folder(entry, home)?;
-    bash.arg0("bash").args(["--norc", "-c", SCRIPT, "bothy"]).args(&entry.argv).env("PWD", &folder).current_dir(folder);
+    bash.args(["--norc", "-c", SCRIPT, "bothy"]).args(&entry.argv).env("PWD", &folder).current_dir(folder);
     bash.envs(entry.variables.iter().map(|(name, value)| (format!("BOTHY_GIVEN_{name}"), value)));
     Ok(())
 }

@@ -9,6 +9,7 @@ mod home;
 mod kernel;
 mod profile;
 mod region;
+mod spawn;
 pub mod task;
 mod workspace;
 

@@ -4,7 +4,7 @@
 //! as one that runs a program or reads a further file, is read anew for each command.
 
 use std::ffi::{OsStr, OsString};
-use std::io;
+use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
@@ -14,7 +14,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use super::account::Account;
-use super::{enter, kernel, system_path};
+use super::{enter, spawn, system_path};
 use crate::protocol::{Entry, Place};
 
 /// The argument that runs [`print`].
@@ -44,6 +44,7 @@ const UNSTEADY: [&str; 12] = [
     "SRANDOM",
     "TERM",
 ];
+const MAX_VARIABLES_BYTES: u64 = 8 << 20;
 const MAX_FOLDER_ENTRIES: usize = 1000;
 /// A file that changes again within one tick of the kernel's clock keeps its stamp.
 const TICK: Duration = Duration::from_millis(20);
@@ -76,7 +77,7 @@ pub fn without_shell(entry: &Entry, account: &Account) -> io::Result<Option<Comm
     };
     Ok(variables.map(|variables| {
         let mut command = Command::new(&entry.argv[0]);
-        command.args(&entry.argv[1..]).env_clear().envs(variables.iter().cloned()).env("PWD", &folder);
+        command.args(&entry.argv[1..]).envs(variables.iter().cloned()).env("PWD", &folder);
         command.envs(entry.variables.iter().cloned()).current_dir(folder);
         command
     }))
@@ -107,15 +108,16 @@ fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 
 /// In a process of the user's, since the files are theirs.
 fn read(account: &Account) -> io::Result<Option<Variables>> {
-    let mut command = Command::new("/proc/self/exe");
-    command.arg(COMMAND).env_clear().envs(account.variables()).stdin(Stdio::null());
-    kernel::begin_session(&mut command, account, false)?;
-    let Ok(output) = command.output() else { return Ok(None) };
-    let variables = output.stdout.split(|&byte| byte == 0).filter_map(|entry| {
+    let (mut command, mut printed) = (Command::new(spawn::OWN_PROGRAM), Vec::new());
+    let Ok((0, output)) = spawn::finish(command.arg(COMMAND).envs(account.variables()), "", account) else {
+        return Ok(None);
+    };
+    output.take(MAX_VARIABLES_BYTES).read_to_end(&mut printed)?;
+    let variables = printed.split(|&byte| byte == 0).filter_map(|entry| {
         let (name, value) = entry.split_at(entry.iter().position(|&byte| byte == b'=')?);
         Some((OsStr::from_bytes(name).to_owned(), OsStr::from_bytes(&value[1..]).to_owned()))
     });
-    Ok((output.status.success() && output.stderr.is_empty()).then(|| variables.collect()))
+    Ok((printed.ends_with(b"\0") && (printed.len() as u64) < MAX_VARIABLES_BYTES).then(|| variables.collect()))
 }
 
 /// Prints the variables, or fails for a profile that cannot be kept.
@@ -126,7 +128,7 @@ pub fn print() -> io::Result<u8> {
     }
     let place = Place { cwd: Some("/".into()), ..Place::default() };
     let entry = Entry { place, argv: vec!["/usr/bin/env".into(), "-0".into()], variables: Vec::new() };
-    Err(enter::command(&entry, &home)?.exec())
+    Err(enter::command(&entry, &home)?.stderr(Stdio::null()).exec())
 }
 
 fn is_steady(home: &Path) -> bool {

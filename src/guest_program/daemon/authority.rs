@@ -24,7 +24,7 @@ pub fn trust(certificate: Option<&str>) -> io::Result<()> {
     let is_new = write_if_changed(OWN, certificate)?;
     // That program takes seconds, so it runs only where a hook needs it.
     if is_new && std::fs::read_dir(HOOKS).is_ok_and(|mut hooks| hooks.next().is_some()) {
-        script::program("update-ca-certificates", &[""; 0]).inspect_err(|_| drop(remove_if_present(OWN)))?;
+        script::program("update-ca-certificates", &[]).inspect_err(|_| drop(remove_if_present(OWN)))?;
     }
     for list in [BUNDLE, EXTRA] {
         if memchr::memmem::rfind(&std::fs::read(list).unwrap_or_default(), certificate.as_bytes()).is_none() {

@@ -1,17 +1,11 @@
 //! Finding and ending processes.
 
 use std::io::Read;
-use std::os::unix::process::ExitStatusExt;
-use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 use rustix::fs::{Mode, OFlags};
 use rustix::process::{Pid, Signal, Uid, getsid, kill_process};
 use rustix::time::{ClockId, clock_gettime};
-
-pub fn exit_code(status: ExitStatus) -> u8 {
-    status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8
-}
 
 pub fn in_session(session: Pid) -> Vec<Pid> {
     living(|pid, _| getsid(Some(pid)) == Ok(session))

@@ -15,7 +15,7 @@ use tokio::sync::{Mutex, mpsc};
 use self::start::Started;
 use super::{blocking, processes};
 use crate::guest_program::descriptor::Descriptor;
-use crate::guest_program::kernel;
+use crate::guest_program::{kernel, spawn};
 use crate::protocol::mux::{Receiver, Sender, Stream};
 use crate::protocol::run::{Control, Event, Exit, INPUT_WINDOW, Program, Run};
 use crate::protocol::stream::next_read_size;
@@ -31,14 +31,15 @@ type Announce = fn(usize) -> Event;
 pub async fn serve(request: Run, Stream { sender, mut receiver }: Stream) -> io::Result<()> {
     let is_tool = matches!(request.program, Program::Tool(_));
     let (sender, began) = (Mutex::new(sender), processes::uptime());
-    let Started { mut child, input, outputs, has_terminal, notice } = match blocking(|| start::start(request)).await {
-        Ok(started) => started,
-        Err(error) => {
-            send(&sender, Event::Stderr, format!("{error}\n").into()).await?;
-            return sender.lock().await.send_message(&Event::Exit(Exit { code: 1, out_of_memory: false })).await;
-        }
-    };
-    let (session, input) = (Pid::from_child(&child), Descriptor::new(input)?);
+    let Started { child: session, input, outputs, has_terminal, notice } =
+        match blocking(|| start::start(request)).await {
+            Ok(started) => started,
+            Err(error) => {
+                send(&sender, Event::Stderr, format!("{error}\n").into()).await?;
+                return sender.lock().await.send_message(&Event::Exit(Exit { code: 1, out_of_memory: false })).await;
+            }
+        };
+    let input = Descriptor::new(input)?;
     let exit = kernel::watch(pidfd_open(session, PidfdFlags::empty())?)?;
     let outputs = outputs.into_iter().map(Descriptor::new).collect::<io::Result<Vec<_>>>()?;
     let (was_signalled, (queue, queued)) = (AtomicBool::new(false), mpsc::unbounded_channel());
@@ -79,12 +80,12 @@ pub async fn serve(request: Run, Stream { sender, mut receiver }: Stream) -> io:
         .await?;
     }
     drop(exit.readable().await?);
-    let code = processes::exit_code(child.wait()?);
+    let code = spawn::reap(session)?;
     let out_of_memory = code == KILLED && processes::memory_ran_out_since(began);
     let mut sender = sender.into_inner();
     sender.send_message(&Event::Exit(Exit { code, out_of_memory })).await?;
     // A broken pipe would end what it has left running.
-    for output in outputs.into_iter().filter(|_| !has_terminal) {
+    for output in outputs.into_iter().filter(|output| !has_terminal && output.has_writer()) {
         tokio::spawn(async move { tokio::io::copy(&mut &output, &mut tokio::io::sink()).await });
     }
     Ok(())

@@ -2,22 +2,21 @@
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command};
+use std::process::Command;
 
 use rustix::pipe::{PipeFlags, fcntl_setpipe_size, pipe_with};
+use rustix::process::Pid;
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use rustix::termios::{InputModes, OptionalActions, Winsize, tcgetattr, tcsetattr, tcsetwinsize};
 
 use crate::guest_program::account::Account;
-use crate::guest_program::{enter, kernel, profile};
-use crate::protocol::PROGRAM;
+use crate::guest_program::{enter, profile, spawn};
 use crate::protocol::run::{Program, Run, Size};
 
 const BULK_PIPE_BYTES: usize = 1 << 20;
 
 pub struct Started {
-    pub child: Child,
+    pub child: Pid,
     pub input: OwnedFd,
     /// stdout and stderr, or the terminal.
     pub outputs: Vec<OwnedFd>,
@@ -42,23 +41,21 @@ pub fn start(Run { program, terminal }: Run) -> io::Result<Started> {
                 command.envs(value.map(|value| (name, value)));
             }
         }
-        command.stdin(theirs[0].try_clone()?).stdout(theirs[1].try_clone()?).stderr(theirs[2].try_clone()?);
-        kernel::begin_session(&mut command, &account, terminal.is_some())?;
-        command.spawn()
+        spawn::spawn(&command, theirs.each_ref().map(AsFd::as_fd), &account, terminal.is_some())
     };
     let plain = |program: &str| {
         let mut command = Command::new(program);
-        command.env_clear().envs(account.variables());
+        command.envs(account.variables());
         command
     };
     let (mut command, mut notice) = (plain("/bin/bash"), String::new());
     match &program {
         Program::Tool(tool) => {
-            command = plain("/proc/self/exe");
-            command.arg0(PROGRAM).args(["tool", &tool.argument()]);
+            command = plain(spawn::OWN_PROGRAM);
+            command.args(["tool", &tool.argument()]);
         }
         Program::Script(text) | Program::RootScript(text) => {
-            command.arg0("bash").args(["--norc", "-c", text]);
+            command.args(["--norc", "-c", text]);
         }
         Program::Entry(entry) if entry.argv.is_empty() => {
             command = plain(&account.shell);
