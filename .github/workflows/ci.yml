@@ -43,5 +43,5 @@ jobs:
       - uses: actions/checkout@v5
       - run: rustup toolchain install 1.95 --profile minimal --component clippy && rustup default 1.95
       - run: cargo clippy --locked --all-targets -- -D warnings
-      # The tests that are left out run the guest's scripts, which are written for Linux.
+      # The tests that are left out run the guest program, which is for Linux.
       - run: "cargo test --locked --lib -- --skip workspace:: --skip guest::"

@@ -165,7 +165,7 @@ fn during_a_snapshot_a_restore_and_a_fork() {
         let blow = Blow { step: 1, delay: Duration::from_millis(delay), signal: Signal::KILL };
         strike(project.bothy("snapshot save --yes"), &blow);
         if delay == 200 {
-            // `exec` repairs nothing, so a guest that was left frozen has to thaw by its own timer.
+            // `exec` repairs nothing, so a guest that was left frozen has to thaw by itself.
             project.guest("touch ~/thawed");
         }
         assert_eq!(notes_after_up(), "saved\nsaved");

@@ -13,6 +13,9 @@ const LEAVE_BEHIND: &str = "
 
 #[track_caller]
 fn assert_no_way_to_root(project: &Project) {
+    // The guest program, its port and its streams. This shell's own folder shows that the look works.
+    let closed = "test -r /proc/$$/fd; ! test -r /proc/$PPID/fd && ! kill -0 $PPID 2>/dev/null && find /dev -name 'vport*' -writable";
+    assert_eq!(project.guest(closed), "");
     project.exec("sudo -n true").fails_in_guest();
     project.exec("su -c true </dev/null").fails_in_guest();
     assert_eq!(project.guest("id -Gn"), "dev");

@@ -155,6 +155,11 @@ fn a_fork_has_its_own_identity_and_no_secrets(project: &Project) {
     let parts: std::collections::BTreeSet<String> =
         ["t-saved", "t-granted", "t-earlier"].into_iter().flat_map(identity).collect();
     assert_eq!(parts.len(), 12, "{parts:#?}");
+    let key_of = |vm: &str| crate::support::read(project.scenario.record(vm).with_file_name("manager_key.pub"));
+    for vm in ["t-saved", "t-granted"] {
+        assert_eq!(in_vm(project, vm, "grep -v '^restrict,command=\"true\" ' /etc/bothy/keys/bothy"), key_of(vm));
+    }
+    assert_ne!(key_of("t-saved"), key_of("t-granted"));
     in_vm(project, "t-granted", "echo changed >~/note; sync");
     project.bothy("rm t-granted --yes --force").ok();
     assert_eq!(project.guest("cat ~/note"), "present");
