@@ -156,10 +156,11 @@ impl Guest for FakeGuest<'_> {
     }
 
     fn while_frozen(&self, work: &dyn Fn() -> Result<()>) -> Result<()> {
-        let outcome = self.as_root("freeze", |inside| inside.machine.is_frozen = true).and_then(|()| work());
+        let frozen = || self.as_root("freeze", |inside| inside.machine.is_frozen = true).and_then(|()| work());
+        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(frozen));
         // It thaws by itself when the asker's stream ends, even by a crash.
         self.fake.world().machines.values_mut().for_each(|machine| machine.is_frozen = false);
-        outcome
+        outcome.unwrap_or_else(|crash| std::panic::resume_unwind(crash))
     }
 
     fn trust(&self, _: &str) -> Result<()> {
