@@ -3,6 +3,8 @@
 //! A template is valid shell before and after rendering, so shellcheck can read it. Values stand between single
 //! quotes, as in `name='{{ name }}'`, and are escaped for that place. A line that starts with `#%` is a statement.
 
+use std::sync::LazyLock;
+
 use minijinja::syntax::SyntaxConfig;
 use minijinja::{Environment, UndefinedBehavior, Value};
 
@@ -13,7 +15,9 @@ use crate::error::{Error, Result};
 pub fn render(name: &str, values: Value) -> Result<String> {
     let path = format!("{name}.sh");
     let source = text(&path)?;
-    let rendered = environment().and_then(|environment| environment.render_named_str(&path, source, values));
+    // Its syntax takes far longer to build than a script takes to render.
+    static ENVIRONMENT: LazyLock<Environment> = LazyLock::new(|| environment().expect("the syntax is valid"));
+    let rendered = ENVIRONMENT.render_named_str(&path, source, values);
     rendered.map_err(|error| Error::failed(format!("cannot render {path}: {error}")))
 }
 
