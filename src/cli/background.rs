@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::host::{detach, relay};
 use crate::settings::Settings;
 use crate::store::Store;
-use crate::{helper, image, sandbox};
+use crate::{client, helper, image, sandbox};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -40,7 +40,9 @@ pub fn run(command: Command, ui: &Ui) -> Result<()> {
             machines.refresh_image(contents, size, image::stale_before(machines.settings.refresh_days), ui).map(drop)
         }
         Command::Detach { program, arguments } => detach::become_program(program, arguments),
-        Command::Expire { name } => machines().and_then(|machines| machines.await_expiry(&name, &machines.notices())),
+        Command::Expire { name } => {
+            machines().and_then(|machines| client::await_expiry(&machines, &name, &machines.notices()))
+        }
         Command::Tidy => machines().and_then(|machines| machines.watch_room(&machines.notices())),
         Command::Connect { name } => relay::to_port(machines()?.named(&name)?.connected(ui)?.ssh_port()?),
     }

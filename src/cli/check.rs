@@ -26,7 +26,8 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
         Some(file) => project::load(&file, &machines.catalog, &machines.settings.defaults)?,
         None => client::project_of(machines, &context.checkout()?)?,
     };
-    machines.check_image_of(&project)?;
+    // It fails if the user's own template or packs would.
+    machines.recipe((&project).into(), machines.settings.backend)?;
     if args.json {
         ui.json(json!({"project": project}));
     } else {

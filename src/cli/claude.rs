@@ -38,7 +38,7 @@ pub fn run(Args { command: Command::Sync { yes } }: Args, context: &Context) -> 
 
     let connection = |vm: &Vm| Connection { vm: vm.name.clone(), host: vm.ssh_host(), folder: vm.project_path() };
     let connections = Vec::from_iter(vms.iter().map(connection));
-    let damaged = machines.list()?.into_iter().filter(|row| row.state == Some(State::Damaged));
+    let damaged = machines.engine().list()?.into_iter().filter(|row| row.state == Some(State::Damaged));
     let list = SshList::read()?;
     let changes = list.sync(&connections, &Vec::from_iter(damaged.map(|row| row.name)))?;
     changes.iter().for_each(|change| ui.say(change));

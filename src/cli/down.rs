@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use super::{Context, VmName, duration};
 use crate::client;
-use crate::engine::{Vm, expiry};
+use crate::engine::Vm;
 use crate::error::Result;
 use crate::progress::Progress;
 
@@ -34,11 +34,11 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
 fn stop_idle(name: Option<&str>, limit: Duration, context: &Context) -> Result<()> {
     let (ui, machines) = (context.ui, &context.machines);
     // A timer may be the only one that listens.
-    machines.expire_overdue(&machines.notices());
+    client::expire_overdue(machines, &machines.notices());
     let vms = name.map_or_else(|| machines.readable_vms(), |name| Ok(vec![machines.named(name)?]))?;
     let outcomes = vms.into_iter().filter(Vm::is_running).map(|vm| {
         let name = vm.name.clone();
-        let reason = expiry::stop_if_idle(vm, limit, ui)?;
+        let reason = client::stop_if_idle(vm, limit, ui)?;
         ui.finish();
         ui.say(&reason.map_or_else(|| format!("{name} is stopped."), |reason| format!("{name} runs on: {reason}.")));
         Ok(())

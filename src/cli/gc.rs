@@ -2,9 +2,11 @@ use serde_json::json;
 
 use super::ui::{counted, home_as_tilde};
 use super::{Context, trash};
-use crate::engine::{Leftover, Vm, remove};
+use crate::client;
+use crate::engine::{Leftover, Vm};
 use crate::error::{Error, Result};
 use crate::progress::Progress;
+use crate::project::Folder;
 use crate::size::Bytes;
 
 /// Offer to remove leftovers, and VMs whose folder is gone
@@ -23,7 +25,8 @@ pub struct Args {
 pub fn run(args: Args, context: &Context) -> Result<()> {
     let (ui, machines) = (context.ui, &context.machines);
     machines.tidy_trash(ui);
-    let (leftovers, orphans) = (machines.leftovers()?, machines.orphans()?);
+    let (leftovers, mut orphans) = (machines.leftovers()?, machines.readable_vms()?);
+    orphans.retain(|vm| vm.record.folder.as_ref().is_some_and(Folder::seems_deleted));
     let folder = |vm: &Vm| vm.record.folder.as_ref().map(|folder| folder.path.clone()).unwrap_or_default();
     let size = |vm: &Vm| vm.size_on_disk().unwrap_or_default();
     let total = Bytes(leftovers.iter().map(|leftover| leftover.size.0).sum());
@@ -63,7 +66,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
 /// Whether it went. One that has to stay keeps no other from going.
 fn remove(vm: Vm, context: &Context) -> Result<bool> {
     let (ui, name) = (context.ui, vm.name.clone());
-    let outcome = remove::inspect(vm, ui).and_then(|inspection| inspection.remove_unasked(ui));
+    let outcome = client::inspect(vm, ui).and_then(|inspection| inspection.remove_unasked(ui));
     ui.finish();
     match outcome {
         Ok(item) => ui.say(&trash::with_undo(&format!("{name} is removed."), item.as_deref())),

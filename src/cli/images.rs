@@ -55,7 +55,9 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
             }
         },
         Command::Build { refresh } => {
-            let built = machines.build_image(&client::project_of(machines, &context.checkout()?)?, refresh, ui)?;
+            let project = client::project_of(machines, &context.checkout()?)?;
+            let built =
+                machines.refresh_image((&project).into(), project.size(), refresh.then(jiff::Timestamp::now), ui)?;
             ui.finish();
             match built.join(", ") {
                 _ if args.json => ui.json(json!({"built": built})),

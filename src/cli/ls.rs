@@ -15,7 +15,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
-    let (ui, rows) = (context.ui, context.machines.list()?);
+    let (ui, rows) = (context.ui, context.machines.engine().list()?);
     if args.json {
         ui.json(json!({"vms": rows}));
     } else if rows.is_empty() {

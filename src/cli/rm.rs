@@ -2,8 +2,8 @@ use std::path::PathBuf;
 
 use super::ui::{counted, home_as_tilde};
 use super::{Context, trash};
-use crate::client::{self, Caller, Removal};
-use crate::engine::{Fate, Inspection, Vm};
+use crate::client::{self, Caller, Inspection, Removal};
+use crate::engine::{Fate, Vm};
 use crate::error::{Error, Result};
 use crate::progress::Progress;
 
@@ -29,7 +29,7 @@ pub struct Args {
 pub fn run(args: Args, context: &Context) -> Result<()> {
     let (ui, machines, name) = (context.ui, &context.machines, &args.name);
     let item = if args.force {
-        machines.remove_unseen(name, args.purge, ui, |fate| ask(fate, ", unseen", &args, context))?
+        client::remove_unseen(machines, name, args.purge, ui, |fate| ask(fate, ", unseen", &args, context))?
     } else {
         client::remove(machines.named(name)?, args.purge, Caller::User, ui, &Terminal { args: &args, context })?
     };

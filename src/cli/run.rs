@@ -35,7 +35,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     let owner = proposal.owner.take();
     let outcome = enter(proposal, &args.argv, context);
     drop(owner);
-    cancel::shielded(|| machines.expire_overdue(&machines.notices()));
+    cancel::shielded(|| client::expire_overdue(machines, &machines.notices()));
     outcome
 }
 

@@ -106,7 +106,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     }
     let expire_overdue = |is_its_turn: bool| {
         if is_its_turn && !args.options.preview {
-            context.machines.expire_overdue(context.ui);
+            client::expire_overdue(&context.machines, context.ui);
         }
     };
     // A new time, or none, also holds for a VM whose old time ran out while the host was off.

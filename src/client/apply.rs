@@ -2,15 +2,15 @@
 
 use serde_json::{Value, json};
 
+use super::claim::Claimed;
 use super::propose::{Hold, Proposal};
 use super::remembered::Remembered;
 use super::{agents, checkout, consent};
-use crate::engine::agents::brief;
-use crate::engine::{Effects, Locked, Supplies, expiry, observe, step, system};
+use crate::engine::system::Outset;
+use crate::engine::{Effects, Supplies};
 use crate::error::{Error, Result};
 use crate::helper::Forward;
 use crate::host::cancel;
-use crate::image;
 use crate::plan::{self, Operation, Plan, StartInFile, Step};
 use crate::progress::Progress;
 
@@ -36,84 +36,69 @@ impl Applied {
 
 impl Proposal<'_> {
     pub fn apply(self, progress: &dyn Progress) -> Result<Applied> {
-        let Self { machines, plan, desired, recipe, folder, head, .. } = self;
+        let Self { machines, plan, desired, folder, head, mut name_lock, .. } = self;
         let new_size = plan.steps.iter().find_map(|step| match step {
-            Step::Create(size) | Step::Rebuild(size) => Some(*size),
+            Step::Create(size) | Step::Rebuild(size) => Some(size),
             _ => None,
         });
         // First, so that a build which fails has changed nothing.
-        let source = new_size
-            .map(|size| machines.prepare(&recipe, size, (None, desired.mount.is_none()), progress))
-            .transpose()?;
+        let (image, can_resume) = (desired.image.key, desired.mount.is_none());
+        let source = new_size.map(|size| machines.engine().prepare(&image, size, &can_resume, progress)).transpose()?;
         let built = source.iter().flat_map(|source| source.built.clone()).collect();
         let mut limits = plan.limits.clone();
         if let (Some(source), Some(allow)) = (&source, &mut limits.allow) {
             // Only a built image knows its package mirrors.
-            allow.expand(&consent::presets(machines, [&*allow], Some(&source.build.id))?);
+            allow.expand(&consent::presets(machines, [&*allow], Some(&source.system.build))?);
         }
-        let names = Vec::from_iter(self.name_lock.map(|lock| (plan.vm.clone(), lock)));
-        let mut supplies = Supplies { limits, source, folder, head, names };
-        let (mut vm, steps) = match (self.vm, &plan.steps[..], &supplies.source) {
-            (Some(Hold::Locked(vm)), steps, _) => (vm, steps),
-            (None, [Step::Create(_), steps @ ..], Some(source)) if let Some(name) = supplies.names.pop() => {
+        let mut supplies = Supplies { limits, source, folder, head, ..Supplies::default() };
+        let (mut vm, steps) = match (self.vm, &plan.steps[..]) {
+            (Some(Hold::Locked(vm)), steps) => (vm, steps),
+            (None, [create @ Step::Create(_), steps @ ..]) if let Some(name) = name_lock.take() => {
                 let own_folder = supplies.folder.as_ref().filter(|_| !desired.for_one_command);
                 let remembered = Remembered::at(&machines.store, own_folder, desired.consent.untrusted);
                 remembered.note_trust().and_then(|()| remembered.narrow_to(&supplies.limits))?;
-                (
-                    system::create(
-                        machines,
-                        name,
-                        &desired,
-                        &supplies.limits,
-                        supplies.folder.clone(),
-                        source,
-                        progress,
-                    )?,
-                    steps,
-                )
+                supplies.outset = Some(Outset {
+                    wanted_name: desired.project.name.clone(),
+                    repo: desired.project.repo.clone(),
+                    mount: desired.mount.as_ref().map(|mount| mount.path.clone()),
+                    ttl: desired.ttl,
+                    for_one_command: desired.for_one_command,
+                    enforcement: desired.consent.enforcement,
+                    untrusted: desired.consent.untrusted,
+                });
+                (name.make(create, &supplies, progress)?, steps)
             }
             _ => return Err(Error::failed("this plan was made only to be looked at")),
         };
-        expiry::watch_expiry(&vm)?;
+        supplies.names.extend(name_lock.as_ref().map(|name| name.token.clone()));
+        vm.only(Step::WatchExpiry, progress)?;
         cancel::check()?;
 
         let mut effects = Effects::default();
-        take_all(&mut vm, steps, &mut supplies, &mut effects, progress)?;
-        let mut warnings = effects.warnings;
-        warnings.extend(vm.note_repository().err().map(|problem| problem.message));
-        brief(&mut vm);
-        progress.finish();
-
-        if plan.powers_on() {
-            warnings.extend(vm.backend().accelerator().fallback_notice());
-        }
-        match image::refresh_in_background(machines.cache(), &recipe, vm.record.size, machines.settings.refresh_days) {
-            Ok(true) => progress.note("the image is getting old, so a new one is being built in the background"),
-            Ok(false) => {}
-            Err(error) => warnings.push(format!("cannot refresh the image: {error}")),
-        }
-        Ok(Applied { ports: vm.record.ports.clone(), plan, built, warnings })
+        take_all(&mut vm, steps, &supplies, &mut effects, progress)?;
+        vm.take(&Step::Conclude { image, has_started: plan.powers_on() }, &supplies, &mut effects, progress)?;
+        Ok(Applied { ports: vm.record.ports.clone(), plan, built, warnings: effects.warnings })
     }
 }
 
-pub fn carry_out(vm: &mut Locked, operation: Operation, progress: &dyn Progress) -> Result<Effects> {
+pub fn carry_out(vm: &mut Claimed, operation: Operation, progress: &dyn Progress) -> Result<Effects> {
     carry_out_with(vm, operation, Supplies::default(), progress)
 }
 
 /// A project file that cannot be read keeps only `start` from running, and is the error once all else is done.
 pub fn carry_out_with(
-    vm: &mut Locked,
+    vm: &mut Claimed,
     operation: Operation,
     supplies: Supplies,
     progress: &dyn Progress,
 ) -> Result<Effects> {
-    let standing = observe::standing(vm);
+    let standing = vm.machines.engine().standing(&vm.name)?;
     let plan_for = |in_file| plan::plan_operation(operation.clone(), &standing, in_file);
     let in_file =
         if plan_for(StartInFile::Same).powers_on() { checkout::start_in_file(vm) } else { Ok(StartInFile::Same) };
     let plan = plan_for(in_file.clone().unwrap_or(StartInFile::Unreadable));
-    let (mut supplies, mut effects) = (Supplies { limits: plan.limits.clone(), ..supplies }, Effects::default());
-    let taken = take_all(vm, &plan.steps, &mut supplies, &mut effects, progress);
+    let (supplies, mut effects) = (Supplies { limits: plan.limits.clone(), ..supplies }, Effects::default());
+    let taken = take_all(vm, &plan.steps, &supplies, &mut effects, progress);
     effects.warnings.iter().for_each(|warning| progress.warn(warning));
     taken?;
     plan.warnings.iter().for_each(|warning| progress.warn(warning));
@@ -121,9 +106,9 @@ pub fn carry_out_with(
 }
 
 fn take_all(
-    vm: &mut Locked,
+    vm: &mut Claimed,
     steps: &[Step],
-    supplies: &mut Supplies,
+    supplies: &Supplies,
     effects: &mut Effects,
     progress: &dyn Progress,
 ) -> Result<()> {
@@ -136,7 +121,7 @@ fn take_all(
             Step::RememberLimits => Remembered::of(vm).narrow_to(&supplies.limits),
             Step::RememberTrust => Remembered::of(vm).note_trust(),
             Step::AddAgentFiles => agents::add_own_agent_files(vm, progress),
-            _ => step::take(vm, step, supplies, effects, progress),
+            _ => vm.take(step, supplies, effects, progress),
         }?;
     }
     Ok(())

@@ -3,8 +3,9 @@
 use std::path::Path;
 
 use super::apply::carry_out_with;
+use super::claim::{Lease, free_name, of_folder};
 use super::remembered::Remembered;
-use crate::engine::{Machines, Record, Supplies, Vm, find};
+use crate::engine::{Claim, Machines, Record, Supplies, Vm, find};
 use crate::error::{Error, Result};
 use crate::plan::{Operation, StartInFile, Step};
 use crate::progress::Progress;
@@ -13,7 +14,7 @@ use crate::project::{self, Checkout, Folder, Project};
 /// The VM of a checkout, for commands that do not make one.
 pub fn of_checkout<'a>(machines: &'a Machines, checkout: &Checkout) -> Result<Vm<'a>> {
     let folder = Folder::at(&checkout.root)?;
-    match machines.of_folder(&folder)? {
+    match of_folder(machines, &folder)? {
         Some(vm) if find::moved_from(&vm, &folder).is_some() => {
             let message = format!("this folder has moved since the VM {} was made for it", vm.name);
             Err(Error::in_the_way(message).hint(format!("`bothy adopt {}` lets the VM follow", vm.name)))
@@ -21,7 +22,7 @@ pub fn of_checkout<'a>(machines: &'a Machines, checkout: &Checkout) -> Result<Vm
         Some(vm) => Ok(vm),
         None => {
             // A record that cannot be read may be this folder's.
-            machines.free_name(&project_of(machines, checkout)?.name, |_| Ok(Some(())))?;
+            free_name(machines, &project_of(machines, checkout)?.name, false)?;
             Err(Error::not_found(format!("{} has no VM", folder.path.display())).hint("`bothy up` makes one"))
         }
     }
@@ -29,10 +30,10 @@ pub fn of_checkout<'a>(machines: &'a Machines, checkout: &Checkout) -> Result<Vm
 
 /// The name that `up` would give this checkout's VM. `None` if it has one.
 pub fn name_to_come(machines: &Machines, checkout: &Checkout) -> Result<Option<String>> {
-    if machines.of_folder(&Folder::at(&checkout.root)?)?.is_some() {
+    if of_folder(machines, &Folder::at(&checkout.root)?)?.is_some() {
         return Ok(None);
     }
-    Ok(Some(machines.free_name(&project_of(machines, checkout)?.name, |_| Ok(Some(())))?.0))
+    Ok(Some(free_name(machines, &project_of(machines, checkout)?.name, false)?.0))
 }
 
 /// A repository without a project file gets the defaults.
@@ -52,7 +53,7 @@ pub fn checkout_of(vm: &Vm) -> Result<Option<Checkout>> {
 /// Gives it to a folder, once `approve` has agreed.
 pub fn adopt(vm: Vm, root: &Path, progress: &dyn Progress, approve: impl FnOnce(&Vm) -> Result<()>) -> Result<()> {
     let folder = Folder::at(root)?;
-    let _folder_lock = vm.machines.lock_folder(&folder, progress)?;
+    let _folder_lock = Lease::on(vm.machines, Claim::Folder(folder.clone()), progress)?;
     let mut vm = vm.locked(progress)?;
     let has_folder = |record: &Record| record.folder.as_ref().is_some_and(|known| known.same_identity(&folder));
     for (name, record) in vm.machines.records()? {

@@ -3,15 +3,15 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::Flags;
+use super::{Flags, claim};
 use crate::approvals::Approvals;
+use crate::engine::secrets::Held;
 use crate::engine::{Machines, Vm};
 use crate::error::{Error, Result};
-use crate::host::mirrors::Mirrors;
 use crate::network::allowlist::{Allowlist, Hosts, Presets};
 use crate::plan::{Consent, Offer};
 use crate::project::{Folder, Project};
-use crate::settings::Enforcement;
+use crate::secrets::Route;
 
 /// Also cuts a stranger's project down.
 pub fn consent(
@@ -23,8 +23,11 @@ pub fn consent(
 ) -> Result<(Project, Consent)> {
     let approvals = folder.map(|folder| Approvals::of(&machines.store, folder));
     // A throwaway gets no more than the folder's own VM has, even if the folder has just moved.
-    let elder =
-        folder.filter(|_| vm.is_none()).map(|folder| machines.of_folder(&Folder::at(folder)?)).transpose()?.flatten();
+    let elder = folder
+        .filter(|_| vm.is_none())
+        .map(|folder| claim::of_folder(machines, &Folder::at(folder)?))
+        .transpose()?
+        .flatten();
     let is_marked = approvals.as_ref().map(Approvals::is_untrusted).transpose()?.unwrap_or(false);
     let untrusted = flags.untrusted.unwrap_or(is_marked || vm.or(elder.as_ref()).is_some_and(|vm| vm.record.untrusted));
     if untrusted && flags.ssh_agent {
@@ -42,31 +45,27 @@ pub fn consent(
     let lists = [&asked, &remembered.allow].into_iter().chain(vm.map(|vm| &vm.record.allow)).flatten();
     let presets = presets(machines, lists, vm.map(|vm| vm.record.system.build.as_str()))?;
     let offers = if project.secrets.is_empty() { Vec::new() } else { machines.offers(vm, folder)? };
-    let secrets = offers.into_iter().map(|held| {
-        let offer = Offer { granted: held.granted, description: held.secret.describe() };
-        (held.name, offer)
-    });
     let consent = Consent {
         untrusted,
-        enforcement: vm.map_or_else(|| enforcement_for_new_vms(machines), |vm| vm.record.enforcement),
-        secrets: secrets.collect(),
+        secrets: offers.into_iter().map(offer).collect(),
         may_grant: flags.may_grant,
         ssh_agent: flags.ssh_agent,
         copy_agent_files: machines.settings.copy_agent_files,
-        grants_from: None,
         remembered,
         presets,
+        ..Consent::default()
     };
     Ok((project, consent))
 }
 
+fn offer(Held { name, secret, granted, .. }: Held) -> (String, Offer) {
+    (name, Offer { granted, is_file: matches!(secret.route, Route::File(_)), description: secret.describe() })
+}
+
 /// A throwaway asks for no grant: it has those of `source`, or none.
 pub fn lend_grants(consent: &mut Consent, source: Option<&Vm>) -> Result<()> {
-    consent.secrets.clear();
     consent.grants_from = source.map(|source| source.name.clone());
-    for held in source.map(|source| source.given_secrets()).transpose()?.unwrap_or_default() {
-        consent.secrets.insert(held.name, Offer { granted: true, description: held.secret.describe() });
-    }
+    consent.secrets = source.map(Vm::given_secrets).transpose()?.into_iter().flatten().map(offer).collect();
     consent.ssh_agent = source.is_some_and(|source| source.record.secrets.ssh_agent);
     Ok(())
 }
@@ -81,17 +80,9 @@ pub fn presets<'a>(
     if names.is_empty() {
         return Ok(Presets::new());
     }
-    let mut mirrors = machines.cache().mirrors(build, &Mirrors::of_host())?;
+    let mut mirrors = machines.engine().mirrors(&build.map(str::to_owned))?;
     let hosts = |name: &str| {
         Ok((name.to_owned(), Hosts::of_preset(name, &machines.catalog, mirrors.remove(name).unwrap_or_default())?))
     };
     names.into_iter().map(hosts).collect()
-}
-
-fn enforcement_for_new_vms(machines: &Machines) -> Enforcement {
-    if machines.host.backend(machines.settings.backend).hypervisor(None).can_confine() {
-        machines.settings.enforcement
-    } else {
-        Enforcement::Guest
-    }
 }

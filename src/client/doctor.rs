@@ -102,7 +102,7 @@ fn examine_host(machines: &Machines, findings: &mut Findings) {
     let sharing = machines.readable_vms().is_ok_and(|vms| vms.iter().any(|vm| vm.record.secrets.ssh_agent));
     findings.add("ssh agent", if sharing { Health::Failed } else { Health::Warning }, ssh_agent(sharing));
 
-    for row in machines.list().unwrap_or_default() {
+    for row in machines.engine().list().unwrap_or_default() {
         if let Some(trouble) = row.problem {
             findings.add(
                 "vm",

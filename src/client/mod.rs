@@ -5,8 +5,11 @@
 mod agents;
 mod apply;
 mod checkout;
+mod claim;
 mod consent;
 mod doctor;
+mod expiry;
+mod inspection;
 mod network;
 mod operations;
 mod propose;
@@ -21,6 +24,8 @@ mod trash;
 pub use self::agents::export_history;
 pub use self::checkout::{adopt, name_to_come, of_checkout, project_of};
 pub use self::doctor::{Health, examine};
+pub use self::expiry::{await_expiry, expire_overdue, stop_if_idle};
+pub use self::inspection::{Inspection, inspect, remove_unseen};
 pub use self::network::{allow, deny, event_row, needed_since, open_network, unlock};
 pub use self::operations::{
     Caller, Removal, down, end_forward, fork, forward, reconcile, remove, remove_snapshot, restart, restore,

@@ -6,9 +6,10 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::apply::carry_out;
+use super::claim::Claimed;
 use super::remembered::Remembered;
 use super::{checkout, consent};
-use crate::engine::{Locked, Vm};
+use crate::engine::Vm;
 use crate::error::{Error, Result};
 use crate::network::allowlist::Allowlist;
 use crate::network::log::Event;
@@ -25,7 +26,7 @@ fn parse_rules(vm: &Vm, texts: &[String]) -> Result<Vec<Rule>> {
     texts.iter().map(|text| project::allow_rule(text, &packs, &vm.machines.catalog)).collect()
 }
 
-pub fn allow(vm: &mut Locked, rules: &[String], progress: &dyn Progress) -> Result<()> {
+pub fn allow(vm: &mut Claimed, rules: &[String], progress: &dyn Progress) -> Result<()> {
     let added = Allowlist::from_iter(parse_rules(vm, rules)?);
     let mut allow = allowlist(vm)?;
 
@@ -37,7 +38,7 @@ pub fn allow(vm: &mut Locked, rules: &[String], progress: &dyn Progress) -> Resu
     carry_out(vm, Operation::SetRules(allow), progress).map(drop)
 }
 
-pub fn deny(vm: &mut Locked, rules: &[Rule], progress: &dyn Progress) -> Result<()> {
+pub fn deny(vm: &mut Claimed, rules: &[Rule], progress: &dyn Progress) -> Result<()> {
     let mut allow = allowlist(vm)?;
     if let Some(unknown) = rules.iter().find(|rule| !allow.rules.contains(rule)) {
         let error = Error::not_found(format!("{} has no rule {unknown}", vm.name));
@@ -74,13 +75,13 @@ pub fn allowlist(vm: &Vm) -> Result<Allowlist> {
 }
 
 /// Restarts it if it runs.
-pub fn open_network(vm: &mut Locked, progress: &dyn Progress) -> Result<()> {
+pub fn open_network(vm: &mut Claimed, progress: &dyn Progress) -> Result<()> {
     Remembered::of(vm).change(|limits| limits.allow = None)?;
     carry_out(vm, Operation::OpenNetwork, progress).map(drop)
 }
 
 /// Restarts it if it runs.
-pub fn unlock(vm: &mut Locked, progress: &dyn Progress) -> Result<()> {
+pub fn unlock(vm: &mut Claimed, progress: &dyn Progress) -> Result<()> {
     Remembered::of(vm).change(|limits| limits.locked = false)?;
     carry_out(vm, Operation::Unlock, progress).map(drop)
 }

@@ -4,11 +4,11 @@
 //! calls again, so its `ask` may come more than once.
 
 use super::apply::{Applied, carry_out, carry_out_with};
+use super::claim::{Claimed, Lease};
+use super::inspection::{Inspection, inspect};
 use super::propose::{Access, Proposal, Request, Target, propose};
-use crate::engine::fork::reserve_forks;
-use crate::engine::remove::{Inspection, inspect};
 use crate::engine::snapshot::free_tag;
-use crate::engine::{Fate, Locked, Machines, Supplies, Vm};
+use crate::engine::{Fate, Machines, Supplies, Vm};
 use crate::error::{Error, Result};
 use crate::helper::Forward;
 use crate::host::{cancel, programs};
@@ -73,7 +73,7 @@ pub fn reconcile<E: From<Error>>(
 /// Returns the state that it is left in.
 pub fn down(vm: Vm, suspend: bool, progress: &dyn Progress) -> Result<State> {
     let mut vm = vm.locked(progress)?;
-    carry_out(&mut vm, Operation::Only(if suspend { Step::Suspend } else { Step::Stop }), progress)?;
+    vm.only(if suspend { Step::Suspend } else { Step::Stop }, progress)?;
     Ok(if vm.record.lifecycle.has_memory() { State::Suspended } else { State::Stopped })
 }
 
@@ -143,7 +143,13 @@ pub fn fork<'a, E: From<Error>>(
     ask: impl FnOnce(&Vm, bool) -> Result<(), E>,
 ) -> Result<Vec<Vm<'a>>, E> {
     let mut source = source.locked(progress)?;
-    let supplies = Supplies { names: reserve_forks(&source, names, tag)?, ..Supplies::default() };
+    if source.record.mount.is_some() {
+        let error = Error::usage(format!("the files of {} are the host's own, so a fork would have none", source.name));
+        return Err(error.hint("fork a VM with `workspace: copy`, or make a git worktree").into());
+    }
+    tag.map(|tag| source.record.check_lock_allows_fork(source.snapshot(tag)?)).transpose()?;
+    let leases = names.iter().map(|name| Lease::on_new_name(source.machines, name)).collect::<Result<Vec<_>>>()?;
+    let supplies = Supplies { names: leases.iter().map(|lease| lease.token.clone()).collect(), ..Supplies::default() };
     ask(&source, tag.is_none() && source.must_stop_for_snapshot())?;
     carry_out_with(&mut source, Operation::Fork { tag: tag.map(str::to_owned), grants }, supplies, progress)?;
     progress.finish();
@@ -197,13 +203,13 @@ pub fn remove<R: Removal>(
 }
 
 /// Until the VM stops.
-pub fn forward(vm: &mut Locked, port: Port, progress: &dyn Progress) -> Result<Forward> {
-    carry_out(vm, Operation::Only(Step::Forward(port)), progress)?;
+pub fn forward(vm: &mut Claimed, port: Port, progress: &dyn Progress) -> Result<Forward> {
+    vm.only(Step::Forward(port), progress)?;
     vm.all_forwards().find(|open| open.port() == port).ok_or_else(|| Error::failed("the port was not opened"))
 }
 
-pub fn end_forward(vm: &mut Locked, guest: u16, progress: &dyn Progress) -> Result<()> {
-    carry_out(vm, Operation::Only(Step::EndForward(guest)), progress).map(drop)
+pub fn end_forward(vm: &mut Claimed, guest: u16, progress: &dyn Progress) -> Result<()> {
+    vm.only(Step::EndForward(guest), progress)
 }
 
 fn all_saved<'a>(inspection: Inspection<'a>, progress: &dyn Progress) -> Result<Inspection<'a>> {

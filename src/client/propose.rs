@@ -2,19 +2,18 @@
 
 use std::time::Duration;
 
+use super::claim::{self, Claimed, Lease};
 use super::{checkout, consent};
 use crate::engine::system::rebuild_advice;
-use crate::engine::{Lifecycle, Locked, Machines, PATIENCE, Vm, connect, find, network, observe};
+use crate::engine::{Claim, Lifecycle, Machines, PATIENCE, Vm, Wish};
 use crate::error::{Error, Result};
 use crate::helper::Forward;
 use crate::host::cancel;
 use crate::host::programs::Program;
-use crate::image::Recipe;
-use crate::plan::{self, Desired, Mount, Observed, Plan, Ttl};
+use crate::plan::{self, Desired, Observed, Plan, Step, Ttl};
 use crate::progress::Progress;
 use crate::project::{Checkout, Folder, MAX_NAME_LENGTH, Port, Project, Workspace};
 use crate::size::Bytes;
-use crate::store::lock::Lock;
 use crate::workspace::{self, Head};
 
 #[derive(Clone)]
@@ -82,19 +81,19 @@ pub struct Proposal<'a> {
     pub(super) is_unanswered: bool,
     pub(super) machines: &'a Machines,
     pub(super) vm: Option<Hold<'a>>,
-    pub(super) recipe: Recipe,
+    programs: Vec<Program>,
     pub(super) folder: Option<Folder>,
     pub(super) head: Option<Head>,
     /// Reserves the name of a new or renamed VM.
-    pub(super) name_lock: Option<Lock>,
-    pub(super) _folder_lock: Option<Lock>,
-    pub owner: Option<Lock>,
+    pub(super) name_lock: Option<Lease<'a>>,
+    pub(super) _folder_lock: Option<Lease<'a>>,
+    pub owner: Option<Lease<'a>>,
 }
 
 /// A proposal's VM, which is locked unless it is only looked at.
 pub(super) enum Hold<'a> {
     Seen(Vm<'a>),
-    Locked(Locked<'a>),
+    Locked(Claimed<'a>),
 }
 
 impl<'a> std::ops::Deref for Hold<'a> {
@@ -113,9 +112,9 @@ struct Subject<'a> {
     project: Project,
     vm: Option<Hold<'a>>,
     folder: Option<Folder>,
-    folder_lock: Option<Lock>,
+    folder_lock: Option<Lease<'a>>,
     /// For a VM that must get exactly this name.
-    name_lock: Option<Lock>,
+    name_lock: Option<Lease<'a>>,
 }
 
 pub fn propose<'a>(
@@ -135,7 +134,7 @@ pub fn propose<'a>(
     // A broken system is the very reason for a rebuild, and must not stand in its way.
     let (rebuilds, looks) = (request.flags.force_rebuild, access == Access::Look);
     let unreached = match &mut vm {
-        Some(Hold::Locked(vm)) if !rebuilds => reconnect_if_due(vm, progress).err(),
+        Some(Hold::Locked(vm)) if !rebuilds => vm.only(Step::ConnectIfDue, progress).err(),
         _ => None,
     };
     cancel::check()?;
@@ -144,10 +143,7 @@ pub fn propose<'a>(
     let (vm_name, name_lock) = match &vm {
         Some(vm) if vm.record.wanted_name == project.name || vm.name == project.name => (vm.name.clone(), None),
         None if folder.is_none() || for_one_command => (project.name.clone(), name_lock),
-        _ if access == Access::Look => (machines.free_name(&project.name, |_| Ok(Some(())))?.0, None),
-        _ => machines
-            .free_name(&project.name, |name| machines.try_lock_name(name))
-            .map(|(name, lock)| (name, Some(lock)))?,
+        _ => claim::free_name(machines, &project.name, !looks)?,
     };
     // Only a look can meet a half-made VM. `up` would clear it away and make another under its name.
     let vm = vm.filter(|vm| vm.record.lifecycle != Lifecycle::Creating);
@@ -162,8 +158,14 @@ pub fn propose<'a>(
     if for_one_command {
         consent::lend_grants(&mut consent, grants_from.as_ref())?;
     }
-    let backend = vm.as_ref().map_or(machines.settings.backend, |vm| vm.record.backend);
-    let recipe = machines.recipe((&project).into(), backend)?;
+    let wish = Wish {
+        contents: (&project).into(),
+        vm: vm.as_ref().map(|vm| vm.name.clone()),
+        folder: path.map(ToOwned::to_owned),
+        mounts: project.workspace == Workspace::Mount,
+    };
+    let outlook = machines.engine().outlook(&wish)?;
+    consent.enforcement = outlook.enforcement;
     let head = folder
         .as_ref()
         .filter(|_| vm.is_some())
@@ -171,32 +173,25 @@ pub fn propose<'a>(
         .transpose()?
         .flatten();
     let patience = if rebuilds || looks { PATIENCE } else { Duration::MAX };
-    let seen = vm.as_ref().map(|vm| observe::observe(vm, folder.as_ref(), head.as_ref(), patience)).transpose()?;
+    let seen = vm.as_ref().map(|vm| machines.engine().observe(&vm.name, &folder, &head, &patience)).transpose()?;
     let (observed, silence) = seen.unzip();
     let silence = unreached.or(silence.flatten().map(|error| error.context("the guest does not answer")));
-    let own_path = path.or(vm.as_ref().and_then(|vm| vm.record.mount.as_deref()).map(std::path::Path::new));
-    let mount = own_path.filter(|_| project.workspace == Workspace::Mount).map(|path| {
-        let present = machines.host.backend(backend).hypervisor(vm.as_ref().map(|vm| &*vm.record.system.disk));
-        let guards_git = present.can_confine() && recipe.hypervisor.can_confine() && path.join(".git").exists();
-        machines.mountable(path).map(|path| Mount { path, guards_git })
-    });
-    let writers = path.map(|path| machines.mounts_around(path, vm.as_ref().map(|vm| &*vm.name))).transpose()?;
-    let uncached = &recipe.layers[machines.cache().cached_depth(&recipe)?..];
     let desired = Desired {
         project,
         vm_name,
         folder: folder.as_ref().map(|folder| folder.path.display().to_string()),
-        image: recipe.identity(),
-        layers_to_build: uncached.iter().map(|layer| layer.name.clone()).collect(),
+        image: outlook.image,
+        layers_to_build: outlook.layers_to_build,
         force_setup: request.flags.force_setup,
         force_rebuild: request.flags.force_rebuild,
         consent,
-        mount: mount.transpose()?,
-        mounted_in: writers.unwrap_or_default(),
+        mount: outlook.mount,
+        mounted_in: outlook.mounted_in,
         ttl: request.flags.ttl,
         for_one_command,
     };
-    let owner = for_one_command.then(|| machines.own(&desired.vm_name)).transpose()?;
+    let owner =
+        for_one_command.then(|| Lease::on(machines, Claim::Owner(desired.vm_name.clone()), progress)).transpose()?;
     let mut plan = plan::plan(&desired, observed.as_ref());
     if let Some(error) = silence.clone().filter(|_| !plan.makes_a_system()) {
         let advice = rebuild_advice(&desired.vm_name);
@@ -205,6 +200,11 @@ pub fn propose<'a>(
         }
         plan.warnings.push(format!("{error}; {advice}"));
     }
+    let programs = match (plan.makes_a_system(), plan.powers_on()) {
+        (true, _) => outlook.programs_to_build,
+        (false, true) => outlook.programs_to_run,
+        (false, false) => Vec::new(),
+    };
     Ok(Proposal {
         is_unanswered: silence.is_some(),
         plan,
@@ -212,12 +212,11 @@ pub fn propose<'a>(
         observed,
         machines,
         vm,
-        recipe,
+        programs,
         folder,
         head,
         name_lock,
         _folder_lock: folder_lock,
-
         owner,
     })
 }
@@ -228,7 +227,7 @@ fn subject<'a>(machines: &'a Machines, target: Target, access: Access, progress:
         Target::Throwaway { checkout, grants } => subject_of_throwaway(machines, &checkout, grants),
         Target::AsItIs(name) => subject_without_file(machines, &name, Overrides::default(), access, progress),
         Target::Named(name, overrides) => {
-            match machines.load(&name)?.map(|vm| checkout::checkout_of(&vm)).transpose()?.flatten() {
+            match claim::named(machines, &name)?.map(|vm| checkout::checkout_of(&vm)).transpose()?.flatten() {
                 Some(checkout) if overrides == Overrides::default() => {
                     subject_of_checkout(machines, &checkout, access, progress)
                 }
@@ -251,9 +250,10 @@ fn subject_of_checkout<'a>(
 ) -> Result<Subject<'a>> {
     let project = checkout::project_of(machines, checkout)?;
     let folder = Folder::at(&checkout.root)?;
-    let folder_lock = (access == Access::Change).then(|| machines.lock_folder(&folder, progress)).transpose()?;
-    let vm = match machines.of_folder(&folder)? {
-        Some(vm) if access == Access::Change => find::claim(vm, progress)?.map(Hold::Locked),
+    let folder_lock =
+        (access == Access::Change).then(|| Lease::on(machines, Claim::Folder(folder.clone()), progress)).transpose()?;
+    let vm = match claim::of_folder(machines, &folder)? {
+        Some(vm) if access == Access::Change => claim::claim(&vm, progress)?.map(Hold::Locked),
         vm => vm.map(Hold::Seen),
     };
     Ok(Subject { project, vm, folder: Some(folder), folder_lock, name_lock: None })
@@ -264,7 +264,7 @@ fn subject_of_throwaway<'a>(machines: &'a Machines, checkout: &Checkout, grants:
     let project = checkout::project_of(machines, checkout)?;
     let stem = project.name[..project.name.len().min(MAX_NAME_LENGTH - 11)].trim_end_matches('-');
     let name = format!("{stem}-run-{}", &crate::store::new_id()[..6]);
-    let name_lock = machines.try_lock_name(&name)?;
+    let name_lock = Lease::unless_busy(machines, &name)?;
     let secrets = if grants { project.secrets.clone() } else { Vec::new() };
     let project = Project { name, workspace: Workspace::Copy, ports: Vec::new(), start: None, secrets, ..project };
     Ok(Subject { project, vm: None, folder: Some(Folder::at(&checkout.root)?), folder_lock: None, name_lock })
@@ -277,12 +277,12 @@ fn subject_without_file<'a>(
     access: Access,
     progress: &dyn Progress,
 ) -> Result<Subject<'a>> {
-    let (mut vm, mut name_lock) = (machines.load(name)?.map(Hold::Seen), None);
+    let (mut vm, mut name_lock) = (claim::named(machines, name)?.map(Hold::Seen), None);
     // Until the name is locked, and known to be either a VM's or free.
     while access == Access::Change && name_lock.is_none() && !matches!(vm, Some(Hold::Locked(_))) {
-        let lock = machines.lock_name(name, progress)?;
-        (vm, name_lock) = match machines.load(name)? {
-            Some(vm) => (find::claim_with(vm, lock, progress)?.map(Hold::Locked), None),
+        let lock = Lease::on_name(machines, name, progress)?;
+        (vm, name_lock) = match claim::named(machines, name)? {
+            Some(vm) => (lock.claim(&vm, progress)?.map(Hold::Locked), None),
             None => (None, Some(lock)),
         };
     }
@@ -292,28 +292,13 @@ fn subject_without_file<'a>(
     Ok(Subject { project, vm, folder: None, folder_lock: None, name_lock })
 }
 
-fn reconnect_if_due(vm: &mut Locked, progress: &dyn Progress) -> Result<()> {
-    if !vm.is_running() || vm.is_connected() || network::is_unconfined(vm) {
-        return Ok(());
-    }
-    progress.step(&format!("Reconnecting to {}", vm.name));
-    // One that was on its way down is simply stopped.
-    connect::reconnect(vm, progress).or_else(|error| if vm.is_running() { Err(error) } else { Ok(()) })
-}
-
 impl Proposal<'_> {
     /// The host's programs that applying it needs.
     pub fn programs(&self) -> Vec<Program> {
-        let to_build = if self.plan.makes_a_system() { self.desired.layers_to_build.len() } else { 0 };
-        match self.plan.powers_on() {
-            true => {
-                let mut programs = self.machines.programs_for(&self.recipe, self.recipe.layers.len() - to_build);
-                let shares = self.desired.mount.is_some() && programs.contains(&Program::Qemu);
-                programs.extend(shares.then_some(Program::Virtiofsd));
-                programs
-            }
-            false => Vec::new(),
-        }
+        let mut programs = self.programs.clone();
+        let shares = self.desired.mount.is_some() && programs.contains(&Program::Qemu);
+        programs.extend(shares.then_some(Program::Virtiofsd));
+        programs
     }
 
     /// The VM's forwards as they are, or were when it last ran.

@@ -2,11 +2,11 @@
 
 use serde::Serialize;
 
-use super::apply::carry_out;
-use crate::engine::{Locked, Machines, Vm};
+use super::claim::Claimed;
+use crate::engine::{Machines, Vm};
 use crate::error::{Error, Result};
 use crate::network::destination::Destination;
-use crate::plan::{Operation, Step};
+use crate::plan::Step;
 use crate::progress::Progress;
 use crate::secrets::{Reference, Route, Secret, Vault};
 
@@ -69,16 +69,14 @@ pub fn remove_shared_secret(machines: &Machines, name: &str, progress: &dyn Prog
     })?;
     let holders =
         machines.readable_vms()?.into_iter().filter(|vm| vm.record.secrets.granted.get(name) == Some(&secret.id));
-    let outcomes =
-        Vec::from_iter(holders.map(|vm| take(&mut vm.locked(progress)?, Step::Revoke(name.to_owned()), progress)));
+    let outcomes = Vec::from_iter(holders.map(|vm| vm.locked(progress)?.only(Step::Revoke(name.to_owned()), progress)));
     vault.remove(name, progress).and_then(|_| outcomes.into_iter().collect())
 }
 
 /// Brings a shared secret that was changed to the VMs that had been granted it.
 pub fn spread_secret(machines: &Machines, name: &str, progress: &dyn Progress) -> Result<()> {
     let holders = machines.readable_vms()?.into_iter().filter(|vm| vm.record.secrets.granted.contains_key(name));
-    let outcomes =
-        holders.map(|vm| take(&mut vm.locked(progress)?, Step::RenewSecrets(Some(name.to_owned())), progress));
+    let outcomes = holders.map(|vm| vm.locked(progress)?.only(Step::RenewSecrets(Some(name.to_owned())), progress));
     // One VM that fails must not keep the others from losing it.
     Vec::from_iter(outcomes).into_iter().collect()
 }
@@ -91,7 +89,7 @@ pub fn describe_grants(vm: &Vm) -> Result<Vec<String>> {
 
 /// Sets a secret for this VM alone, and grants it. Says whether the VM names it, and so gets it.
 pub fn set_secret(
-    vm: &mut Locked,
+    vm: &mut Claimed,
     name: &str,
     (reference, typed): (Reference, Option<&[u8]>),
     route: Route,
@@ -99,26 +97,26 @@ pub fn set_secret(
 ) -> Result<bool> {
     refuse_if_untrusted(vm, "secrets")?;
     let secret = vm.vault().set(name, reference, route, typed, progress)?;
-    take(vm, Step::Grant { name: name.to_owned(), id: secret.id }, progress)?;
+    vm.only(Step::Grant { name: name.to_owned(), id: secret.id }, progress)?;
     Ok(vm.record.secrets.named.contains(name))
 }
 
 /// Removes its own secret of this name, and its grant of a shared one.
-pub fn remove_secret(vm: &mut Locked, name: &str, progress: &dyn Progress) -> Result<()> {
+pub fn remove_secret(vm: &mut Claimed, name: &str, progress: &dyn Progress) -> Result<()> {
     if !vm.record.secrets.granted.contains_key(name) && !vm.vault().secrets()?.contains_key(name) {
         // Its removal may have been interrupted.
         vm.vault().tidy(progress);
         return Err(Error::not_found(format!("{} has no secret {name}", vm.name)).hint("`bothy secrets ls` lists them"));
     }
-    let revoked = take(vm, Step::Revoke(name.to_owned()), progress);
+    let revoked = vm.only(Step::Revoke(name.to_owned()), progress);
     vm.vault().remove(name, progress).and(revoked)
 }
 
-pub fn set_ssh_agent(vm: &mut Locked, on: bool, progress: &dyn Progress) -> Result<()> {
+pub fn set_ssh_agent(vm: &mut Claimed, on: bool, progress: &dyn Progress) -> Result<()> {
     if on {
         refuse_if_untrusted(vm, "the ssh agent")?;
     }
-    take(vm, Step::SetSshAgent(on), progress)
+    vm.only(Step::SetSshAgent(on), progress)
 }
 
 fn refuse_if_untrusted(vm: &Vm, what: &str) -> Result<()> {
@@ -129,8 +127,8 @@ fn refuse_if_untrusted(vm: &Vm, what: &str) -> Result<()> {
     }
 }
 
-pub fn sync_secrets(vm: &mut Locked, progress: &dyn Progress) -> Result<()> {
-    take(vm, Step::RenewSecrets(None), progress)
+pub fn sync_secrets(vm: &mut Claimed, progress: &dyn Progress) -> Result<()> {
+    vm.only(Step::RenewSecrets(None), progress)
 }
 
 /// The names of the secrets whose values are in the guest, and the ssh agent if it has that.
@@ -138,8 +136,4 @@ pub fn exposed_grants(vm: &Vm) -> Result<Vec<String>> {
     let readable = vm.given_secrets()?.into_iter().filter(|held| held.secret.route.enters_guest());
     let agent = vm.record.secrets.ssh_agent.then(|| "your ssh agent".to_owned());
     Ok(readable.map(|held| held.name).chain(agent).collect())
-}
-
-fn take(vm: &mut Locked, step: Step, progress: &dyn Progress) -> Result<()> {
-    carry_out(vm, Operation::Only(step), progress).map(drop)
 }

@@ -2,13 +2,14 @@
 
 use serde_json::{Value, json};
 
+use super::claim::Lease;
 use super::propose::{self, Access, Flags, Overrides, Request, Target};
 use crate::engine::system::rebuild_advice;
-use crate::engine::{NetworkStatus, PATIENCE, Row, Vm, connect, find};
+use crate::engine::{NetworkStatus, PATIENCE, Row, Vm};
 use crate::error::{Kind, Result};
 use crate::helper::Forward;
 use crate::host::cancel;
-use crate::plan::{Code, Plan, State};
+use crate::plan::{Code, Plan, State, Step};
 use crate::progress::Progress;
 
 pub struct Status {
@@ -88,8 +89,6 @@ fn reconnect_unless_busy(vm: Vm, progress: &dyn Progress) -> Result<()> {
     if !vm.record.lifecycle.is_settled() || vm.is_connected() || !vm.is_running() {
         return Ok(());
     }
-    let Some(lock) = vm.machines.try_lock_name(&vm.name)? else { return Ok(()) };
-    find::claim_with(vm, lock, progress)?
-        .filter(|vm| vm.is_running())
-        .map_or(Ok(()), |mut vm| connect::reconnect(&mut vm, progress))
+    let Some(lease) = Lease::unless_busy(vm.machines, &vm.name)? else { return Ok(()) };
+    lease.claim(&vm, progress)?.filter(|vm| vm.is_running()).map_or(Ok(()), |mut vm| vm.only(Step::Connect, progress))
 }

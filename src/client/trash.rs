@@ -1,11 +1,12 @@
 //! Taking an item out of the trash.
 
 use super::apply::carry_out;
+use super::claim::{Lease, of_folder};
 use crate::engine::snapshot::free_tag;
-use crate::engine::trash::{Item, restore};
-use crate::engine::{Fate, Machines, Vm};
+use crate::engine::trash::Item;
+use crate::engine::{Claim, Fate, Machines, Supplies, Vm};
 use crate::error::{Error, Result};
-use crate::plan::{Operation, Step};
+use crate::plan::{Operation, Step, plan_return};
 use crate::progress::Progress;
 
 pub enum Restored<'a> {
@@ -30,16 +31,13 @@ pub fn restore_item<'a>(
     progress: &dyn Progress,
     ask: impl FnOnce(&Vm, &Fate) -> Result<()>,
 ) -> Result<Restored<'a>> {
-    let owner = machines.readable_vms()?.into_iter().find(|vm| vm.record.id == item.record.id);
     let as_a_vm = format!("or make a VM of it: bothy trash restore {} --as NEW", item.id);
-    let (snapshot, mut owner) = match (item.snapshot(), new_name, owner) {
-        (None, ..) => return restore::restore_vm(machines, item, new_name, progress).map(Box::new).map(Restored::Vm),
-        (Some(snapshot), Some(name), owner) => {
-            // Its VM's network may have been tightened since.
-            let source = owner.map_or_else(|| item.record.clone(), |owner| owner.record);
-            let then = source.work().steps();
-            restore::fork_item(machines, (item, snapshot), &source, name, &then, progress)?;
-            return machines.named(name).map(Box::new).map(Restored::Vm);
+    let (snapshot, mut owner) = match (item.snapshot(), new_name, item.owner(machines)?) {
+        (None, ..) => return restore_vm(machines, item, new_name, progress).map(Box::new).map(Restored::Vm),
+        (Some(_), Some(name), _) => {
+            let step = Step::ForkItem { item: item.id.clone(), then: item.source(machines)?.work().steps() };
+            let fork = Lease::on_new_name(machines, name)?.make(&step, &Supplies::default(), progress)?;
+            return Ok(Restored::Vm(Box::new(fork.vm)));
         }
         (Some(snapshot), None, Some(owner)) => (snapshot, owner.locked(progress)?),
         (Some(_), None, None) => {
@@ -52,11 +50,30 @@ pub fn restore_item<'a>(
         if !owner.snapshot(&tag).is_ok_and(|own| own.data_disk == snapshot.data_disk) {
             free_tag(&owner, Some(&tag)).map_err(|error| error.hint(as_a_vm))?;
         }
-        carry_out(&mut owner, Operation::Only(Step::AdoptSnapshot { item, tag: tag.clone() }), progress)?;
+        owner.only(Step::AdoptSnapshot { item, tag: tag.clone() }, progress)?;
         return Ok(Restored::Snapshot { vm, tag });
     }
     let fate = owner.fate_of_state(snapshot)?;
     ask(&owner, &fate)?;
     let operation = Operation::RestoreItem { item, is_locked: snapshot.system.locked, to_trash: fate.keeps() };
     Ok(Restored::State { vm, replaced: carry_out(&mut owner, operation, progress)?.trashed })
+}
+
+fn restore_vm<'a>(
+    machines: &'a Machines,
+    item: &Item,
+    new_name: Option<&str>,
+    progress: &dyn Progress,
+) -> Result<Vm<'a>> {
+    let folder = item.record.folder.as_ref().filter(|_| new_name.is_none());
+    let _folder_lock = folder.map(|folder| Lease::on(machines, Claim::Folder(folder.clone()), progress)).transpose()?;
+    let name = Lease::on_new_name(machines, new_name.unwrap_or(item.name())).map_err(|error| match new_name {
+        None => {
+            Error { hints: vec![format!("give it another name: bothy trash restore {} --as NEW", item.id)], ..error }
+        }
+        Some(_) => error,
+    })?;
+    let is_free = folder.map(|folder| matches!(of_folder(machines, folder), Ok(None)));
+    let step = plan_return(item.id.clone(), new_name.is_some(), is_free);
+    Ok(name.make(&step, &Supplies::default(), progress)?.vm)
 }

@@ -7,7 +7,7 @@ use super::{Locked, Vm};
 use crate::error::{Context, Error, Result};
 use crate::guest::home::Report;
 use crate::progress::{Progress, Silent};
-use crate::workspace::{self, FastForward, Head, Workspace};
+use crate::workspace::{self, FastForward, Head, Unsaved, Workspace};
 use crate::{plan, project};
 
 const NAMED_IGNORED_FILES: usize = 6;
@@ -58,6 +58,11 @@ impl Vm<'_> {
     /// Lets it find the checkout's repository once the checkout is gone. The VM need not be running.
     pub fn note_repository(&self) -> Result<()> {
         self.checkout_root().map_or(Ok(()), |checkout| workspace::note_repository(&self.workspace_notes(), checkout))
+    }
+
+    /// `None` if all its work exists elsewhere too.
+    pub fn unsaved(&self) -> Result<Option<Unsaved>> {
+        self.without_sync(|| self.guest()?.unsaved(self.checkout_root()))
     }
 
     /// Fetches its unsaved work into the repository that its checkout has or had. Returns where it is.

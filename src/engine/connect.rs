@@ -3,7 +3,7 @@
 use super::guest::{Orders, Waking};
 use super::record::System;
 use super::secrets::deliver;
-use super::{Locked, Refresh, Vm, expiry, network, ports, ssh_config};
+use super::{Locked, Refresh, Vm, expiry, find, network, ports, ssh_config};
 use crate::error::{Context, Error, Result};
 use crate::guest::user::User;
 use crate::progress::Progress;
@@ -26,7 +26,7 @@ impl Vm<'_> {
         if self.is_connected() && self.is_running() {
             return Ok(self);
         }
-        let mut vm = self.locked(progress)?;
+        let mut vm = find::claim(self, progress)?;
         if !vm.is_running() {
             let message =
                 format!("{} is {}", vm.name, if vm.record.lifecycle.has_memory() { "suspended" } else { "stopped" });
@@ -81,6 +81,15 @@ pub fn reconnect(vm: &mut Locked, progress: &dyn Progress) -> Result<()> {
 /// For a VM that runs.
 pub fn connect(vm: &mut Locked, progress: &dyn Progress) -> Result<()> {
     if vm.is_connected() { Ok(()) } else { reconnect(vm, progress) }
+}
+
+pub fn connect_if_due(vm: &mut Locked, progress: &dyn Progress) -> Result<()> {
+    if !vm.is_running() || vm.is_connected() || network::is_unconfined(vm) {
+        return Ok(());
+    }
+    progress.step(&format!("Reconnecting to {}", vm.name));
+    // One that was on its way down is simply stopped.
+    reconnect(vm, progress).or_else(|error| if vm.is_running() { Err(error) } else { Ok(()) })
 }
 
 /// Returns what kept a secret from being delivered.

@@ -2,11 +2,10 @@
 
 use std::path::Path;
 
-use super::{Locked, Machines, Record, Vm, power};
+use super::{Lifecycle, Locked, Machines, Record, Vm, power};
 use crate::error::{Error, Result, unknown_name};
 use crate::progress::Progress;
-use crate::project::{self, Folder, MAX_NAME_LENGTH, Presence};
-use crate::store::lock::Lock;
+use crate::project::{self, Folder, Presence};
 use crate::store::{self, record};
 
 impl Machines {
@@ -33,7 +32,7 @@ impl Machines {
         self.load(name)?.ok_or_else(|| self.no_such_vm(name))
     }
 
-    pub(super) fn no_such_vm(&self, name: &str) -> Error {
+    pub fn no_such_vm(&self, name: &str) -> Error {
         let names: Vec<String> = self.records().unwrap_or_default().into_iter().map(|(name, _)| name).collect();
         let error = Error::not_found(format!("there is no VM named {name}"));
         match names.is_empty() {
@@ -42,7 +41,6 @@ impl Machines {
         }
     }
 
-    /// Also the VM of a folder that was moved here. That of a folder which this one replaced is in the way.
     pub fn of_folder(&self, folder: &Folder) -> Result<Option<Vm<'_>>> {
         let mut replaced = None;
         for (name, record) in self.records()? {
@@ -60,35 +58,9 @@ impl Machines {
             .hint(format!("to use it for this one: bothy adopt {name}"))
             .hint(format!("to start afresh: bothy rm {name}")))
     }
-
-    /// The wanted name, or the first with a suffix that no VM has and that `reserve` can get.
-    pub fn free_name<T>(&self, wanted: &str, reserve: impl Fn(&str) -> Result<Option<T>>) -> Result<(String, T)> {
-        for name in std::iter::once(wanted.to_owned()).chain((2..=u16::MAX).map(|number| with_suffix(wanted, number))) {
-            // The second look is for a VM that was made between the first and the reservation.
-            if self.load(&name)?.is_none()
-                && let Some(reservation) = reserve(&name)?
-                && self.load(&name)?.is_none()
-            {
-                return Ok((name, reservation));
-            }
-        }
-        Err(Error::in_the_way(format!("too many VMs are named {wanted}")))
-    }
-
-    /// Held while a folder gets a VM, so that it gets only one.
-    pub fn lock_folder(&self, folder: &Folder, progress: &dyn Progress) -> Result<Lock> {
-        let digest = store::digest(&[folder.path.as_os_str().as_encoded_bytes()]);
-        self.store.lock(&format!("folder-{}", &digest[..16]), "another bothy in this folder", progress)
-    }
 }
 
-impl<'a> Vm<'a> {
-    /// Ready to be changed.
-    pub fn locked(self, progress: &dyn Progress) -> Result<Locked<'a>> {
-        let (machines, name) = (self.machines, self.name.clone());
-        claim(self, progress)?.ok_or_else(|| machines.no_such_vm(&name))
-    }
-
+impl Vm<'_> {
     /// Its folder, or the one that it was forked or run from, if that is where it was.
     pub fn checkout_root(&self) -> Option<&Path> {
         self.record
@@ -100,38 +72,16 @@ impl<'a> Vm<'a> {
     }
 }
 
-/// Locks it, reads it again, and clears up after an interrupted command. None if that leaves no VM.
-pub fn claim<'a>(vm: Vm<'a>, progress: &dyn Progress) -> Result<Option<Locked<'a>>> {
-    let lock = vm.machines.lock_name(&vm.name, progress)?;
-    claim_with(vm, lock, progress)
-}
-
-pub fn claim_with<'a>(vm: Vm<'a>, lock: Lock, progress: &dyn Progress) -> Result<Option<Locked<'a>>> {
-    let now = vm.machines.load(&vm.name)?.filter(|now| now.record.id == vm.record.id);
-    now.map_or(Ok(None), |vm| power::recover(Locked { vm, lock }, progress))
+/// Locks it, reads it again, and clears up after an interrupted command.
+pub(super) fn claim<'a>(Vm { machines, name, record }: Vm<'a>, progress: &dyn Progress) -> Result<Locked<'a>> {
+    let lock = machines.lock_name(&name, progress)?.into();
+    let mut now = machines.load(&name)?.filter(|now| now.record.id == record.id).map(|vm| Locked { vm, lock });
+    now.iter_mut().try_for_each(|vm| power::recover(vm, progress))?;
+    now.filter(|vm| vm.record.lifecycle != Lifecycle::Creating).ok_or_else(|| machines.no_such_vm(&name))
 }
 
 /// A folder that can be seen under two paths has not moved.
 pub fn moved_from<'a>(vm: &'a Vm, folder: &Folder) -> Option<&'a Path> {
     let known = vm.record.folder.as_ref()?;
     (known.path != folder.path && known.presence() != Presence::Here).then_some(&known.path)
-}
-
-fn with_suffix(name: &str, number: u16) -> String {
-    let suffix = format!("-{number}");
-    name[..name.len().min(MAX_NAME_LENGTH - suffix.len())].trim_end_matches('-').to_owned() + &suffix
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_suffix_keeps_the_longest_names_valid() {
-        assert_eq!(with_suffix("shop", 2), "shop-2");
-        for name in ["a".repeat(MAX_NAME_LENGTH), format!("{}-bb", "a".repeat(MAX_NAME_LENGTH - 3))] {
-            project::check_name(&with_suffix(&name, 7)).unwrap();
-            project::check_name(&with_suffix(&name, 123)).unwrap();
-        }
-    }
 }

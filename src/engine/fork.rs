@@ -8,28 +8,17 @@ use uuid::Uuid;
 use super::guest::Waking;
 use super::record::{Secrets, Snapshot, System};
 use super::snapshot::{self, copy_notes};
-use super::{Lifecycle, Locked, Machines, Record, Vm, network, ports, power, remove};
+use super::{Lifecycle, Locked, Machines, Record, Reserved, Vm, network, ports, power, remove};
 use crate::error::{Error, Result};
 use crate::host::cancel;
 use crate::progress::Progress;
 use crate::secrets::Vault;
-use crate::store::lock::Lock;
 use crate::store::{self, record};
-
-/// Reserves the names of forks, or says why there can be none.
-pub fn reserve_forks(vm: &Vm, names: &[String], from: Option<&str>) -> Result<Vec<(String, Lock)>> {
-    if vm.record.mount.is_some() {
-        let error = Error::usage(format!("the files of {} are the host's own, so a fork would have none", vm.name));
-        return Err(error.hint("fork a VM with `workspace: copy`, or make a git worktree"));
-    }
-    from.map(|tag| vm.record.check_lock_allows_fork(vm.snapshot(tag)?)).transpose()?;
-    names.iter().map(|name| vm.machines.reserve_name(name)).collect()
-}
 
 /// Without a tag, they begin with the snapshot that was saved for them.
 pub fn make_forks(
     vm: &mut Locked,
-    names: Vec<(String, Lock)>,
+    names: Vec<Reserved>,
     (tag, grants): (Option<&str>, bool),
     mut then: impl FnMut(&mut Locked) -> Result<()>,
     progress: &dyn Progress,
@@ -61,7 +50,7 @@ fn start_from(
 }
 
 impl Record {
-    pub(super) fn check_lock_allows_fork(&self, snapshot: &Snapshot) -> Result<()> {
+    pub fn check_lock_allows_fork(&self, snapshot: &Snapshot) -> Result<()> {
         if self.system.locked && !snapshot.system.locked {
             let (what, name) = (snapshot.tag.as_deref().unwrap_or("it"), &self.wanted_name);
             let message = format!("{what} is from before {name} was locked, and a fork has to be locked too");
@@ -71,22 +60,10 @@ impl Record {
     }
 }
 
-impl Machines {
-    /// For a VM that has to get exactly this name.
-    pub(super) fn reserve_name(&self, name: &str) -> Result<(String, Lock)> {
-        crate::project::check_name(name)?;
-        let lock = self.try_lock_name(name)?.filter(|_| !self.record_file(name).exists());
-        lock.map(|lock| (name.to_owned(), lock)).ok_or_else(|| {
-            Error::in_the_way(format!("there is already a VM named {name}"))
-                .hint(format!("choose another name, or `bothy rm {name}` first"))
-        })
-    }
-}
-
 /// `notes` are what `sync` knew at the snapshot, and `grants` is the source's vault.
 pub fn fork_from<'a>(
     machines: &'a Machines,
-    (name, lock): (String, Lock),
+    (name, lock): Reserved,
     source: &Record,
     (snapshot, source_dir, notes): (&Snapshot, &Path, &Path),
     grants: Option<&Vault>,
@@ -133,7 +110,7 @@ pub fn fork_from<'a>(
     if let Err(error) = start_from(&mut fork, (snapshot, source_dir, notes), grants, progress) {
         let error = error.context(format_args!("cannot make the fork {}", fork.name));
         // Its intent stands, so whatever stays now is cleared by the next command.
-        let _ = cancel::shielded(|| remove::destroy(fork, progress));
+        let _ = cancel::shielded(|| remove::destroy(&fork, progress));
         return Err(error);
     }
     Ok(fork)

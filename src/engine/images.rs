@@ -1,21 +1,21 @@
 //! The image cache as the user sees it: what is in it, which VMs need it, and taking things out.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use super::Machines;
+use super::{Locked, Machines, Wish, agents, mount, system};
 use crate::error::{Error, Result};
-use crate::host::programs;
 use crate::host::programs::Program;
-use crate::image::{Contents, Recipe};
+use crate::host::{locked, programs};
+use crate::image::{self, Contents, Recipe};
 use crate::network::destination::Destination;
-use crate::plan::ImageIdentity;
+use crate::plan::{ImageIdentity, Mount};
 use crate::progress::Progress;
-use crate::project::Project;
-use crate::settings::BackendKind;
+use crate::settings::{BackendKind, Enforcement};
 use crate::size::{Bytes, Size};
 use crate::store;
 
@@ -46,6 +46,68 @@ impl Recipe {
     pub fn identity(&self) -> ImageIdentity {
         ImageIdentity { key: self.key().to_owned(), own_digest: self.own_digest.clone() }
     }
+}
+
+/// What a host can do about a [`Wish`].
+#[derive(Deserialize, Serialize)]
+pub struct Outlook {
+    pub image: ImageIdentity,
+    /// The layers of that image that the cache lacks.
+    pub layers_to_build: Vec<String>,
+    pub programs_to_run: Vec<Program>,
+    /// With those that it takes to run.
+    pub programs_to_build: Vec<Program>,
+    pub enforcement: Enforcement,
+    pub mount: Option<Mount>,
+    /// Other VMs that can write to the folder.
+    pub mounted_in: Vec<String>,
+}
+
+pub fn outlook(machines: &Machines, wish: &Wish) -> Result<Outlook> {
+    let record = wish.vm.as_ref().map(|name| machines.named(name)).transpose()?.map(|vm| vm.record);
+    let (record, folder) = (record.as_ref(), wish.folder.as_deref());
+    let recipe = machines.recipe(wish.contents.clone(), record.map_or(machines.settings.backend, |it| it.backend))?;
+    let own_path = folder.or(record.and_then(|record| record.mount.as_deref()).map(Path::new));
+    let mount = own_path.filter(|_| wish.mounts).map(|path| {
+        let present = machines.host.backend(recipe.backend).hypervisor(record.map(|record| &*record.system.disk));
+        let guards_git = present.can_confine() && recipe.hypervisor.can_confine() && path.join(".git").exists();
+        mount::mountable(machines, path).map(|path| Mount { path, guards_git })
+    });
+    let writers = folder.map(|folder| mount::mounts_around(machines, folder, wish.vm.as_deref())).transpose()?;
+    let if_new = if recipe.hypervisor.can_confine() { machines.settings.enforcement } else { Enforcement::Guest };
+    let cached = machines.cache().cached_depth(&recipe)?;
+    let outlook = Outlook {
+        image: recipe.identity(),
+        layers_to_build: recipe.layers[cached..].iter().map(|layer| layer.name.clone()).collect(),
+        programs_to_run: machines.programs_for(&recipe, recipe.layers.len()),
+        programs_to_build: machines.programs_for(&recipe, cached),
+        enforcement: record.map_or(if_new, |record| record.enforcement),
+        mount: mount.transpose()?,
+        mounted_in: writers.unwrap_or_default(),
+    };
+    locked(&machines.recipes).insert(recipe.key().to_owned(), Arc::new(recipe));
+    Ok(outlook)
+}
+
+pub fn planned(machines: &Machines, key: &str) -> Result<Arc<Recipe>> {
+    locked(&machines.recipes).get(key).cloned().ok_or_else(|| Error::failed(format!("no plan has the image {key}")))
+}
+
+/// Ends an `up`. Returns its warnings.
+pub fn conclude(vm: &mut Locked, key: &str, has_started: bool, progress: &dyn Progress) -> Result<Vec<String>> {
+    let (machines, recipe) = (vm.machines, planned(vm.machines, key)?);
+    let mut warnings = Vec::from_iter(vm.note_repository().err().map(|problem| problem.message));
+    agents::brief(vm);
+    progress.finish();
+    if has_started {
+        warnings.extend(vm.backend().accelerator().fallback_notice());
+    }
+    match image::refresh_in_background(machines.cache(), &recipe, vm.record.size, machines.settings.refresh_days) {
+        Ok(true) => progress.note("the image is getting old, so a new one is being built in the background"),
+        Ok(false) => {}
+        Err(error) => warnings.push(format!("cannot refresh the image: {error}")),
+    }
+    Ok(warnings)
 }
 
 impl Machines {
@@ -106,16 +168,6 @@ impl Machines {
             .collect()
     }
 
-    /// Fails if the user's own template or packs would.
-    pub fn check_image_of(&self, project: &Project) -> Result<()> {
-        self.recipe(project.into(), self.settings.backend).map(drop)
-    }
-
-    /// Caches a project's image and its saved memory. Returns the layers that were built.
-    pub fn build_image(&self, project: &Project, refresh: bool, progress: &dyn Progress) -> Result<Vec<String>> {
-        self.refresh_image(project.into(), project.size(), refresh.then(Timestamp::now), progress)
-    }
-
     /// Builds the layers that are missing or older than `stale_before`.
     pub fn refresh_image(
         &self,
@@ -128,7 +180,7 @@ impl Machines {
         let cached = if stale_before.is_some() { 0 } else { self.cache().cached_depth(&recipe)? };
         programs::require(&self.programs_for(&recipe, cached))?;
         self.start_watching_room();
-        Ok(self.prepare(&recipe, size, (stale_before, true), progress)?.built)
+        Ok(system::prepare(self, &recipe, size, (stale_before, true), progress)?.built)
     }
 
     /// The image whose key begins like this, and those that are built on it. No VM may need it.

@@ -1,53 +1,55 @@
 //! One host's VMs: their records, disks, images and power. It reads no project file, and asks nobody.
 //!
-//! A client observes a [`Vm`], and has the steps of a plan taken on a [`Locked`] one.
+//! A client observes a VM, and has the steps of a plan taken on it, through [`Engine`].
 
 pub mod agents;
 mod background;
 mod code;
-pub mod connect;
+mod connect;
+mod encoding;
 pub mod expiry;
 pub mod find;
 mod footprint;
-pub mod fork;
+mod fork;
 pub mod guest;
 pub mod host;
-mod images;
+pub mod images;
+pub mod interface;
 mod lifecycle;
 mod link;
 mod listing;
 mod mount;
 pub mod network;
 mod network_status;
-pub mod observe;
+mod observe;
 mod ports;
 mod power;
 mod record;
-pub mod remove;
+mod remove;
 pub mod secrets;
 mod setup;
 pub mod snapshot;
 pub mod ssh_config;
-pub mod step;
+mod step;
 mod sweep;
 pub mod system;
 pub mod trash;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 pub use self::expiry::EXPIRE_COMMAND;
 use self::guest::{Guest, Site};
 use self::host::Host;
 pub use self::images::Image;
+pub use self::interface::{Claim, Engine, Key, Token, Wish};
+pub use self::lifecycle::Lifecycle;
 pub use self::listing::Row;
 pub use self::network_status::NetworkStatus;
 pub use self::ports::PortRow;
-
 pub use self::record::Record;
-pub use self::remove::Inspection;
-
-pub use self::lifecycle::Lifecycle;
 use self::secrets::Refresh;
 pub use self::ssh_config::CONNECT_COMMAND;
 pub use self::step::{Effects, Supplies};
@@ -56,8 +58,7 @@ pub use self::trash::{Fate, TIDY_COMMAND, TrashRow};
 use crate::backend::{Backend, Backends, Instance};
 use crate::catalog::Catalog;
 use crate::error::Result;
-
-use crate::image::{Builder, Cache, Contents, Recipe};
+use crate::image::{Cache, Contents, Recipe};
 use crate::network::log::Log;
 use crate::progress::Progress;
 use crate::settings::{BackendKind, Settings};
@@ -75,20 +76,30 @@ pub struct Machines {
     pub settings: Settings,
     pub catalog: Catalog,
     pub host: Box<dyn Host>,
+    /// What a client calls in place of this.
+    pub stand_in: Option<Box<dyn Engine>>,
+    /// Those that are held for a client.
+    locks: Mutex<BTreeMap<Token, Reserved>>,
+    /// By key, those that plans were made with, so that what is built is what was shown.
+    recipes: Mutex<BTreeMap<String, Arc<Recipe>>>,
 }
+
+/// A name with its lock.
+type Reserved = (String, Arc<Lock>);
 
 impl Machines {
     pub fn new(store: Store, settings: Settings) -> Self {
         let host = Box::new(Backends::new(&store, settings.accel));
-        Self { catalog: Catalog::with_overrides(&store.config_dir), store, settings, host }
+        let catalog = Catalog::with_overrides(&store.config_dir);
+        Self { catalog, store, settings, host, stand_in: None, locks: Mutex::default(), recipes: Mutex::default() }
+    }
+
+    pub fn engine(&self) -> &dyn Engine {
+        self.stand_in.as_deref().unwrap_or(self)
     }
 
     pub fn cache(&self) -> Cache<'_> {
         Cache { store: &self.store }
-    }
-
-    fn builder<'a>(&'a self, backend: BackendKind, progress: &'a dyn Progress) -> Builder<'a> {
-        Builder { cache: self.cache(), backend: self.host.backend(backend), progress }
     }
 
     pub fn recipe(&self, contents: Contents, backend: BackendKind) -> Result<Recipe> {
@@ -104,12 +115,12 @@ impl Machines {
         self.vm_dir(name).join(RECORD_FILE)
     }
 
-    pub fn lock_name(&self, name: &str, progress: &dyn Progress) -> Result<Lock> {
+    fn lock_name(&self, name: &str, progress: &dyn Progress) -> Result<Lock> {
         let holder = format!("another bothy to finish with {name}");
         self.store.lock(&format!("vm-{name}"), &holder, progress).inspect(|_| self.start_watching_room())
     }
 
-    pub fn try_lock_name(&self, name: &str) -> Result<Option<Lock>> {
+    fn try_lock_name(&self, name: &str) -> Result<Option<Lock>> {
         Ok(self.store.try_lock(&format!("vm-{name}"))?.inspect(|_| self.start_watching_room()))
     }
 }
@@ -126,7 +137,7 @@ pub struct Vm<'a> {
 /// A VM that no other command can change. Only this can write its record.
 pub struct Locked<'a> {
     vm: Vm<'a>,
-    lock: Lock,
+    lock: Arc<Lock>,
 }
 
 impl<'a> std::ops::Deref for Locked<'a> {

@@ -6,33 +6,31 @@ use super::{Locked, Machines, Vm, power};
 use crate::error::{Error, Result};
 use crate::project::Presence;
 
-impl Machines {
-    /// The folder as the guest is to know it, if it may be shared.
-    pub fn mountable(&self, folder: &Path) -> Result<String> {
-        let refuse =
-            |why: &str| Error::usage(format!("cannot mount {}: {why}", folder.display())).hint("use `workspace: copy`");
-        let home = std::env::home_dir().unwrap_or_default();
-        for (kept, what) in [
-            (&home, "your home folder"),
-            (&self.store.state_dir, "bothy's state"),
-            (&self.store.config_dir, "bothy's settings"),
-        ] {
-            if kept.canonicalize().as_ref().unwrap_or(kept).starts_with(folder) {
-                return Err(refuse(&format!("it holds {what}")));
-            }
+/// The folder as the guest is to know it, if it may be shared.
+pub fn mountable(machines: &Machines, folder: &Path) -> Result<String> {
+    let refuse =
+        |why: &str| Error::usage(format!("cannot mount {}: {why}", folder.display())).hint("use `workspace: copy`");
+    let home = std::env::home_dir().unwrap_or_default();
+    for (kept, what) in [
+        (&home, "your home folder"),
+        (&machines.store.state_dir, "bothy's state"),
+        (&machines.store.config_dir, "bothy's settings"),
+    ] {
+        if kept.canonicalize().as_ref().unwrap_or(kept).starts_with(folder) {
+            return Err(refuse(&format!("it holds {what}")));
         }
-        if folder.join(".git").is_symlink() {
-            return Err(refuse("its .git is a link, which the guest could point elsewhere"));
-        }
-        folder.to_str().map(str::to_owned).ok_or_else(|| refuse("its path is not UTF-8"))
     }
+    if folder.join(".git").is_symlink() {
+        return Err(refuse("its .git is a link, which the guest could point elsewhere"));
+    }
+    folder.to_str().map(str::to_owned).ok_or_else(|| refuse("its path is not UTF-8"))
+}
 
-    /// The other VMs that can write to this folder.
-    pub fn mounts_around(&self, folder: &Path, except: Option<&str>) -> Result<Vec<String>> {
-        let covers = |vm: &Vm| vm.record.mount.as_ref().is_some_and(|mount| folder.starts_with(mount));
-        let others = self.readable_vms()?.into_iter().filter(|vm| Some(&*vm.name) != except && covers(vm));
-        Ok(others.map(|vm| vm.name).collect())
-    }
+/// The other VMs that can write to this folder.
+pub fn mounts_around(machines: &Machines, folder: &Path, except: Option<&str>) -> Result<Vec<String>> {
+    let covers = |vm: &Vm| vm.record.mount.as_ref().is_some_and(|mount| folder.starts_with(mount));
+    let others = machines.readable_vms()?.into_iter().filter(|vm| Some(&*vm.name) != except && covers(vm));
+    Ok(others.map(|vm| vm.name).collect())
 }
 
 /// It holds from the next start, so a guest that runs is shut down first.
@@ -52,5 +50,5 @@ pub fn check_mount(vm: &Vm) -> Result<()> {
         return Err(Error::in_the_way(format!("{mount} is no longer the folder that {} was given", vm.name))
             .hint("it was moved, or replaced by a link or another folder; run `bothy up` where the project is now"));
     }
-    vm.machines.mountable(Path::new(mount)).map(drop)
+    mountable(vm.machines, Path::new(mount)).map(drop)
 }

@@ -2,16 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::Record;
 use crate::network::rule::{Rule, joined};
 use crate::settings::Enforcement;
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Deserialize, Serialize)]
 pub struct NetworkStatus {
     /// `open`, `offline` or `allowlist`.
-    pub mode: &'static str,
+    pub mode: String,
     pub allow: Option<BTreeSet<Rule>>,
     pub locked: bool,
     /// `None` for an open network.
@@ -22,7 +22,7 @@ pub struct NetworkStatus {
 impl Record {
     pub fn network_status(&self) -> NetworkStatus {
         NetworkStatus {
-            mode: self.limits().mode(),
+            mode: self.limits().mode().to_owned(),
             allow: self.allow.as_ref().map(|allow| allow.rules.clone()),
             locked: self.system.locked,
             enforcement: self.allow.as_ref().map(|_| self.enforcement),

@@ -9,12 +9,10 @@ use crate::backend::Power;
 use crate::error::{Error, Result};
 use crate::guest::home::Report;
 use crate::host::{cancel, joined};
-use crate::plan::{Code, Observed, Standing, State};
+use crate::plan::{Code, Observed, State};
 use crate::project::Folder;
 use crate::workspace::{self, Head};
 
-/// `head` is the commit of the checkout in `folder`. If a running guest does not answer within `patience`, the record
-/// speaks for it, and the error comes along.
 pub fn observe(
     vm: &Vm,
     folder: Option<&Folder>,
@@ -78,11 +76,6 @@ pub fn observe(
         ssh_agent: record.secrets.ssh_agent,
     };
     Ok((observed, silence))
-}
-
-pub fn standing(vm: &Vm) -> Standing {
-    let (limits, work) = (vm.record.limits(), vm.record.work());
-    Standing { is_running: vm.is_running(), stops_for_copies: vm.backend().layers().is_none(), limits, work }
 }
 
 fn compare_code(vm: &Vm, checkout: Option<&Path>, guest: Option<&Head>, host: Option<&Head>) -> Result<Code> {

@@ -181,22 +181,21 @@ pub fn park(vm: &Vm) -> Result<()> {
 }
 
 /// Finishes or undoes what its record says was under way, and deals with a guest that is not executing.
-pub fn recover<'a>(mut vm: Locked<'a>, progress: &dyn Progress) -> Result<Option<Locked<'a>>> {
-    snapshot::settle_snapshots(&mut vm, progress)?;
+pub fn recover(vm: &mut Locked, progress: &dyn Progress) -> Result<()> {
+    snapshot::settle_snapshots(vm, progress)?;
     match vm.record.lifecycle {
         Lifecycle::Creating => {
             progress.step(&format!("Clearing away the half-made {}", vm.name));
-            return remove::destroy(vm, progress).map(|()| None);
+            remove::destroy(vm, progress)
         }
         Lifecycle::Rebuilding { .. } => {
             progress.step(&format!("Undoing an interrupted rebuild of {}", vm.name));
-            system::abandon_rebuild(&mut vm, progress)?;
+            system::abandon_rebuild(vm, progress)
         }
-        Lifecycle::Stopping { .. } => stop(&mut vm, progress)?,
-        Lifecycle::Ready | Lifecycle::Suspended if vm.is_running() => revive(&vm, progress)?,
-        Lifecycle::Ready | Lifecycle::Suspended => {}
+        Lifecycle::Stopping { .. } => stop(vm, progress),
+        Lifecycle::Ready | Lifecycle::Suspended if vm.is_running() => revive(vm, progress),
+        Lifecycle::Ready | Lifecycle::Suspended => Ok(()),
     }
-    Ok(Some(vm))
 }
 
 fn revive(vm: &Vm, progress: &dyn Progress) -> Result<()> {

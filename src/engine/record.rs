@@ -212,7 +212,7 @@ impl Record {
     }
 
     /// Half made, or made for one command.
-    pub(super) fn holds_no_work(&self) -> bool {
+    pub fn holds_no_work(&self) -> bool {
         self.lifecycle == Lifecycle::Creating || self.expiry.is_some_and(|expiry| expiry.at.is_none())
     }
 

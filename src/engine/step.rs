@@ -1,10 +1,14 @@
 //! Taking one step of a plan. Each is recorded, so that none is lost to an interruption.
 
+use serde::{Deserialize, Serialize};
+
+use super::interface::redeem;
 use super::secrets::{self, deliver};
-use super::system::{self, Source};
-use super::trash::restore;
+use super::system::{self, Outset, Source};
+use super::trash::{self, restore};
 use super::{
-    Locked, Refresh, agents, code, connect, expiry, fork, mount, network, ports, power, setup, snapshot, ssh_config,
+    Locked, Refresh, Reserved, Token, agents, code, connect, expiry, fork, images, mount, network, ports, power,
+    remove, setup, snapshot, ssh_config,
 };
 use crate::error::{Error, Result};
 use crate::host::cancel;
@@ -12,25 +16,25 @@ use crate::network::allowlist::Limits;
 use crate::plan::Step;
 use crate::progress::Progress;
 use crate::project::Folder;
-use crate::store::lock::Lock;
 use crate::workspace::Head;
 
 /// What was made ready for a plan's steps.
-#[derive(Default)]
-pub struct Supplies<'a> {
+#[derive(Default, Deserialize, Serialize)]
+pub struct Supplies {
     /// The plan's.
     pub limits: Limits,
     /// The image of a new system.
-    pub source: Option<Source<'a>>,
+    pub source: Option<Source>,
+    pub outset: Option<Outset>,
     /// The project's, with its commit.
     pub folder: Option<Folder>,
     pub head: Option<Head>,
     /// Reserved for a rename or for forks.
-    pub names: Vec<(String, Lock)>,
+    pub names: Vec<Token>,
 }
 
 /// What came of the steps so far.
-#[derive(Default)]
+#[derive(Default, Deserialize, Serialize)]
 pub struct Effects {
     pub warnings: Vec<String>,
     /// The id of what went to the trash.
@@ -46,13 +50,16 @@ impl Effects {
 pub fn take(
     vm: &mut Locked,
     step: &Step,
-    supplies: &mut Supplies,
+    supplies: &Supplies,
     effects: &mut Effects,
     progress: &dyn Progress,
 ) -> Result<()> {
     let checkout = supplies.folder.as_ref().map(|folder| &*folder.path);
+    let names = |machines| supplies.names.iter().map(|token| redeem(machines, token)).collect::<Result<Vec<_>>>();
     match step {
-        Step::Create(_) => return Err(Error::failed(format!("{} exists already", vm.name))),
+        Step::Create(_) | Step::RestoreVm { .. } | Step::ForkItem { .. } | Step::Forget => {
+            return Err(Error::failed(format!("{} exists already", vm.name)));
+        }
         Step::RememberLimits | Step::RememberTrust | Step::AddAgentFiles => {
             return Err(Error::failed(format!("{step:?} takes the user's files")));
         }
@@ -61,9 +68,14 @@ pub fn take(
             cancel::check()?;
             taken.and(take_all(vm, then, effects, progress))?;
         }
+        Step::Recover => power::recover(vm, progress)?,
+        Step::WatchExpiry => expiry::watch_expiry(vm)?,
+        Step::Conclude { image, has_started } => {
+            effects.warnings = images::conclude(vm, image, *has_started, progress)?
+        }
         Step::Adopt => vm.update(|record| record.folder.clone_from(&supplies.folder))?,
         Step::Rename { name, wanted_name } => {
-            supplies.names.pop().filter(|_| *name != vm.name).map_or(Ok(()), |name| rename(vm, name, progress))?;
+            names(vm.machines)?.pop().filter(|_| *name != vm.name).map_or(Ok(()), |name| rename(vm, name, progress))?;
             vm.update(|record| record.wanted_name.clone_from(wanted_name))?;
         }
         Step::SetTtl(ttl) => expiry::set_ttl(vm, *ttl)?,
@@ -82,18 +94,28 @@ pub fn take(
         Step::Resize(size) => power::resize(vm, *size)?,
         Step::Start => power::start(vm, progress)?,
         Step::Connect => connect::connect(vm, progress)?,
+        Step::ConnectIfDue => connect::connect_if_due(vm, progress)?,
+        Step::StartToLook => remove::start_to_look(vm, progress)?,
+
+        Step::UpdateItems => {
+            vm.machines.tidy_trash(progress);
+            trash::own_items(vm)?.iter().try_for_each(|item| trash::write_record_into(vm, item))?;
+        }
+        Step::Discard => effects.trashed = Some(trash::discard(vm, progress)?),
+        Step::Destroy => remove::destroy(vm, progress)?,
+        Step::Purge => remove::purge(vm, progress)?,
 
         Step::SaveSnapshot(tag) => snapshot::save(vm, tag.clone(), progress)?,
         Step::Restore { tag, keeps_system, to_trash } => {
             effects.trashed = snapshot::restore_snapshot(vm, tag, *keeps_system, *to_trash, progress)?;
         }
         Step::RemoveSnapshot { tag, to_trash } => {
-            effects.trashed = snapshot::remove_snapshot(vm, tag, *to_trash, progress)?.or(effects.trashed.take());
+            effects.trashed = snapshot::remove_snapshot(vm, tag, *to_trash, progress)?;
         }
         Step::AdoptSnapshot { item, tag } => restore::adopt_snapshot(vm, item, tag, progress)?,
         Step::Fork { tag, grants, then } => {
             let then = |fork: &mut Locked| take_all(fork, then, effects, progress);
-            fork::make_forks(vm, std::mem::take(&mut supplies.names), (tag.as_deref(), *grants), then, progress)?;
+            fork::make_forks(vm, names(vm.machines)?, (tag.as_deref(), *grants), then, progress)?;
         }
 
         Step::TakeGrants(source) => secrets::take_grants_of(vm, &vm.machines.named(source)?)?,
@@ -108,6 +130,7 @@ pub fn take(
             deliver::secrets_changed(vm, only.as_deref().map_or(Refresh::All, Refresh::Only), progress)?
         }
         Step::DeliverSecrets => effects.note(deliver::deliver_secrets(vm, Refresh::All)?),
+        Step::DeliverFiles => effects.note(deliver::deliver_files(vm)?),
 
         Step::SetVars(vars) => {
             vm.guest()?.set_vars(vars)?;
@@ -122,7 +145,6 @@ pub fn take(
             let began = jiff::Timestamp::now();
             code::deliver(vm, repo.as_deref(), checkout, progress)
                 .map_err(|error| network::blame_blocked(vm, error, began))?;
-            effects.note(deliver::deliver_files(vm)?);
         }
         Step::FastForward => {
             let (checkout, head) = checkout.zip(supplies.head.as_ref()).ok_or_else(|| Error::failed("no commit"))?;
@@ -140,10 +162,10 @@ pub fn take(
 pub(super) fn take_all(vm: &mut Locked, steps: &[Step], effects: &mut Effects, progress: &dyn Progress) -> Result<()> {
     steps
         .iter()
-        .try_for_each(|step| cancel::check().and_then(|()| take(vm, step, &mut Supplies::default(), effects, progress)))
+        .try_for_each(|step| cancel::check().and_then(|()| take(vm, step, &Supplies::default(), effects, progress)))
 }
 
-fn rename(vm: &mut Locked, (name, lock): (String, Lock), progress: &dyn Progress) -> Result<()> {
+fn rename(vm: &mut Locked, (name, lock): Reserved, progress: &dyn Progress) -> Result<()> {
     progress.step(&format!("Renaming {} to {name}", vm.name));
     // It knows the keys by their old paths. Whatever reconnects it also sets the hostname.
     vm.guest()?.end_helper()?;

@@ -1,97 +1,106 @@
 //! Giving a VM a system disk: its first, or a new one under the same data disk.
 
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::guest::Waking;
 use super::record::{Code, Expiry, System};
-use super::{Lifecycle, Locked, Machines, Record, Vm, network, ports, power, remove, secrets};
+use super::{Lifecycle, Locked, Machines, Record, Reserved, Supplies, Vm, network, ports, power, remove, secrets};
 use crate::backend::{Instance, Launch, Origin};
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
 use crate::host::cancel;
-use crate::image::{Build, Recipe, SavedMemory};
-use crate::network::allowlist::Limits;
-use crate::plan::{Desired, Outcome, Ttl};
+use crate::image::{Builder, Recipe, SavedMemory};
+use crate::plan::{Outcome, Ttl};
 use crate::progress::Progress;
-use crate::project::Folder;
+use crate::settings::{BackendKind, Enforcement};
 use crate::size::Size;
-use crate::store::lock::Lock;
 use crate::store::{self, record};
 
 /// An image that is ready to be cloned at one size.
-pub struct Source<'a> {
-    recipe: &'a Recipe,
-    pub build: Build,
+#[derive(Deserialize, Serialize)]
+pub struct Source {
+    backend: BackendKind,
+    /// With the image's own disk.
+    pub system: System,
     memory: Option<SavedMemory>,
     size: Size,
     /// The layers that had to be built for it.
     pub built: Vec<String>,
 }
 
-impl Source<'_> {
+impl Source {
     fn new_system(&self, locked: bool) -> System {
-        System {
-            disk: store::new_id(),
-            build: self.build.id.clone(),
-            kernel_build: self.build.kernel_build.clone(),
-            contents: self.recipe.contents.clone(),
-            image: self.recipe.identity(),
-            pack_state: self.recipe.pack_state.clone(),
-            host_settings: self.build.host_settings.clone(),
-            briefing: None,
-            locked,
-        }
+        System { disk: store::new_id(), locked, ..self.system.clone() }
     }
+}
+
+/// What a VM has from its first moment.
+#[derive(Deserialize, Serialize)]
+pub struct Outset {
+    pub wanted_name: String,
+    pub repo: Option<String>,
+    pub mount: Option<String>,
+    pub ttl: Option<Ttl>,
+    pub for_one_command: bool,
+    pub enforcement: Enforcement,
+    pub untrusted: bool,
 }
 
 pub fn rebuild_advice(vm: &str) -> String {
     format!("if its system is broken, `bothy rebuild {vm}` gives it a new one and keeps its work")
 }
 
-impl Machines {
-    /// Builds what is missing, and with `stale_before` what is older than that.
-    pub fn prepare<'a>(
-        &self,
-        recipe: &'a Recipe,
-        size: Size,
-        (stale_before, can_resume): (Option<Timestamp>, bool),
-        progress: &dyn Progress,
-    ) -> Result<Source<'a>> {
-        let builder = self.builder(recipe.backend, progress);
-        let (build, built) = self.host.image(&builder, recipe, stale_before)?;
-        let memory = if can_resume { self.host.saved_memory(&builder, &build, size)? } else { None };
-        if !built.is_empty() {
-            // An earlier attempt that was killed may have left its machine running.
-            self.release(&[], progress);
-        }
-        Ok(Source { recipe, build, memory, size, built })
+/// Builds what is missing, and with `stale_before` what is older than that.
+pub fn prepare(
+    machines: &Machines,
+    recipe: &Recipe,
+    size: Size,
+    (stale_before, can_resume): (Option<Timestamp>, bool),
+    progress: &dyn Progress,
+) -> Result<Source> {
+    let builder = Builder { cache: machines.cache(), backend: machines.host.backend(recipe.backend), progress };
+    let (build, built) = machines.host.image(&builder, recipe, stale_before)?;
+    let memory = if can_resume { machines.host.saved_memory(&builder, &build, size)? } else { None };
+    if !built.is_empty() {
+        // An earlier attempt that was killed may have left its machine running.
+        machines.release(&[], progress);
     }
+    let system = System {
+        disk: build.disk,
+        build: build.id,
+        kernel_build: build.kernel_build,
+        contents: recipe.contents.clone(),
+        image: recipe.identity(),
+        pack_state: recipe.pack_state.clone(),
+        host_settings: build.host_settings,
+        briefing: None,
+        locked: false,
+    };
+    Ok(Source { backend: recipe.backend, system, memory, size, built })
 }
 
 /// Makes a VM under a name that `lock` reserves, and leaves it running. A failure leaves nothing.
-pub fn create<'a>(
+pub(super) fn create<'a>(
     machines: &'a Machines,
-    (name, lock): (String, Lock),
-    desired: &Desired,
-    limits: &Limits,
-    folder: Option<Folder>,
-    source: &Source,
+    (name, lock): Reserved,
+    Supplies { limits, source, folder, outset, .. }: &Supplies,
     progress: &dyn Progress,
 ) -> Result<Locked<'a>> {
-    let project = &desired.project;
+    let (source, outset) = source.as_ref().zip(outset.as_ref()).ok_or_else(|| Error::failed("no image"))?;
     progress.step(&format!("Creating {name}"));
     let record = Record {
         id: Uuid::new_v4(),
         created: Timestamp::now(),
-        backend: source.recipe.backend,
-        wanted_name: project.name.clone(),
-        folder: folder.clone().filter(|_| !desired.for_one_command),
-        origin: folder.filter(|_| desired.for_one_command),
-        mount: desired.mount.as_ref().map(|mount| mount.path.clone()),
+        backend: source.backend,
+        wanted_name: outset.wanted_name.clone(),
+        folder: folder.clone().filter(|_| !outset.for_one_command),
+        origin: folder.clone().filter(|_| outset.for_one_command),
+        mount: outset.mount.clone(),
         forwards: Vec::new(),
-        expiry: match desired.for_one_command {
+        expiry: match outset.for_one_command {
             true => Some(Expiry { at: None, removes: true }),
-            false => desired.ttl.and_then(Ttl::length).map(|ttl| Expiry::after(ttl, true)),
+            false => outset.ttl.and_then(Ttl::length).map(|ttl| Expiry::after(ttl, true)),
         },
         claude: Default::default(),
         snapshots: Vec::new(),
@@ -102,20 +111,20 @@ pub fn create<'a>(
         system: source.new_system(limits.locked),
         data_disk: store::new_id(),
         lifecycle: Lifecycle::Creating,
-        code: Code::undelivered(format!("code/{}", project.name), project.repo.clone()),
+        code: Code::undelivered(format!("code/{}", outset.wanted_name), outset.repo.clone()),
         earlier_code: Vec::new(),
         vars: Default::default(),
         ports: Vec::new(),
         start: None,
         setup: None,
         allow: limits.allow.clone(),
-        enforcement: desired.consent.enforcement,
-        untrusted: desired.consent.untrusted,
+        enforcement: outset.enforcement,
+        untrusted: outset.untrusted,
         secrets: Default::default(),
     };
     // An interrupted `rm` may have left keys here.
     store::remove(&machines.vm_dir(&name))?;
-    machines.cache().refer_to(Some(&source.build.id), || record::write(&machines.record_file(&name), &record))?;
+    machines.cache().refer_to(Some(&source.system.build), || record::write(&machines.record_file(&name), &record))?;
 
     let mut vm = Locked { vm: Vm { machines, name, record }, lock };
     match first_start(&mut vm, source, progress) {
@@ -123,7 +132,7 @@ pub fn create<'a>(
         Err(error) => {
             let error = error.context(format_args!("cannot create {}", vm.name));
             // Its intent stands, so whatever stays now is cleared by the next command.
-            let _ = cancel::shielded(|| remove::destroy(vm, progress));
+            let _ = cancel::shielded(|| remove::destroy(&vm, progress));
             Err(error)
         }
     }
@@ -140,12 +149,12 @@ fn first_start(vm: &mut Locked, source: &Source, progress: &dyn Progress) -> Res
 
 /// The old system stays until the new one has booted.
 pub fn rebuild(vm: &mut Locked, source: &Source, locked: bool, progress: &dyn Progress) -> Result<()> {
-    network::check_can_be_confined(vm, source.recipe.hypervisor)?;
+    network::check_can_be_confined(vm, vm.backend().hypervisor(None))?;
     progress.step(&format!("Rebuilding {}", vm.name));
     let (old_disk, next) = (vm.record.system.disk.clone(), source.new_system(locked));
     let rebuilding =
         Lifecycle::Rebuilding { next: Box::new(next.clone()), has_memory: vm.record.lifecycle.has_memory() };
-    vm.machines.cache().refer_to(Some(&source.build.id), || vm.update(|record| record.lifecycle = rebuilding))?;
+    vm.machines.cache().refer_to(Some(&source.system.build), || vm.update(|record| record.lifecycle = rebuilding))?;
 
     let switched = power::park(vm).and_then(|()| {
         // The data disk may grow from here on, whichever system ends up with it.
@@ -184,7 +193,7 @@ fn bring_up(vm: &Vm, system: System, source: &Source, waking: Waking, progress: 
     let (backend, cache) = (vm.backend(), vm.machines.cache());
     let instance = Instance { size: source.size, ..vm.record.instance(cache, &system) };
     let saved = source.memory.as_ref();
-    backend.clone_system(&instance, saved.map_or(&source.build.disk, |saved| &saved.system_disk))?;
+    backend.clone_system(&instance, saved.map_or(&source.system.disk, |saved| &saved.system_disk))?;
 
     let confined = network::must_be_confined(vm);
     let launch = |origin| power::launch(vm, &system, &instance, Launch { origin, confined }, waking, progress);

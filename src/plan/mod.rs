@@ -16,9 +16,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub use self::change::{Action, Change};
-pub use self::operation::{Operation, Standing, StartInFile, Work, plan_operation};
+pub use self::operation::{Operation, Standing, StartInFile, Work, plan_operation, plan_return};
 pub use self::planner::plan;
-pub use self::step::Step;
+pub use self::step::{Place, Step};
 use crate::network::allowlist::{Limits, Presets};
 use crate::project::{Marketplace, Port, Project};
 use crate::settings::Enforcement;
@@ -57,7 +57,7 @@ impl Ttl {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Mount {
     pub path: String,
     /// Whether the guest is kept from changing its `.git`.
@@ -89,6 +89,7 @@ pub struct Consent {
 #[derive(Clone, Debug)]
 pub struct Offer {
     pub granted: bool,
+    pub is_file: bool,
     /// Where it comes from and where it goes.
     pub description: String,
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Plan, Step};
+use super::{Place, Plan, Step, Ttl};
 use crate::network::allowlist::{Allowlist, Limits};
 
 #[derive(Clone, Debug)]
@@ -29,6 +29,17 @@ pub enum Operation {
     SetRules(Allowlist),
     OpenNetwork,
     Unlock,
+    /// After a look for unsaved work, for which it was started.
+    EndLook {
+        was_suspended: bool,
+    },
+    /// With `purges`, its items in the trash go too.
+    Remove {
+        purges: bool,
+        to_trash: bool,
+    },
+    /// For a VM whose time is up, and that stays.
+    Expire,
     /// A change that is this one step in any state.
     Only(Step),
 }
@@ -65,6 +76,16 @@ impl Work {
         let deliver = self.has_secrets.then_some(Step::DeliverSecrets);
         deliver.into_iter().chain([Step::Brief]).chain(self.start.clone().map(Step::LaunchStart)).collect()
     }
+}
+
+/// For a whole VM in the trash. `folder_is_free` is `None` if it had no folder.
+pub fn plan_return(item: String, is_renamed: bool, folder_is_free: Option<bool>) -> Step {
+    let place = match (is_renamed, folder_is_free) {
+        (false, Some(true)) => Place::InItsFolder,
+        (false, None) => Place::AsItWas,
+        _ => Place::Apart,
+    };
+    Step::RestoreVm { item, place }
 }
 
 pub fn plan_operation(operation: Operation, vm: &Standing, in_file: StartInFile) -> Plan {
@@ -110,6 +131,12 @@ pub fn plan_operation(operation: Operation, vm: &Standing, in_file: StartInFile)
         Operation::OpenNetwork if plan.limits.allow.take().is_some() => while_stopped(Step::SetAllowlist),
         Operation::Unlock if std::mem::take(&mut plan.limits.locked) => while_stopped(Step::Unlock),
         Operation::OpenNetwork | Operation::Unlock => Vec::new(),
+        Operation::EndLook { was_suspended: true } if vm.is_running => vec![Step::Suspend],
+        Operation::EndLook { .. } => vec![Step::Stop],
+        Operation::Remove { purges: true, .. } => vec![Step::Purge],
+        Operation::Remove { to_trash: true, .. } => vec![Step::UpdateItems, Step::Discard],
+        Operation::Remove { .. } => vec![Step::UpdateItems, Step::Destroy],
+        Operation::Expire => vec![Step::Stop, Step::SetTtl(Ttl::Off)],
         Operation::Only(step) => vec![step],
     };
     if in_file == StartInFile::Changed && plan.powers_on() {

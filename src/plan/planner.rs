@@ -69,6 +69,7 @@ fn create(plan: &mut Plan, desired: &Desired) {
         (!project.marketplaces().is_empty()).then(|| Step::SetMarketplaces(project.marketplaces().to_vec())),
         project.start.is_some().then(|| Step::ApproveStart(project.start.clone())),
         desired.mount.is_none().then(|| Step::DeliverCode(project.repo.clone())),
+        secrets::after_code(desired).filter(|_| desired.mount.is_none()),
         project.setup.clone().map(Step::RunSetup),
         project.start.clone().map(Step::LaunchStart),
     ];
@@ -156,6 +157,9 @@ impl Planner<'_> {
         // Approved before `setup`, so that a failed one does not bring the question back.
         self.approve_start();
         self.code();
+        if matches!(self.plan.steps.last(), Some(Step::DeliverCode(_))) {
+            self.plan.steps.extend(secrets::after_code(self.desired));
+        }
         self.setup();
         self.launch_start();
     }

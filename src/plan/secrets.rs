@@ -48,3 +48,10 @@ pub(super) fn are_in_play(desired: &Desired, observed: Option<&Observed>) -> boo
     let had_some = observed.is_some_and(|observed| observed.ssh_agent || !observed.secrets.is_empty());
     had_some || desired.consent.ssh_agent || !desired.project.secrets.is_empty()
 }
+
+/// What follows a delivery of code.
+pub(super) fn after_code(desired: &Desired) -> Option<Step> {
+    let consent = &desired.consent;
+    let mut offers = desired.project.secrets.iter().filter_map(|name| consent.secrets.get(name));
+    offers.any(|offer| offer.is_file && (offer.granted || consent.may_grant)).then_some(Step::DeliverFiles)
+}

@@ -35,6 +35,15 @@ pub enum Step {
     /// Leaves it stopped.
     SetMount(Option<String>),
 
+    /// Finishes or undoes what an interrupted command left. A half-made VM goes.
+    Recover,
+    WatchExpiry,
+    /// Ends an `up` that was planned with the image of this key.
+    Conclude {
+        image: String,
+        has_started: bool,
+    },
+
     Create(Size),
     Rebuild(Size),
     Stop,
@@ -46,6 +55,30 @@ pub enum Step {
     Start,
     /// Replaces the helper of a running VM, if that is gone.
     Connect,
+    /// The same, for a VM in any state, unless it runs unconfined.
+    ConnectIfDue,
+    /// Makes its guest answer. One that does not run is started without a network.
+    StartToLook,
+
+    /// Gives its items in the trash its present size and network policy.
+    UpdateItems,
+    /// Moves it to the trash.
+    Discard,
+    Destroy,
+    /// Destroys it, with its items in the trash.
+    Purge,
+    /// Removes the folder of a VM whose record cannot be read.
+    Forget,
+    /// Takes a whole VM out of the trash.
+    RestoreVm {
+        item: String,
+        place: Place,
+    },
+    /// Makes and starts a VM from a snapshot or a state in the trash, and takes `then` on it.
+    ForkItem {
+        item: String,
+        then: Vec<Step>,
+    },
 
     /// Without a tag, it serves the fork that follows.
     SaveSnapshot(Option<String>),
@@ -87,6 +120,8 @@ pub enum Step {
     /// Fetches this one anew, or all.
     RenewSecrets(Option<String>),
     DeliverSecrets,
+    /// Those that are files, which have no folder to lie in until the code is there.
+    DeliverFiles,
 
     SetVars(BTreeMap<String, String>),
     SetPorts(Vec<Port>),
@@ -103,6 +138,16 @@ pub enum Step {
     ApproveStart(Option<String>),
     EndStart,
     LaunchStart(String),
+}
+
+/// Where a VM stands that comes back from the trash.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, Serialize)]
+pub enum Place {
+    InItsFolder,
+    /// As a fork does.
+    Apart,
+    /// It never had a folder.
+    AsItWas,
 }
 
 impl Step {

@@ -38,7 +38,7 @@ prop_compose! {
         let project = Project { network: Some(Network { allow, locked }), secrets, ..project };
         let consent = Consent {
             presets: [("npm".to_owned(), Hosts { vouched: [mirror.parse().unwrap()].into(), ..Hosts::default() })].into(),
-            secrets: [("SET".to_owned(), Offer { granted: false, description: String::new() })].into(),
+            secrets: [("SET".to_owned(), Offer { granted: false, is_file: true, description: String::new() })].into(),
             may_grant,
             ..Consent::default()
         };
@@ -164,6 +164,7 @@ fn apply(plan: &Plan, desired: &Desired, observed: Option<&Observed>) -> Observe
                 vm.start = start;
             }
             Step::DeliverCode(repo) => (vm.repo, vm.code) = (repo, Code::Same),
+            Step::DeliverFiles => assert!(vm.code == Code::Same && vm.secrets.contains("SET")),
             Step::FastForward => vm.code = Code::Same,
             Step::RunSetup(script) => {
                 assert!(

@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::backend::FakeBackend;
+use super::wire::{NoHost, Wire};
 use super::world::{Crash, Fake, Fault, World, disks_of};
 use crate::client::{self, Access, Caller, Flags, Overrides, Proposal, Removal, Request, Target};
-use crate::engine::{Fate, Machines, Vm, observe};
+use crate::engine::host::Host;
+use crate::engine::{Fate, Machines, Vm};
 use crate::error::{Error, Result};
 use crate::host::cancel::Token;
 use crate::progress::Silent;
@@ -35,6 +35,9 @@ pub enum Command {
     Open,
     Unlock,
     Remove,
+    RemoveUnseen,
+    /// Gives it no time at all, and ends those that are due.
+    Expire,
     /// Of the newest item in the trash.
     Undo,
     /// Makes a fork of that item.
@@ -48,6 +51,8 @@ pub struct Bench {
     home: tempfile::TempDir,
     pub fake: Fake,
     machines: Machines,
+    /// For the commands that need nothing but the engine.
+    hostless: Machines,
     project: Value,
     pieces_of_work: u32,
 }
@@ -73,10 +78,16 @@ impl Bench {
         fs_err::create_dir_all(&store.state_dir).unwrap();
         fs_err::create_dir(home.path().join("shop")).unwrap();
         let fake = Fake { store: store.clone(), has_layers, world: Default::default() };
-        let settings = Settings::load(&store.config_dir).unwrap();
-        let mut machines = Machines::new(store, settings);
-        (machines.host, machines.settings.refresh_days) = (Box::new(FakeBackend::new(&fake)), 0);
-        let mut bench = Self { home, fake, machines, project: json!({}), pieces_of_work: 0 };
+        let on = |host: Box<dyn Host>| {
+            let mut machines = Machines::new(store.clone(), Settings::load(&store.config_dir).unwrap());
+            (machines.host, machines.settings.refresh_days, machines.settings.copy_agent_files) = (host, 0, false);
+            machines
+        };
+        let [machines, hostless] = [on(Box::new(FakeBackend::new(&fake))), on(Box::new(NoHost))].map(|mut client| {
+            client.stand_in = Some(Box::new(Wire(on(Box::new(FakeBackend::new(&fake))))));
+            client
+        });
+        let mut bench = Self { home, fake, machines, hostless, project: json!({}), pieces_of_work: 0 };
         bench.edit(&json!({"name": "shop", "start": "serve", "ports": [8080], "vars": {"A": "1"}}));
         bench
     }
@@ -92,6 +103,10 @@ impl Bench {
     fn checkout(&self) -> Checkout {
         let root = self.home.path().canonicalize().unwrap().join("shop");
         Checkout { file: Some(root.join(".project.yaml")), root }
+    }
+
+    fn far_vm(&self) -> Result<Vm<'_>> {
+        client::of_checkout(&self.hostless, &self.checkout())
     }
 
     fn vm(&self) -> Result<Vm<'_>> {
@@ -112,12 +127,8 @@ impl Bench {
         }
     }
 
-    /// The plan, and what it was made from, pass through JSON as they would to another host.
     fn propose(&self, target: Target, flags: Flags, access: Access) -> Result<Proposal<'_>> {
-        let mut proposal = client::propose(&self.machines, Request { target, flags }, access, &Silent)?;
-        assert_eq!(through_json(&proposal.observed), proposal.observed);
-        proposal.plan.steps = through_json(&proposal.plan.steps);
-        Ok(proposal)
+        client::propose(&self.hostless, Request { target, flags }, access, &Silent)
     }
 
     fn type_in(&self, command: Command) -> Result<()> {
@@ -127,9 +138,9 @@ impl Bench {
             Command::Up => up(Flags::default()).map(drop),
             Command::Rebuild => up(Flags { force_rebuild: true, ..Flags::default() }).map(drop),
             Command::Down | Command::Suspend => {
-                client::down(self.vm()?, command == Command::Suspend, &Silent).map(drop)
+                client::down(self.far_vm()?, command == Command::Suspend, &Silent).map(drop)
             }
-            Command::Restart => client::restart(self.vm()?, &Silent),
+            Command::Restart => client::restart(self.far_vm()?, &Silent),
             Command::Save => client::save_snapshot(self.vm()?, None, &Silent, |_, _| Ok(())).map(drop),
             Command::Restore => {
                 client::restore(self.vm()?, &newest(&self.vm()?), Caller::User, &Silent, |_, _| Ok(())).map(drop)
@@ -140,9 +151,17 @@ impl Bench {
             Command::Fork => {
                 client::fork(self.vm()?, &[FORK.to_owned()], (None, false), &Silent, |_, _| Ok(())).map(drop)
             }
-            Command::Open => client::open_network(&mut self.vm()?.locked(&Silent)?, &Silent),
-            Command::Unlock => client::unlock(&mut self.vm()?.locked(&Silent)?, &Silent),
+            Command::Open => client::open_network(&mut self.far_vm()?.locked(&Silent)?, &Silent),
+            Command::Unlock => client::unlock(&mut self.far_vm()?.locked(&Silent)?, &Silent),
             Command::Remove => client::remove(self.vm()?, false, Caller::User, &Silent, &Agrees).map(drop),
+            Command::RemoveUnseen => {
+                client::remove_unseen(&self.machines, &self.vm()?.name, false, &Silent, |_| Ok(())).map(drop)
+            }
+            Command::Expire => {
+                up(Flags { ttl: Some(crate::plan::Ttl::After(Default::default())), ..Flags::default() })?;
+                client::expire_overdue(&self.machines, &Silent);
+                self.vm().map(|vm| assert!(vm.record.expiry.is_some() || !vm.is_running()))
+            }
             Command::Undo | Command::UndoBeside => {
                 let row = self.machines.trash_rows(&Silent)?.pop();
                 let item = self.machines.find_item(&row.map(|row| row.id).unwrap_or_default())?;
@@ -191,7 +210,8 @@ impl Bench {
             let Proposal { plan, desired, .. } = self.propose(target, Flags::default(), Access::Look).unwrap();
             assert!(plan.steps.is_empty() && plan.changes.is_empty(), "{plan:#?}");
             let vm = self.machines.named(&plan.vm).unwrap();
-            assert_eq!(through_json(&observe::standing(&vm)), observe::standing(&vm));
+            let row = self.hostless.engine().list().unwrap().into_iter().find(|row| row.name == vm.name);
+            assert_eq!(row.unwrap().state, Some(crate::plan::State::Running));
             let machine = self.fake.world().machines[&self.fake.key(&vm.instance())].clone();
             assert_eq!(disks_of(&machine.instance), disks_of(&vm.instance()));
             assert_eq!((machine.start, machine.instance.size), (desired.project.start.clone(), desired.project.size()));
@@ -260,10 +280,6 @@ impl Bench {
             bytes.as_ref().map_or_else(|| fs_err::create_dir(path), |bytes| fs_err::write(path, bytes)).unwrap();
         }
     }
-}
-
-fn through_json<T: DeserializeOwned + Serialize>(value: &T) -> T {
-    serde_json::from_str(&serde_json::to_string(value).unwrap()).unwrap()
 }
 
 /// A folder has no bytes.

@@ -5,6 +5,7 @@
 mod backend;
 mod bench;
 mod guest;
+mod wire;
 mod world;
 
 use proptest::prelude::*;
@@ -53,7 +54,7 @@ fn assert_survives_every_fault(bench: &Bench, command: Command) {
     let after = bench.holders();
     let expected = match command {
         Restore => before.iter().rfind(|(holder, _)| holder.starts_with("project@")).map(|(_, work)| work),
-        Remove => None,
+        Remove | RemoveUnseen => None,
         Undo => after
             .get("project")
             .filter(|work| before.iter().any(|(holder, held)| held == *work && holder.starts_with("trash")))
@@ -129,6 +130,8 @@ survives_every_fault! {
     an_opening: [Up], {"network": null}, Open;
     an_unlocking: [Up], {"network": {"allow": ["a.example"]}}, Unlock;
     a_removal: [Up, Save, Down], {}, Remove;
+    a_forced_removal: [Up], {}, RemoveUnseen;
+    an_expiry: [Up], {}, Expire;
 }
 
 fn starts_of(bench: &Bench) -> Vec<Option<String>> {
@@ -158,6 +161,20 @@ fn a_vm_that_was_stopped_for_a_copy_runs_again_if_that_fails() {
     let error = bench.run(Save, Some(Fault { point, blow: Blow::Failure })).0.unwrap_err();
     assert_eq!(error.message, "cannot save the disks of shop: a fault in create_data");
     assert_eq!(starts_of(&bench), [Some("serve".to_owned())]);
+}
+
+#[test]
+fn a_vm_whose_time_is_up_stops_and_one_from_the_trash_has_its_folder_again() {
+    let mut bench = Bench::new(true);
+    bench.run(Up, None).0.unwrap();
+    bench.work();
+    let before = bench.holders();
+    bench.run(Expire, None).0.unwrap();
+    assert_eq!((starts_of(&bench), bench.fake.records()[0].expiry), (Vec::new(), None));
+    bench.run(RemoveUnseen, None).0.unwrap();
+    assert_eq!(bench.fake.records(), []);
+    bench.run(Undo, None).0.unwrap();
+    assert_eq!(bench.holders(), before);
 }
 
 fn turn() -> impl Strategy<Value = (Vec<Value>, Command, Option<Fault>)> {

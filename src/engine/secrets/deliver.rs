@@ -73,11 +73,7 @@ pub fn deliver_secrets(vm: &mut Locked, refresh: Refresh) -> Result<Vec<Error>> 
     deliver_with(vm, refresh, Need::None)
 }
 
-/// A secret that is a file has no folder to lie in until the code is there.
 pub fn deliver_files(vm: &mut Locked) -> Result<Vec<Error>> {
-    if !vm.given_secrets()?.iter().any(|held| matches!(held.secret.route, Route::File(_))) {
-        return Ok(Vec::new());
-    }
     let (was_due, problems) = (vm.record.secrets.due, deliver_secrets(vm, Refresh::None)?);
     vm.update(|record| record.secrets.due |= was_due).map(|()| problems)
 }

@@ -71,6 +71,16 @@ impl Item {
         self.label.snapshot.as_ref()
     }
 
+    /// The VM that it is part of, if that is still there.
+    pub fn owner<'a>(&self, machines: &'a Machines) -> Result<Option<Vm<'a>>> {
+        Ok(machines.readable_vms()?.into_iter().find(|vm| vm.record.id == self.record.id))
+    }
+
+    /// What a VM that is made of it is like. Its owner's network may have been tightened since.
+    pub fn source(&self, machines: &Machines) -> Result<Record> {
+        Ok(self.owner(machines)?.map_or_else(|| self.record.clone(), |owner| owner.record))
+    }
+
     pub fn had_a_folder(&self) -> bool {
         self.record.folder.is_some()
     }
@@ -174,19 +184,19 @@ impl Machines {
 }
 
 /// Moves all of it but its secrets into the trash. Returns the item's id.
-pub fn discard(vm: Locked, progress: &dyn Progress) -> Result<String> {
+pub fn discard(vm: &Locked, progress: &dyn Progress) -> Result<String> {
     let (machines, id) = (vm.machines, store::new_id());
-    power::park(&vm)?;
-    power::power_off_every_system(&vm)?;
+    power::park(vm)?;
+    power::power_off_every_system(vm)?;
     let label = Label { name: vm.name.clone(), removed: Timestamp::now(), snapshot: None };
     record::write(&vm.dir().join(LABEL_FILE), &label)?;
     store::create_private_dir(&machines.store.trash_dir())?;
     cancel::shielded(|| {
-        code::drop_remote(&vm, progress);
+        code::drop_remote(vm, progress);
         let references = machines.store.lock_references()?;
         fs_err::rename(vm.dir(), machines.item_dir(&id))?;
         drop(references);
-        remove::destroy_vault(&vm, progress);
+        remove::destroy_vault(vm, progress);
         machines.make_room(&id, progress);
         Ok(id)
     })

@@ -47,7 +47,7 @@ pub struct Save {
 
 pub fn list(_: Nothing, call: &Call) -> Outcome {
     let served = call.scope.vms(&call.machines)?;
-    let rows = call.machines.list()?.into_iter().filter_map(|row| {
+    let rows = call.machines.engine().list()?.into_iter().filter_map(|row| {
         let root = served.iter().find(|vm| vm.name == row.name)?.checkout_root()?;
         let mut row = json!(row);
         row["checkout"] = json!(root.to_string_lossy());

@@ -1,0 +1,155 @@
+//! Finding VMs, and holding the engine's locks on them.
+
+use crate::engine::{Claim, Effects, Key, Lifecycle, Machines, Supplies, Token, Vm};
+use crate::error::{Error, Result};
+use crate::plan::Step;
+use crate::progress::{Progress, Silent};
+use crate::project::{self, Folder, MAX_NAME_LENGTH};
+
+fn find<'a>(machines: &'a Machines, key: Key) -> Result<Option<Vm<'a>>> {
+    Ok(machines.engine().find(&key)?.map(|(name, record)| Vm { machines, name, record }))
+}
+
+pub fn named<'a>(machines: &'a Machines, name: &str) -> Result<Option<Vm<'a>>> {
+    find(machines, Key::Name(name.to_owned()))
+}
+
+pub fn of_folder<'a>(machines: &'a Machines, folder: &Folder) -> Result<Option<Vm<'a>>> {
+    find(machines, Key::Folder(folder.clone()))
+}
+
+/// A lock that the engine holds until this is dropped.
+pub struct Lease<'a> {
+    machines: &'a Machines,
+    pub(super) token: Token,
+}
+
+impl Drop for Lease<'_> {
+    fn drop(&mut self) {
+        // An engine that cannot be told has ended, and its locks with it.
+        let _ = self.machines.engine().unlock(&self.token);
+    }
+}
+
+impl<'a> Lease<'a> {
+    pub(super) fn on(machines: &'a Machines, claim: Claim, progress: &dyn Progress) -> Result<Self> {
+        let token = machines.engine().lock(&claim, progress)?.ok_or_else(|| Error::failed("no lock was given"))?;
+        Ok(Self { machines, token })
+    }
+
+    pub(super) fn on_name(machines: &'a Machines, name: &str, progress: &dyn Progress) -> Result<Self> {
+        Self::on(machines, Claim::Name(name.to_owned()), progress)
+    }
+
+    pub(super) fn unless_busy(machines: &'a Machines, name: &str) -> Result<Option<Self>> {
+        let token = machines.engine().lock(&Claim::NameUnlessBusy(name.to_owned()), &Silent)?;
+        Ok(token.map(|token| Self { machines, token }))
+    }
+
+    /// For a VM that has to get exactly this name.
+    pub(super) fn on_new_name(machines: &'a Machines, name: &str) -> Result<Self> {
+        project::check_name(name)?;
+        Self::unless_busy(machines, name)?.filter(|_| matches!(named(machines, name), Ok(None))).ok_or_else(|| {
+            Error::in_the_way(format!("there is already a VM named {name}"))
+                .hint(format!("choose another name, or `bothy rm {name}` first"))
+        })
+    }
+
+    /// Reads the VM of its name again, and clears up after an interrupted command. `None` if that leaves no VM.
+    pub(super) fn claim(self, seen: &Vm, progress: &dyn Progress) -> Result<Option<Claimed<'a>>> {
+        let now = named(self.machines, &seen.name)?.filter(|now| now.record.id == seen.record.id);
+        let mut now = now.map(|vm| Claimed { vm, lease: self });
+        now.iter_mut().try_for_each(|vm| vm.only(Step::Recover, progress))?;
+        Ok(now.filter(|vm| vm.record.lifecycle != Lifecycle::Creating))
+    }
+
+    /// Takes a step that gives its name a VM.
+    pub(super) fn make(self, step: &Step, supplies: &Supplies, progress: &dyn Progress) -> Result<Claimed<'a>> {
+        let taken = self.machines.engine().take(&self.token, step, supplies, progress)?;
+        taken.effects.warnings.iter().for_each(|warning| progress.warn(warning));
+        taken.failure.map_or(Ok(()), Err)?;
+        let (name, record) = taken.vm.ok_or_else(|| Error::failed("no VM was made"))?;
+        Ok(Claimed { vm: Vm { machines: self.machines, name, record }, lease: self })
+    }
+}
+
+/// A VM that no other command can change, as the last step has left it.
+pub struct Claimed<'a> {
+    pub(super) vm: Vm<'a>,
+    pub(super) lease: Lease<'a>,
+}
+
+impl<'a> std::ops::Deref for Claimed<'a> {
+    type Target = Vm<'a>;
+
+    fn deref(&self) -> &Vm<'a> {
+        &self.vm
+    }
+}
+
+impl Claimed<'_> {
+    pub(super) fn take(
+        &mut self,
+        step: &Step,
+        supplies: &Supplies,
+        effects: &mut Effects,
+        progress: &dyn Progress,
+    ) -> Result<()> {
+        let taken = self.machines.engine().take(&self.lease.token, step, supplies, progress)?;
+        if let Some(now) = taken.vm {
+            (self.vm.name, self.vm.record) = now;
+        }
+        effects.warnings.extend(taken.effects.warnings);
+        effects.trashed = taken.effects.trashed.or(effects.trashed.take());
+        taken.failure.map_or(Ok(()), Err)
+    }
+
+    /// For a change that is this one step in any state, and has nothing to report.
+    pub(super) fn only(&mut self, step: Step, progress: &dyn Progress) -> Result<()> {
+        self.take(&step, &Supplies::default(), &mut Effects::default(), progress)
+    }
+}
+
+pub fn claim<'a>(vm: &Vm<'a>, progress: &dyn Progress) -> Result<Option<Claimed<'a>>> {
+    Lease::on_name(vm.machines, &vm.name, progress)?.claim(vm, progress)
+}
+
+impl<'a> Vm<'a> {
+    /// Ready to be changed.
+    pub fn locked(self, progress: &dyn Progress) -> Result<Claimed<'a>> {
+        claim(&self, progress)?.ok_or_else(|| self.machines.no_such_vm(&self.name))
+    }
+}
+
+/// The wanted name, or the first with a suffix that no VM has. If it `reserves`, the name is also locked.
+pub fn free_name<'a>(machines: &'a Machines, wanted: &str, reserves: bool) -> Result<(String, Option<Lease<'a>>)> {
+    for name in std::iter::once(wanted.to_owned()).chain((2..=u16::MAX).map(|number| with_suffix(wanted, number))) {
+        if named(machines, &name)?.is_none() {
+            let lease = if reserves { Lease::unless_busy(machines, &name)? } else { None };
+            // The second look is for a VM that was made between the first and the reservation.
+            if !reserves || (lease.is_some() && named(machines, &name)?.is_none()) {
+                return Ok((name, lease));
+            }
+        }
+    }
+    Err(Error::in_the_way(format!("too many VMs are named {wanted}")))
+}
+
+fn with_suffix(name: &str, number: u16) -> String {
+    let suffix = format!("-{number}");
+    name[..name.len().min(MAX_NAME_LENGTH - suffix.len())].trim_end_matches('-').to_owned() + &suffix
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_suffix_keeps_the_longest_names_valid() {
+        assert_eq!(with_suffix("shop", 2), "shop-2");
+        for name in ["a".repeat(MAX_NAME_LENGTH), format!("{}-bb", "a".repeat(MAX_NAME_LENGTH - 3))] {
+            project::check_name(&with_suffix(&name, 7)).unwrap();
+            project::check_name(&with_suffix(&name, 123)).unwrap();
+        }
+    }
+}

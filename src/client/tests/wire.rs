@@ -1,0 +1,77 @@
+//! An engine that is reached only through JSON, for a client that has no host of its own.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::backend::Backend;
+use crate::engine::guest::{Guest, Site};
+use crate::engine::host::Host;
+use crate::engine::images::Outlook;
+use crate::engine::interface::{Seen, Taken};
+use crate::engine::system::Source;
+use crate::engine::{Claim, Engine, Key, Machines, Record, Row, Supplies, Token, Wish};
+use crate::error::Result;
+use crate::image::{Build, Builder, Recipe, SavedMemory};
+use crate::network::destination::Destination;
+use crate::plan::{Standing, Step};
+use crate::progress::Progress;
+use crate::project::Folder;
+use crate::settings::BackendKind;
+use crate::size::Size;
+use crate::store::Store;
+use crate::workspace::Head;
+
+pub struct Wire(pub Machines);
+
+fn sent<T: DeserializeOwned>(value: &(impl Serialize + ?Sized)) -> T {
+    serde_json::from_str(&serde_json::to_string(value).unwrap()).unwrap()
+}
+
+/// Each argument is given with the type that it is read back as.
+macro_rules! through_json {
+    ($($name:ident($($argument:ident: $type:ty as $owned:ty),* $(; $progress:ident)?) -> $answer:ty;)*) => {$(
+        fn $name(&self, $($argument: &$type,)* $($progress: &dyn Progress)?) -> Result<$answer> {
+            sent(&self.0.$name($(&sent::<$owned>($argument),)* $($progress)?))
+        }
+    )*};
+}
+
+impl Engine for Wire {
+    through_json! {
+        list() -> Vec<Row>;
+        find(key: Key as Key) -> Option<(String, Record)>;
+        observe(vm: str as String, folder: Option<Folder> as Option<Folder>, head: Option<Head> as Option<Head>, patience: Duration as Duration) -> Seen;
+        standing(vm: str as String) -> Standing;
+        lock(claim: Claim as Claim; progress) -> Option<Token>;
+        unlock(token: Token as Token) -> ();
+        take(token: Token as Token, step: Step as Step, supplies: Supplies as Supplies; progress) -> Taken;
+        outlook(wish: Wish as Wish) -> Outlook;
+        prepare(image: str as String, size: Size as Size, can_resume: bool as bool; progress) -> Source;
+        mirrors(build: Option<String> as Option<String>) -> BTreeMap<String, BTreeSet<Destination>>;
+    }
+}
+
+pub struct NoHost;
+
+macro_rules! refuses {
+    ($($name:ident $(<$life:lifetime>)? ($($type:ty),*) -> $answer:ty;)*) => {$(
+        fn $name $(<$life>)? (& $($life)? self, $(_: $type),*) -> $answer {
+            panic!("the client went round the engine, to {}", stringify!($name))
+        }
+    )*};
+}
+
+impl Host for NoHost {
+    refuses! {
+        backend(BackendKind) -> &dyn Backend;
+        backends() -> Vec<&dyn Backend>;
+        guest<'a>(Site<'a>) -> Result<Box<dyn Guest + 'a>>;
+        image(&Builder, &Recipe, Option<Timestamp>) -> Result<(Build, Vec<String>)>;
+        saved_memory(&Builder, &Build, Size) -> Result<Option<SavedMemory>>;
+        start_in_background(&Store, &[&str]) -> Result<()>;
+    }
+}

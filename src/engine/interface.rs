@@ -1,0 +1,174 @@
+//! What a client asks of an engine. Each argument and answer is plain data, so the two need not share a process.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::images::{self, Outlook};
+use super::system::{self, Source};
+use super::{Effects, Locked, Machines, Record, Reserved, Row, Supplies, listing, observe, remove, step};
+use crate::error::{Error, Result};
+use crate::host::locked;
+use crate::host::mirrors::Mirrors;
+use crate::image::Contents;
+use crate::network::destination::Destination;
+use crate::plan::{Observed, Standing, Step};
+use crate::progress::Progress;
+use crate::project::Folder;
+use crate::size::Size;
+use crate::store;
+use crate::workspace::Head;
+
+pub trait Engine: Send + Sync {
+    fn list(&self) -> Result<Vec<Row>>;
+    /// A VM's name and record.
+    fn find(&self, key: &Key) -> Result<Option<(String, Record)>>;
+    /// `head` is the commit of the checkout in `folder`. If a running guest does not answer within `patience`, the
+    /// record speaks for it, and the error comes along.
+    fn observe(&self, vm: &str, folder: &Option<Folder>, head: &Option<Head>, patience: &Duration) -> Result<Seen>;
+    fn standing(&self, vm: &str) -> Result<Standing>;
+
+    /// `None` only for a claim that does not wait.
+    fn lock(&self, claim: &Claim, progress: &dyn Progress) -> Result<Option<Token>>;
+    fn unlock(&self, token: &Token) -> Result<()>;
+    /// On the VM whose name `token` holds.
+    fn take(&self, token: &Token, step: &Step, supplies: &Supplies, progress: &dyn Progress) -> Result<Taken>;
+
+    fn outlook(&self, wish: &Wish) -> Result<Outlook>;
+    /// Builds what the image with an outlook's key lacks.
+    fn prepare(&self, image: &str, size: &Size, can_resume: &bool, progress: &dyn Progress) -> Result<Source>;
+    /// By preset, the package mirrors of a system from this build.
+    fn mirrors(&self, build: &Option<String>) -> Result<BTreeMap<String, BTreeSet<Destination>>>;
+}
+
+pub type Seen = (Observed, Option<Error>);
+
+#[derive(Deserialize, Serialize)]
+pub enum Key {
+    Name(String),
+    /// Also finds the VM of a folder that was moved here. That of a folder which this one replaced is in the way.
+    Folder(Folder),
+}
+
+#[derive(Deserialize, Serialize)]
+pub enum Claim {
+    /// Whether or not a VM has it.
+    Name(String),
+    NameUnlessBusy(String),
+    /// Held while a folder gets a VM, so that it gets only one.
+    Folder(Folder),
+    /// Held by the command that a throwaway VM of this name serves.
+    Owner(String),
+}
+
+/// Stands for a lock that the engine holds for its client.
+#[derive(Clone, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
+pub struct Token(String);
+
+/// What a project wants of a host.
+#[derive(Deserialize, Serialize)]
+pub struct Wish {
+    pub contents: Contents,
+    /// The one that it has.
+    pub vm: Option<String>,
+    pub folder: Option<PathBuf>,
+    pub mounts: bool,
+}
+
+/// A step that fails halfway may still have changed the VM.
+#[derive(Default, Deserialize, Serialize)]
+pub struct Taken {
+    pub vm: Option<(String, Record)>,
+    pub effects: Effects,
+    pub failure: Option<Error>,
+}
+
+pub(super) fn redeem(machines: &Machines, token: &Token) -> Result<Reserved> {
+    locked(&machines.locks).get(token).cloned().ok_or_else(|| Error::failed("that lock is not held"))
+}
+
+impl Engine for Machines {
+    fn list(&self) -> Result<Vec<Row>> {
+        listing::list(self)
+    }
+
+    fn find(&self, key: &Key) -> Result<Option<(String, Record)>> {
+        let vm = match key {
+            Key::Name(name) => self.load(name),
+            Key::Folder(folder) => self.of_folder(folder),
+        };
+        Ok(vm?.map(|vm| (vm.name, vm.record)))
+    }
+
+    fn observe(&self, vm: &str, folder: &Option<Folder>, head: &Option<Head>, patience: &Duration) -> Result<Seen> {
+        observe::observe(&self.named(vm)?, folder.as_ref(), head.as_ref(), *patience)
+    }
+
+    fn standing(&self, vm: &str) -> Result<Standing> {
+        let vm = self.named(vm)?;
+        let (limits, work) = (vm.record.limits(), vm.record.work());
+        Ok(Standing { is_running: vm.is_running(), stops_for_copies: vm.backend().layers().is_none(), limits, work })
+    }
+
+    fn lock(&self, claim: &Claim, progress: &dyn Progress) -> Result<Option<Token>> {
+        // Only the lock of a name lets a step be taken.
+        let (name, lock) = match claim {
+            Claim::Name(name) => (&**name, Some(self.lock_name(name, progress)?)),
+            Claim::NameUnlessBusy(name) => (&**name, self.try_lock_name(name)?),
+            Claim::Owner(name) => ("", Some(store::lock::Lock::acquire(&self.owner_file(name), || {})?)),
+            Claim::Folder(folder) => {
+                let digest = store::digest(&[folder.path.as_os_str().as_encoded_bytes()]);
+                let file = format!("folder-{}", &digest[..16]);
+                ("", Some(self.store.lock(&file, "another bothy in this folder", progress)?))
+            }
+        };
+        let (Some(lock), token) = (lock, Token(store::new_id())) else { return Ok(None) };
+        locked(&self.locks).insert(token.clone(), (name.to_owned(), Arc::new(lock)));
+        Ok(Some(token))
+    }
+
+    fn unlock(&self, token: &Token) -> Result<()> {
+        locked(&self.locks).remove(token);
+        Ok(())
+    }
+
+    fn take(&self, token: &Token, step: &Step, supplies: &Supplies, progress: &dyn Progress) -> Result<Taken> {
+        let ((name, lock), mut effects) = (redeem(self, token)?, Effects::default());
+        crate::project::check_name(&name)?;
+        let is_free = !self.record_file(&name).exists();
+        let made = |vm: Locked, effects| Taken { vm: Some((vm.vm.name, vm.vm.record)), effects, failure: None };
+        let vm = match step {
+            Step::Forget => return remove::forget(self, &name, progress).map(|()| Taken::default()),
+            Step::Create(_) if is_free => system::create(self, (name, lock), supplies, progress)?,
+            Step::RestoreVm { item, place } if is_free => {
+                super::trash::restore::restore_vm(self, (name, lock), item, *place, progress)?
+            }
+            Step::ForkItem { item, then } if is_free => {
+                super::trash::restore::fork_item(self, (name, lock), item, then, &mut effects, progress)?
+            }
+            _ => {
+                let mut vm = Locked { vm: self.named(&name)?, lock };
+                let failure = step::take(&mut vm, step, supplies, &mut effects, progress).err();
+                // The token follows a VM that is renamed.
+                locked(&self.locks).insert(token.clone(), (vm.name.clone(), vm.lock.clone()));
+                return Ok(Taken { failure, ..made(vm, effects) });
+            }
+        };
+        Ok(made(vm, effects))
+    }
+
+    fn outlook(&self, wish: &Wish) -> Result<Outlook> {
+        images::outlook(self, wish)
+    }
+
+    fn prepare(&self, image: &str, size: &Size, can_resume: &bool, progress: &dyn Progress) -> Result<Source> {
+        system::prepare(self, &*images::planned(self, image)?, *size, (None, *can_resume), progress)
+    }
+
+    fn mirrors(&self, build: &Option<String>) -> Result<BTreeMap<String, BTreeSet<Destination>>> {
+        self.cache().mirrors(build.as_deref(), &Mirrors::of_host())
+    }
+}
