@@ -3,7 +3,7 @@ use serde_json::json;
 use super::ui::{counted, home_as_tilde};
 use super::{Context, trash};
 use crate::client;
-use crate::engine::{Leftover, Vm};
+use crate::engine::{Garbage, Leftover, Vm};
 use crate::error::{Error, Result};
 use crate::progress::Progress;
 use crate::project::Folder;
@@ -24,7 +24,7 @@ pub struct Args {
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
     let (ui, machines) = (context.ui, &context.machines);
-    machines.tidy_trash(ui);
+    machines.engine().delete(&Garbage::Overdue, ui)?;
     let (leftovers, mut orphans) = (machines.leftovers()?, machines.readable_vms()?);
     orphans.retain(|vm| vm.record.folder.as_ref().is_some_and(Folder::seems_deleted));
     let folder = |vm: &Vm| vm.record.folder.as_ref().map(|folder| folder.path.clone()).unwrap_or_default();

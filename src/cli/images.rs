@@ -3,7 +3,7 @@ use serde_json::json;
 use super::Context;
 use super::ui::counted;
 use crate::client;
-use crate::engine::Image;
+use crate::engine::{Garbage, Image};
 use crate::error::Result;
 use crate::progress::Progress;
 use crate::size::Bytes;
@@ -46,7 +46,7 @@ enum Command {
 pub fn run(args: Args, context: &Context) -> Result<()> {
     let (ui, machines) = (context.ui, &context.machines);
     match args.command.unwrap_or(Command::Ls) {
-        Command::Ls => match machines.images()? {
+        Command::Ls => match machines.engine().images(&None)? {
             images if args.json => ui.json(json!({"images": images})),
             images if images.is_empty() => ui.say("There are no images yet."),
             images => {
@@ -65,9 +65,9 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
                 names => ui.say(&format!("Built {names}.")),
             }
         }
-        Command::Rm { key } => remove(&machines.images_to_remove(&key)?, args.json, context)?,
+        Command::Rm { key } => remove(&machines.engine().images(&Some(key))?, args.json, context)?,
         Command::Prune { yes } => {
-            let mut unused = machines.images()?;
+            let mut unused = machines.engine().images(&None)?;
             unused.retain(|image| image.used_by.is_empty());
             if !unused.is_empty() {
                 let lines: Vec<String> =
@@ -82,7 +82,8 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
 }
 
 fn remove(images: &[Image], json: bool, context: &Context) -> Result<()> {
-    context.machines.remove_images(images, context.ui)?;
+    let keys = images.iter().filter(|image| image.current).map(|image| image.key.clone());
+    context.machines.engine().delete(&Garbage::Images(keys.collect()), context.ui)?;
     let freed = Bytes(images.iter().map(|image| image.size.0).sum());
     match json {
         true => context.ui.json(json!({"removed": images})),

@@ -4,7 +4,7 @@ use super::Context;
 use super::ui::{counted, local_time};
 use crate::client;
 use crate::client::Restored;
-use crate::engine::TrashRow;
+use crate::engine::{Garbage, TrashRow};
 use crate::error::Result;
 use crate::progress::Progress;
 use crate::size::Bytes;
@@ -58,8 +58,8 @@ pub fn with_undo(done: &str, item: Option<&str>) -> String {
 
 fn list(json: bool, context: &Context) -> Result<()> {
     let (ui, machines) = (context.ui, &context.machines);
-    machines.tidy_trash(ui);
-    let rows = machines.trash_rows(ui)?;
+    machines.engine().delete(&Garbage::Overdue, ui)?;
+    let rows = machines.engine().trash(ui)?.1?;
     if json {
         ui.json(json!({"items": rows}));
     } else if rows.is_empty() {
@@ -73,7 +73,7 @@ fn list(json: bool, context: &Context) -> Result<()> {
 
 fn restore(wanted: &str, new_name: Option<&str>, yes: bool, context: &Context) -> Result<()> {
     let (ui, machines) = (context.ui, &context.machines);
-    let item = machines.find_item(wanted)?;
+    let item = machines.engine().item(wanted)?;
     let restored = client::restore_item(machines, &item, new_name, ui, |vm, fate| {
         let warning = fate.warning(&format!("the present state of {}", vm.name));
         warning.iter().for_each(|warning| ui.warn(warning));
@@ -85,7 +85,7 @@ fn restore(wanted: &str, new_name: Option<&str>, yes: bool, context: &Context) -
     ui.say(&match restored {
         Restored::Vm(vm) if vm.is_running() => format!("{0} is up, with no secrets. To get in: bothy ssh {0}", vm.name),
         Restored::Vm(vm) => {
-            if new_name.is_none() && vm.record.folder.is_none() && item.had_a_folder() {
+            if new_name.is_none() && vm.record.folder.is_none() && item.record.folder.is_some() {
                 ui.note(&format!("its folder has another VM now, so {} goes by its name alone", vm.name));
             }
             format!("{0} is back, with no secrets. To start it: bothy up {0}", vm.name)
@@ -98,16 +98,16 @@ fn restore(wanted: &str, new_name: Option<&str>, yes: bool, context: &Context) -
 
 fn empty(yes: bool, context: &Context) -> Result<()> {
     let (ui, machines) = (context.ui, &context.machines);
-    let ids = machines.trash_ids()?;
+    let (ids, rows) = machines.engine().trash(ui)?;
     if ids.is_empty() {
         ui.say("The trash is empty.");
         return Ok(());
     }
-    let total = Bytes(machines.trash_rows(ui).iter().flatten().map(|row| row.size.0).sum());
+    let total = Bytes(rows.iter().flatten().map(|row| row.size.0).sum());
     // All of it has been removed once already, so a script need not say so twice.
     let question = format!("Delete {} for good, freeing {total}?", counted(ids.len(), "item"));
     context.approve(yes || !ui.can_ask(), &question)?;
-    machines.delete_items(&ids, ui)?;
+    machines.engine().delete(&Garbage::Items(ids), ui)?;
     ui.say(&format!("Freed {total}."));
     Ok(())
 }

@@ -2,12 +2,11 @@
 
 use std::path::Path;
 
-use super::apply::carry_out_with;
 use super::claim::{Lease, free_name, of_folder};
 use super::remembered::Remembered;
 use crate::engine::{Claim, Machines, Record, Supplies, Vm, find};
 use crate::error::{Error, Result};
-use crate::plan::{Operation, StartInFile, Step};
+use crate::plan::{StartInFile, Step};
 use crate::progress::Progress;
 use crate::project::{self, Checkout, Folder, Project};
 
@@ -66,7 +65,7 @@ pub fn adopt(vm: Vm, root: &Path, progress: &dyn Progress, approve: impl FnOnce(
         approve(&vm)?;
     }
     let supplies = Supplies { folder: Some(folder), ..Supplies::default() };
-    carry_out_with(&mut vm, Operation::Only(Step::Adopt), supplies, progress)?;
+    vm.take(&Step::Adopt, &supplies, &mut Default::default(), progress)?;
     Remembered::of(&vm).narrow_to(&vm.record.limits())
 }
 

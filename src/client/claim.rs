@@ -1,12 +1,12 @@
 //! Finding VMs, and holding the engine's locks on them.
 
-use crate::engine::{Claim, Effects, Key, Lifecycle, Machines, Supplies, Token, Vm};
+use crate::engine::{Claim, Dropped, Effects, Fate, Key, Lifecycle, Machines, Supplies, Token, Vm, expiry};
 use crate::error::{Error, Result};
 use crate::plan::Step;
 use crate::progress::{Progress, Silent};
 use crate::project::{self, Folder, MAX_NAME_LENGTH};
 
-fn find<'a>(machines: &'a Machines, key: Key) -> Result<Option<Vm<'a>>> {
+pub fn find<'a>(machines: &'a Machines, key: Key) -> Result<Option<Vm<'a>>> {
     Ok(machines.engine().find(&key)?.map(|(name, record)| Vm { machines, name, record }))
 }
 
@@ -118,6 +118,27 @@ impl<'a> Vm<'a> {
     /// Ready to be changed.
     pub fn locked(self, progress: &dyn Progress) -> Result<Claimed<'a>> {
         claim(&self, progress)?.ok_or_else(|| self.machines.no_such_vm(&self.name))
+    }
+
+    /// Ready for the user's commands. Takes a lock only if the helper has to be replaced.
+    pub fn connected(self, progress: &dyn Progress) -> Result<Self> {
+        expiry::note_use(&self);
+        if self.is_connected() && self.is_running() {
+            return Ok(self);
+        }
+        let mut vm = self.locked(progress)?;
+        if !vm.is_running() {
+            let message =
+                format!("{} is {}", vm.name, if vm.record.lifecycle.has_memory() { "suspended" } else { "stopped" });
+            return Err(Error::in_the_way(message).hint(format!("`bothy up {}` starts it", vm.name)));
+        }
+        vm.only(Step::Connect, progress)?;
+        progress.finish();
+        Ok(vm.vm)
+    }
+
+    pub(super) fn fate(&self, dropped: Dropped) -> Result<Fate> {
+        self.machines.engine().fate(&self.name, &dropped)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::apply::carry_out;
 use super::claim::{Claimed, Lease, named};
-use crate::engine::{Fate, Lifecycle, Machines, Supplies, Vm};
+use crate::engine::{Dropped, Fate, Lifecycle, Machines, Supplies, Vm};
 use crate::error::{Error, Result};
 use crate::host::cancel;
 use crate::plan::{Operation, Step};
@@ -34,7 +34,7 @@ pub fn remove_unseen(
     let lease = Lease::on_name(machines, name, progress)?;
     let vm = named(machines, name);
     let fate = match &vm {
-        Ok(Some(vm)) if !purge => vm.fate()?,
+        Ok(Some(vm)) if !purge => vm.fate(Dropped::Vm)?,
         Err(_) if !purge => Fate::CannotBeKept("its record cannot be read".to_owned()),
         _ => Fate::Deletion,
     };
@@ -123,7 +123,7 @@ impl Inspection<'_> {
     /// With nobody to ask, a VM goes only if its work is saved and the trash has room.
     pub fn remove_unasked(self, progress: &dyn Progress) -> Result<Option<String>> {
         let name = &self.vm.name;
-        let reason = match self.vm.fate() {
+        let reason = match self.vm.fate(Dropped::Vm) {
             _ if self.unsaved.is_some() => {
                 format!("{name} holds work that exists nowhere else")
             }

@@ -8,7 +8,7 @@ use super::claim::{Claimed, Lease};
 use super::inspection::{Inspection, inspect};
 use super::propose::{Access, Proposal, Request, Target, propose};
 use crate::engine::snapshot::free_tag;
-use crate::engine::{Fate, Machines, Supplies, Vm};
+use crate::engine::{Dropped, Effects, Fate, Garbage, Machines, Supplies, Vm};
 use crate::error::{Error, Result};
 use crate::helper::Forward;
 use crate::host::{cancel, programs};
@@ -47,7 +47,7 @@ pub fn reconcile<E: From<Error>>(
 ) -> Result<Applied, E> {
     // The trash also holds the VMs of folders that are no agent's business.
     if caller == Caller::User {
-        machines.tidy_trash(progress);
+        machines.engine().delete(&Garbage::Overdue, progress)?;
     }
     let approved = || -> Result<Proposal, E> {
         let proposal = propose(machines, request.clone(), Access::Change, progress)?;
@@ -91,7 +91,7 @@ pub fn save_snapshot<E: From<Error>>(
 ) -> Result<String, E> {
     let mut vm = vm.locked(progress)?;
     let tag = free_tag(&vm, tag)?;
-    if vm.must_stop_for_snapshot() {
+    if vm.machines.engine().standing(&vm.name)?.must_stop_for_snapshot() {
         ask(&vm, &tag)?;
     }
     carry_out(&mut vm, Operation::SaveSnapshot(tag.clone()), progress)?;
@@ -107,7 +107,7 @@ pub fn restore<E: From<Error>>(
     ask: impl Fn(&Vm, &Fate) -> Result<(), E>,
 ) -> Result<Option<String>, E> {
     let approved = |vm: &Vm| -> Result<Fate, E> {
-        let fate = vm.fate_of_state(vm.snapshot(tag)?)?;
+        let fate = vm.fate(Dropped::StateFor(vm.snapshot(tag)?.clone()))?;
         ask(vm, &fate).map(|()| fate)
     };
     if caller.must_spare_work() {
@@ -127,10 +127,11 @@ pub fn remove_snapshot(
     ask: impl FnOnce(&Fate) -> Result<()>,
 ) -> Result<Option<String>> {
     let mut vm = vm.locked(progress)?;
-    let fate = vm.fate_of_snapshot(vm.snapshot(tag)?)?;
+    let fate = vm.fate(Dropped::Snapshot(vm.snapshot(tag)?.clone()))?;
     ask(&fate)?;
-    let step = Step::RemoveSnapshot { tag: tag.to_owned(), to_trash: fate.keeps() };
-    Ok(carry_out(&mut vm, Operation::Only(step), progress)?.trashed)
+    let (step, mut effects) =
+        (Step::RemoveSnapshot { tag: tag.to_owned(), to_trash: fate.keeps() }, Effects::default());
+    vm.take(&step, &Supplies::default(), &mut effects, progress).map(|()| effects.trashed)
 }
 
 /// Makes and starts them. One that fails leaves nothing; those before it stay. `ask` is told whether the source has to
@@ -150,7 +151,7 @@ pub fn fork<'a, E: From<Error>>(
     tag.map(|tag| source.record.check_lock_allows_fork(source.snapshot(tag)?)).transpose()?;
     let leases = names.iter().map(|name| Lease::on_new_name(source.machines, name)).collect::<Result<Vec<_>>>()?;
     let supplies = Supplies { names: leases.iter().map(|lease| lease.token.clone()).collect(), ..Supplies::default() };
-    ask(&source, tag.is_none() && source.must_stop_for_snapshot())?;
+    ask(&source, tag.is_none() && source.machines.engine().standing(&source.name)?.must_stop_for_snapshot())?;
     carry_out_with(&mut source, Operation::Fork { tag: tag.map(str::to_owned), grants }, supplies, progress)?;
     progress.finish();
     progress.note("the home folder was copied whole, with any logins that are saved in it");
@@ -178,7 +179,7 @@ pub fn remove<R: Removal>(
     progress: &dyn Progress,
     removal: &R,
 ) -> Result<Option<String>, R::Halt> {
-    let fate_of = |vm: &Vm| if purge { Ok(Fate::Deletion) } else { vm.fate() };
+    let fate_of = |vm: &Vm| if purge { Ok(Fate::Deletion) } else { vm.fate(Dropped::Vm) };
     if caller.must_spare_work() {
         removal.ask(&vm, &fate_of(&vm)?)?;
     }

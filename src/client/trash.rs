@@ -1,10 +1,10 @@
 //! Taking an item out of the trash.
 
 use super::apply::carry_out;
-use super::claim::{Lease, of_folder};
+use super::claim::{Lease, find, of_folder};
 use crate::engine::snapshot::free_tag;
 use crate::engine::trash::Item;
-use crate::engine::{Claim, Fate, Machines, Supplies, Vm};
+use crate::engine::{Claim, Dropped, Fate, Key, Machines, Supplies, Vm};
 use crate::error::{Error, Result};
 use crate::plan::{Operation, Step, plan_return};
 use crate::progress::Progress;
@@ -32,11 +32,15 @@ pub fn restore_item<'a>(
     ask: impl FnOnce(&Vm, &Fate) -> Result<()>,
 ) -> Result<Restored<'a>> {
     let as_a_vm = format!("or make a VM of it: bothy trash restore {} --as NEW", item.id);
-    let (snapshot, mut owner) = match (item.snapshot(), new_name, item.owner(machines)?) {
+    let (snapshot, mut owner) = match (item.snapshot(), new_name, find(machines, Key::Id(item.record.id))?) {
         (None, ..) => return restore_vm(machines, item, new_name, progress).map(Box::new).map(Restored::Vm),
-        (Some(_), Some(name), _) => {
-            let step = Step::ForkItem { item: item.id.clone(), then: item.source(machines)?.work().steps() };
-            let fork = Lease::on_new_name(machines, name)?.make(&step, &Supplies::default(), progress)?;
+        (Some(snapshot), Some(name), owner) => {
+            // Its VM's network may have been tightened since.
+            let source = owner.map_or_else(|| item.record.clone(), |owner| owner.record);
+            source.check_lock_allows_fork(snapshot)?;
+            let step = Step::ForkItem { item: item.id.clone(), then: source.work().steps() };
+            let supplies = Supplies { like: Some(source), ..Supplies::default() };
+            let fork = Lease::on_new_name(machines, name)?.make(&step, &supplies, progress)?;
             return Ok(Restored::Vm(Box::new(fork.vm)));
         }
         (Some(snapshot), None, Some(owner)) => (snapshot, owner.locked(progress)?),
@@ -53,7 +57,7 @@ pub fn restore_item<'a>(
         owner.only(Step::AdoptSnapshot { item, tag: tag.clone() }, progress)?;
         return Ok(Restored::Snapshot { vm, tag });
     }
-    let fate = owner.fate_of_state(snapshot)?;
+    let fate = owner.fate(Dropped::StateFor(snapshot.clone()))?;
     ask(&owner, &fate)?;
     let operation = Operation::RestoreItem { item, is_locked: snapshot.system.locked, to_trash: fate.keeps() };
     Ok(Restored::State { vm, replaced: carry_out(&mut owner, operation, progress)?.trashed })

@@ -3,7 +3,7 @@
 use super::guest::{Orders, Waking};
 use super::record::System;
 use super::secrets::deliver;
-use super::{Locked, Refresh, Vm, expiry, find, network, ports, ssh_config};
+use super::{Locked, Refresh, Vm, expiry, network, ports, ssh_config};
 use crate::error::{Context, Error, Result};
 use crate::guest::user::User;
 use crate::progress::Progress;
@@ -18,23 +18,6 @@ impl System {
 impl Vm<'_> {
     pub fn is_connected(&self) -> bool {
         self.record.lifecycle.is_settled() && self.guest().is_ok_and(|guest| guest.is_connected())
-    }
-
-    /// Ready for the user's commands. Takes a lock only if the helper has to be replaced.
-    pub fn connected(self, progress: &dyn Progress) -> Result<Self> {
-        expiry::note_use(&self);
-        if self.is_connected() && self.is_running() {
-            return Ok(self);
-        }
-        let mut vm = find::claim(self, progress)?;
-        if !vm.is_running() {
-            let message =
-                format!("{} is {}", vm.name, if vm.record.lifecycle.has_memory() { "suspended" } else { "stopped" });
-            return Err(Error::in_the_way(message).hint(format!("`bothy up {}` starts it", vm.name)));
-        }
-        connect(&mut vm, progress)?;
-        progress.finish();
-        Ok(vm.vm)
     }
 
     pub fn user(&self) -> Result<User> {

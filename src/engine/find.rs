@@ -2,9 +2,8 @@
 
 use std::path::Path;
 
-use super::{Lifecycle, Locked, Machines, Record, Vm, power};
+use super::{Machines, Record, Vm};
 use crate::error::{Error, Result, unknown_name};
-use crate::progress::Progress;
 use crate::project::{self, Folder, Presence};
 use crate::store::{self, record};
 
@@ -20,7 +19,7 @@ impl Machines {
         Ok(self.records()?.into_iter().filter_map(vm).collect())
     }
 
-    pub fn load(&self, name: &str) -> Result<Option<Vm<'_>>> {
+    pub(super) fn load(&self, name: &str) -> Result<Option<Vm<'_>>> {
         project::check_name(name)?;
         let record = record::read(&self.record_file(name)).map_err(|error| {
             error.hint(format!("{name} is left as it is; `bothy rm {name} --force` gives it up, with all its work"))
@@ -41,7 +40,7 @@ impl Machines {
         }
     }
 
-    pub fn of_folder(&self, folder: &Folder) -> Result<Option<Vm<'_>>> {
+    pub(super) fn of_folder(&self, folder: &Folder) -> Result<Option<Vm<'_>>> {
         let mut replaced = None;
         for (name, record) in self.records()? {
             let Ok(record) = record else { continue };
@@ -70,14 +69,6 @@ impl Vm<'_> {
             .filter(|folder| folder.presence() == Presence::Here)
             .map(|folder| &*folder.path)
     }
-}
-
-/// Locks it, reads it again, and clears up after an interrupted command.
-pub(super) fn claim<'a>(Vm { machines, name, record }: Vm<'a>, progress: &dyn Progress) -> Result<Locked<'a>> {
-    let lock = machines.lock_name(&name, progress)?.into();
-    let mut now = machines.load(&name)?.filter(|now| now.record.id == record.id).map(|vm| Locked { vm, lock });
-    now.iter_mut().try_for_each(|vm| power::recover(vm, progress))?;
-    now.filter(|vm| vm.record.lifecycle != Lifecycle::Creating).ok_or_else(|| machines.no_such_vm(&name))
 }
 
 /// A folder that can be seen under two paths has not moved.

@@ -20,7 +20,7 @@ use crate::size::{Bytes, Size};
 use crate::store;
 
 /// One built layer.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Deserialize, Serialize)]
 pub struct Image {
     pub key: String,
     pub build: String,
@@ -66,7 +66,10 @@ pub struct Outlook {
 pub fn outlook(machines: &Machines, wish: &Wish) -> Result<Outlook> {
     let record = wish.vm.as_ref().map(|name| machines.named(name)).transpose()?.map(|vm| vm.record);
     let (record, folder) = (record.as_ref(), wish.folder.as_deref());
-    let recipe = machines.recipe(wish.contents.clone(), record.map_or(machines.settings.backend, |it| it.backend))?;
+    let backend = record.map_or(machines.settings.backend, |record| record.backend);
+    let known =
+        locked(&machines.recipes).values().find(|it| it.backend == backend && it.contents == wish.contents).cloned();
+    let recipe = known.map_or_else(|| machines.recipe(wish.contents.clone(), backend).map(Arc::new), Ok)?;
     let own_path = folder.or(record.and_then(|record| record.mount.as_deref()).map(Path::new));
     let mount = own_path.filter(|_| wish.mounts).map(|path| {
         let present = machines.host.backend(recipe.backend).hypervisor(record.map(|record| &*record.system.disk));
@@ -85,7 +88,7 @@ pub fn outlook(machines: &Machines, wish: &Wish) -> Result<Outlook> {
         mount: mount.transpose()?,
         mounted_in: writers.unwrap_or_default(),
     };
-    locked(&machines.recipes).insert(recipe.key().to_owned(), Arc::new(recipe));
+    locked(&machines.recipes).insert(recipe.key().to_owned(), recipe);
     Ok(outlook)
 }
 
@@ -112,7 +115,7 @@ pub fn conclude(vm: &mut Locked, key: &str, has_started: bool, progress: &dyn Pr
 
 impl Machines {
     /// Each after those that it is built on.
-    pub fn images(&self) -> Result<Vec<Image>> {
+    pub(super) fn all_images(&self) -> Result<Vec<Image>> {
         let cache = self.cache();
         let mut users: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
         for (name, record) in self.records()? {
@@ -184,8 +187,8 @@ impl Machines {
     }
 
     /// The image whose key begins like this, and those that are built on it. No VM may need it.
-    pub fn images_to_remove(&self, prefix: &str) -> Result<Vec<Image>> {
-        let mut images = self.images()?;
+    pub(super) fn images_to_remove(&self, prefix: &str) -> Result<Vec<Image>> {
+        let mut images = self.all_images()?;
         let matching: Vec<&Image> = images.iter().filter(|image| image.key.starts_with(prefix)).collect();
         let Some(first) = matching.first() else {
             return Err(Error::not_found(format!("no image has the key {prefix}")).hint("`bothy images` lists them"));
@@ -204,12 +207,5 @@ impl Machines {
         let builds: Vec<String> = matching.iter().map(|image| image.build.clone()).collect();
         images.retain(|image| builds.iter().any(|id| *id == image.build || image.ancestors.contains(id)));
         Ok(images)
-    }
-
-    /// A layer that a VM has begun to use meanwhile stays on disk for it.
-    pub fn remove_images(&self, images: &[Image], progress: &dyn Progress) -> Result<()> {
-        images.iter().filter(|image| image.current).try_for_each(|image| self.cache().forget(&image.key))?;
-        self.release(&[], progress);
-        Ok(())
     }
 }

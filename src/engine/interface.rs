@@ -7,8 +7,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::images::{self, Outlook};
+use super::images::{self, Image, Outlook};
+use super::record::Snapshot;
 use super::system::{self, Source};
+use super::trash::{Fate, Item, TrashRow, restore};
 use super::{Effects, Locked, Machines, Record, Reserved, Row, Supplies, listing, observe, remove, step};
 use crate::error::{Error, Result};
 use crate::host::locked;
@@ -42,12 +44,40 @@ pub trait Engine: Send + Sync {
     fn prepare(&self, image: &str, size: &Size, can_resume: &bool, progress: &dyn Progress) -> Result<Source>;
     /// By preset, the package mirrors of a system from this build.
     fn mirrors(&self, build: &Option<String>) -> Result<BTreeMap<String, BTreeSet<Destination>>>;
+    /// All of them, or those that go with the one whose key begins like `to_remove`, which no VM may need.
+    fn images(&self, to_remove: &Option<String>) -> Result<Vec<Image>>;
+
+    fn fate(&self, vm: &str, dropped: &Dropped) -> Result<Fate>;
+    fn trash(&self, progress: &dyn Progress) -> Result<Trash>;
+    /// The one with this id, or else the newest of the VM with this name.
+    fn item(&self, wanted: &str) -> Result<Item>;
+    fn delete(&self, garbage: &Garbage, progress: &dyn Progress) -> Result<()>;
 }
 
 pub type Seen = (Observed, Option<Error>);
+/// The ids of all its folders, and the items that can be read, the oldest first.
+pub type Trash = (Vec<String>, Result<Vec<TrashRow>>);
+
+#[derive(Deserialize, Serialize)]
+pub enum Dropped {
+    Vm,
+    Snapshot(Snapshot),
+    /// Its disks as they are now, when this snapshot is restored.
+    StateFor(Snapshot),
+}
+
+#[derive(Deserialize, Serialize)]
+pub enum Garbage {
+    /// The items in the trash whose week is over, and those that have to give way.
+    Overdue,
+    Items(Vec<String>),
+    /// By key. A layer that a VM has begun to use meanwhile stays on disk for it.
+    Images(Vec<String>),
+}
 
 #[derive(Deserialize, Serialize)]
 pub enum Key {
+    Id(uuid::Uuid),
     Name(String),
     /// Also finds the VM of a folder that was moved here. That of a folder which this one replaced is in the way.
     Folder(Folder),
@@ -97,6 +127,7 @@ impl Engine for Machines {
 
     fn find(&self, key: &Key) -> Result<Option<(String, Record)>> {
         let vm = match key {
+            Key::Id(id) => Ok(self.readable_vms()?.into_iter().find(|vm| vm.record.id == *id)),
             Key::Name(name) => self.load(name),
             Key::Folder(folder) => self.of_folder(folder),
         };
@@ -144,10 +175,10 @@ impl Engine for Machines {
             Step::Forget => return remove::forget(self, &name, progress).map(|()| Taken::default()),
             Step::Create(_) if is_free => system::create(self, (name, lock), supplies, progress)?,
             Step::RestoreVm { item, place } if is_free => {
-                super::trash::restore::restore_vm(self, (name, lock), item, *place, progress)?
+                restore::restore_vm(self, (name, lock), item, *place, progress)?
             }
-            Step::ForkItem { item, then } if is_free => {
-                super::trash::restore::fork_item(self, (name, lock), item, then, &mut effects, progress)?
+            Step::ForkItem { item, then } if is_free && let Some(like) = &supplies.like => {
+                restore::fork_item(self, (name, lock), item, (like, then), &mut effects, progress)?
             }
             _ => {
                 let mut vm = Locked { vm: self.named(&name)?, lock };
@@ -170,5 +201,33 @@ impl Engine for Machines {
 
     fn mirrors(&self, build: &Option<String>) -> Result<BTreeMap<String, BTreeSet<Destination>>> {
         self.cache().mirrors(build.as_deref(), &Mirrors::of_host())
+    }
+
+    fn images(&self, to_remove: &Option<String>) -> Result<Vec<Image>> {
+        to_remove.as_ref().map_or_else(|| self.all_images(), |prefix| self.images_to_remove(prefix))
+    }
+
+    fn fate(&self, vm: &str, dropped: &Dropped) -> Result<Fate> {
+        self.named(vm)?.fate_of_dropping(dropped)
+    }
+
+    fn trash(&self, progress: &dyn Progress) -> Result<Trash> {
+        Ok((self.trash_ids()?, self.trash_rows(progress)))
+    }
+
+    fn item(&self, wanted: &str) -> Result<Item> {
+        self.find_item(wanted)
+    }
+
+    fn delete(&self, garbage: &Garbage, progress: &dyn Progress) -> Result<()> {
+        match garbage {
+            Garbage::Overdue => self.tidy_trash(progress),
+            Garbage::Items(ids) => self.delete_items(ids, progress)?,
+            Garbage::Images(keys) => {
+                keys.iter().try_for_each(|key| self.cache().forget(key))?;
+                self.release(&[], progress);
+            }
+        }
+        Ok(())
     }
 }

@@ -44,7 +44,7 @@ pub use self::expiry::EXPIRE_COMMAND;
 use self::guest::{Guest, Site};
 use self::host::Host;
 pub use self::images::Image;
-pub use self::interface::{Claim, Engine, Key, Token, Wish};
+pub use self::interface::{Claim, Dropped, Engine, Garbage, Key, Token, Wish};
 pub use self::lifecycle::Lifecycle;
 pub use self::listing::Row;
 pub use self::network_status::NetworkStatus;
@@ -80,7 +80,7 @@ pub struct Machines {
     pub stand_in: Option<Box<dyn Engine>>,
     /// Those that are held for a client.
     locks: Mutex<BTreeMap<Token, Reserved>>,
-    /// By key, those that plans were made with, so that what is built is what was shown.
+    /// By key, those that this command has planned with, so that what is built is what was shown.
     recipes: Mutex<BTreeMap<String, Arc<Recipe>>>,
 }
 

@@ -24,11 +24,6 @@ pub struct SnapshotRow {
 }
 
 impl Vm<'_> {
-    /// Whether saving its disks takes a stop and a new start.
-    pub fn must_stop_for_snapshot(&self) -> bool {
-        self.backend().layers().is_none() && self.is_running()
-    }
-
     pub fn snapshot(&self, tag: &str) -> Result<&Snapshot> {
         let snapshots = &self.record.snapshots;
         snapshots.iter().find(|snapshot| snapshot.tag.as_deref() == Some(tag)).ok_or_else(|| {

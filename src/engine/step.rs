@@ -7,8 +7,8 @@ use super::secrets::{self, deliver};
 use super::system::{self, Outset, Source};
 use super::trash::{self, restore};
 use super::{
-    Locked, Refresh, Reserved, Token, agents, code, connect, expiry, fork, images, mount, network, ports, power,
-    remove, setup, snapshot, ssh_config,
+    Locked, Record, Refresh, Reserved, Token, agents, code, connect, expiry, fork, images, mount, network, ports,
+    power, remove, setup, snapshot, ssh_config,
 };
 use crate::error::{Error, Result};
 use crate::host::cancel;
@@ -26,6 +26,8 @@ pub struct Supplies {
     /// The image of a new system.
     pub source: Option<Source>,
     pub outset: Option<Outset>,
+    /// Gives a VM that is made of an item its size and network policy.
+    pub like: Option<Record>,
     /// The project's, with its commit.
     pub folder: Option<Folder>,
     pub head: Option<Head>,

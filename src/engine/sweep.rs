@@ -149,7 +149,7 @@ impl Machines {
 
     fn mark_trash(&self, marks: &mut Marks, folders: &mut Vec<Leftover>) -> Result<()> {
         for id in self.trash_ids()? {
-            match self.item(&id)? {
+            match self.read_item(&id)? {
                 Some(item) => marks.add_item(&item),
                 None if lock::is_held(&self.store.locks_dir().join(Self::item_lock_name(&id))) => {}
                 None => folders.push(leftover("part of a trashed item", self.item_dir(&id), Kind::Folder)),

@@ -40,8 +40,6 @@ pub enum Operation {
     },
     /// For a VM whose time is up, and that stays.
     Expire,
-    /// A change that is this one step in any state.
-    Only(Step),
 }
 
 /// What these plans go by. It takes nothing of the guest, as they are also for a VM whose guest is broken.
@@ -69,6 +67,13 @@ pub enum StartInFile {
     Same,
     Changed,
     Unreadable,
+}
+
+impl Standing {
+    /// Whether saving its disks takes a stop and a new start.
+    pub fn must_stop_for_snapshot(&self) -> bool {
+        self.stops_for_copies && self.is_running
+    }
 }
 
 impl Work {
@@ -137,7 +142,6 @@ pub fn plan_operation(operation: Operation, vm: &Standing, in_file: StartInFile)
         Operation::Remove { to_trash: true, .. } => vec![Step::UpdateItems, Step::Discard],
         Operation::Remove { .. } => vec![Step::UpdateItems, Step::Destroy],
         Operation::Expire => vec![Step::Stop, Step::SetTtl(Ttl::Off)],
-        Operation::Only(step) => vec![step],
     };
     if in_file == StartInFile::Changed && plan.powers_on() {
         plan.warnings.push("start has changed, so neither version runs until `bothy up` has asked".to_owned());

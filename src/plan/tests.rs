@@ -261,6 +261,15 @@ proptest! {
     }
 
     #[test]
+    fn a_granted_file_follows_the_code(desired in desired(), before in observed(), exists: bool) {
+        let steps = plan(&desired, exists.then_some(&before)).steps;
+        let has_a_file = desired.consent.may_grant && desired.project.secrets.iter().any(|name| name == "SET");
+        let code = steps.iter().position(|step| matches!(step, Step::DeliverCode(_)));
+        let files = steps.iter().position(|step| *step == Step::DeliverFiles);
+        prop_assert_eq!(files, code.filter(|_| has_a_file).map(|position| position + 1));
+    }
+
+    #[test]
     fn a_rebuild_says_what_is_lost_and_runs_setup_again(desired in desired(), observed in observed()) {
         let plan = plan(&desired, Some(&observed));
         let rebuilds = plan.makes_a_system();

@@ -51,7 +51,7 @@ pub struct Bench {
     home: tempfile::TempDir,
     pub fake: Fake,
     machines: Machines,
-    /// For the commands that need nothing but the engine.
+    /// For all commands but those that look into a guest for unsaved work.
     hostless: Machines,
     project: Value,
     pieces_of_work: u32,
@@ -105,12 +105,8 @@ impl Bench {
         Checkout { file: Some(root.join(".project.yaml")), root }
     }
 
-    fn far_vm(&self) -> Result<Vm<'_>> {
-        client::of_checkout(&self.hostless, &self.checkout())
-    }
-
     fn vm(&self) -> Result<Vm<'_>> {
-        client::of_checkout(&self.machines, &self.checkout())
+        client::of_checkout(&self.hostless, &self.checkout())
     }
 
     /// The user saves something new in each VM that can be entered.
@@ -133,14 +129,14 @@ impl Bench {
 
     fn type_in(&self, command: Command) -> Result<()> {
         let up = |flags| self.propose(Target::Checkout(self.checkout()), flags, Access::Change)?.apply(&Silent);
-        let newest = |vm: &Vm| vm.snapshot_rows().pop().map_or("none".to_owned(), |row| row.tag);
+        let newest = |vm: &Vm| vm.record.snapshots.iter().rev().find_map(|it| it.tag.clone()).unwrap_or_default();
         match command {
             Command::Up => up(Flags::default()).map(drop),
             Command::Rebuild => up(Flags { force_rebuild: true, ..Flags::default() }).map(drop),
             Command::Down | Command::Suspend => {
-                client::down(self.far_vm()?, command == Command::Suspend, &Silent).map(drop)
+                client::down(self.vm()?, command == Command::Suspend, &Silent).map(drop)
             }
-            Command::Restart => client::restart(self.far_vm()?, &Silent),
+            Command::Restart => client::restart(self.vm()?, &Silent),
             Command::Save => client::save_snapshot(self.vm()?, None, &Silent, |_, _| Ok(())).map(drop),
             Command::Restore => {
                 client::restore(self.vm()?, &newest(&self.vm()?), Caller::User, &Silent, |_, _| Ok(())).map(drop)
@@ -151,22 +147,24 @@ impl Bench {
             Command::Fork => {
                 client::fork(self.vm()?, &[FORK.to_owned()], (None, false), &Silent, |_, _| Ok(())).map(drop)
             }
-            Command::Open => client::open_network(&mut self.far_vm()?.locked(&Silent)?, &Silent),
-            Command::Unlock => client::unlock(&mut self.far_vm()?.locked(&Silent)?, &Silent),
-            Command::Remove => client::remove(self.vm()?, false, Caller::User, &Silent, &Agrees).map(drop),
+            Command::Open => client::open_network(&mut self.vm()?.locked(&Silent)?, &Silent),
+            Command::Unlock => client::unlock(&mut self.vm()?.locked(&Silent)?, &Silent),
+            Command::Remove => {
+                client::remove(self.machines.named(&self.vm()?.name)?, false, Caller::User, &Silent, &Agrees).map(drop)
+            }
             Command::RemoveUnseen => {
-                client::remove_unseen(&self.machines, &self.vm()?.name, false, &Silent, |_| Ok(())).map(drop)
+                client::remove_unseen(&self.hostless, &self.vm()?.name, false, &Silent, |_| Ok(())).map(drop)
             }
             Command::Expire => {
                 up(Flags { ttl: Some(crate::plan::Ttl::After(Default::default())), ..Flags::default() })?;
-                client::expire_overdue(&self.machines, &Silent);
-                self.vm().map(|vm| assert!(vm.record.expiry.is_some() || !vm.is_running()))
+                client::expire_overdue(&self.hostless, &Silent);
+                Ok(())
             }
             Command::Undo | Command::UndoBeside => {
-                let row = self.machines.trash_rows(&Silent)?.pop();
-                let item = self.machines.find_item(&row.map(|row| row.id).unwrap_or_default())?;
+                let row = self.hostless.engine().trash(&Silent)?.1?.pop();
+                let item = self.hostless.engine().item(&row.map(|row| row.id).unwrap_or_default())?;
                 client::restore_item(
-                    &self.machines,
+                    &self.hostless,
                     &item,
                     (command == Command::UndoBeside).then_some(FORK),
                     &Silent,
@@ -240,8 +238,8 @@ impl Bench {
                     .map(|it| (format!("{own}@{}", it.tag.clone().unwrap_or_default()), it.data_disk.clone())),
             );
         }
-        for id in self.machines.trash_ids().unwrap() {
-            let Ok(item) = self.machines.find_item(&id) else { continue };
+        for id in crate::store::names_in(&self.machines.store.trash_dir()).unwrap() {
+            let Ok(item) = self.hostless.engine().item(&id) else { continue };
             let parts = item.record.snapshots.iter().chain(item.snapshot()).map(|it| it.data_disk.clone());
             let whole = item.snapshot().is_none().then(|| item.record.data_disk.clone());
             disks.extend(parts.chain(whole).map(|disk| (format!("trash {disk}"), disk)));

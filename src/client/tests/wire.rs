@@ -11,9 +11,10 @@ use crate::backend::Backend;
 use crate::engine::guest::{Guest, Site};
 use crate::engine::host::Host;
 use crate::engine::images::Outlook;
-use crate::engine::interface::{Seen, Taken};
+use crate::engine::interface::{Seen, Taken, Trash};
 use crate::engine::system::Source;
-use crate::engine::{Claim, Engine, Key, Machines, Record, Row, Supplies, Token, Wish};
+use crate::engine::trash::Item;
+use crate::engine::{Claim, Dropped, Engine, Fate, Garbage, Image, Key, Machines, Record, Row, Supplies, Token, Wish};
 use crate::error::Result;
 use crate::image::{Build, Builder, Recipe, SavedMemory};
 use crate::network::destination::Destination;
@@ -35,7 +36,7 @@ fn sent<T: DeserializeOwned>(value: &(impl Serialize + ?Sized)) -> T {
 macro_rules! through_json {
     ($($name:ident($($argument:ident: $type:ty as $owned:ty),* $(; $progress:ident)?) -> $answer:ty;)*) => {$(
         fn $name(&self, $($argument: &$type,)* $($progress: &dyn Progress)?) -> Result<$answer> {
-            sent(&self.0.$name($(&sent::<$owned>($argument),)* $($progress)?))
+            sent(&Engine::$name(&self.0, $(&sent::<$owned>($argument),)* $($progress)?))
         }
     )*};
 }
@@ -52,6 +53,11 @@ impl Engine for Wire {
         outlook(wish: Wish as Wish) -> Outlook;
         prepare(image: str as String, size: Size as Size, can_resume: bool as bool; progress) -> Source;
         mirrors(build: Option<String> as Option<String>) -> BTreeMap<String, BTreeSet<Destination>>;
+        images(to_remove: Option<String> as Option<String>) -> Vec<Image>;
+        fate(vm: str as String, dropped: Dropped as Dropped) -> Fate;
+        trash(; progress) -> Trash;
+        item(wanted: str as String) -> Item;
+        delete(garbage: Garbage as Garbage; progress) -> ();
     }
 }
 

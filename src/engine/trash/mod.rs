@@ -35,7 +35,7 @@ struct Label {
     snapshot: Option<Snapshot>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Deserialize, Serialize)]
 pub struct Item {
     pub id: String,
     label: Label,
@@ -43,7 +43,7 @@ pub struct Item {
     pub record: Record,
 }
 
-#[derive(Serialize)]
+#[derive(Deserialize, Serialize)]
 pub struct TrashRow {
     pub id: String,
     pub name: String,
@@ -71,20 +71,6 @@ impl Item {
         self.label.snapshot.as_ref()
     }
 
-    /// The VM that it is part of, if that is still there.
-    pub fn owner<'a>(&self, machines: &'a Machines) -> Result<Option<Vm<'a>>> {
-        Ok(machines.readable_vms()?.into_iter().find(|vm| vm.record.id == self.record.id))
-    }
-
-    /// What a VM that is made of it is like. Its owner's network may have been tightened since.
-    pub fn source(&self, machines: &Machines) -> Result<Record> {
-        Ok(self.owner(machines)?.map_or_else(|| self.record.clone(), |owner| owner.record))
-    }
-
-    pub fn had_a_folder(&self) -> bool {
-        self.record.folder.is_some()
-    }
-
     pub(super) fn is_a_vm(&self) -> bool {
         self.label.snapshot.is_none()
     }
@@ -109,7 +95,7 @@ impl Machines {
     }
 
     /// `None` for a folder that is being made into an item, or has ceased to be one.
-    pub(super) fn item(&self, id: &str) -> Result<Option<Item>> {
+    pub(super) fn read_item(&self, id: &str) -> Result<Option<Item>> {
         let read = || {
             let Some(label) = record::read(&self.item_dir(id).join(LABEL_FILE))? else { return Ok(None) };
             let record = record::read(&self.item_dir(id).join(RECORD_FILE))?;
@@ -121,14 +107,14 @@ impl Machines {
     /// Those that can be read, the oldest first.
     pub(super) fn items(&self) -> Result<Vec<Item>> {
         let ids = store::names_in(&self.store.trash_dir())?;
-        let mut items: Vec<Item> = ids.iter().filter_map(|id| self.item(id).ok().flatten()).collect();
+        let mut items: Vec<Item> = ids.iter().filter_map(|id| self.read_item(id).ok().flatten()).collect();
         items.sort_by_key(|item| item.label.removed);
         Ok(items)
     }
 
     /// The oldest first. It warns of those that cannot be read.
-    pub fn trash_rows(&self, progress: &dyn Progress) -> Result<Vec<TrashRow>> {
-        for error in store::names_in(&self.store.trash_dir())?.iter().filter_map(|id| self.item(id).err()) {
+    pub(super) fn trash_rows(&self, progress: &dyn Progress) -> Result<Vec<TrashRow>> {
+        for error in store::names_in(&self.store.trash_dir())?.iter().filter_map(|id| self.read_item(id).err()) {
             progress.warn(&error.message);
         }
         let items = self.items()?;
@@ -144,9 +130,9 @@ impl Machines {
     }
 
     /// The one with this id, or else the newest of the VM with this name.
-    pub fn find_item(&self, wanted: &str) -> Result<Item> {
+    pub(super) fn find_item(&self, wanted: &str) -> Result<Item> {
         if store::names_in(&self.store.trash_dir())?.iter().any(|id| id == wanted)
-            && let Some(item) = self.item(wanted)?
+            && let Some(item) = self.read_item(wanted)?
         {
             return Ok(item);
         }
@@ -159,11 +145,11 @@ impl Machines {
     }
 
     /// Every folder in it, also those that cannot be read.
-    pub fn trash_ids(&self) -> Result<Vec<String>> {
+    pub(super) fn trash_ids(&self) -> Result<Vec<String>> {
         store::names_in(&self.store.trash_dir())
     }
 
-    pub fn delete_items(&self, ids: &[String], progress: &dyn Progress) -> Result<()> {
+    pub(super) fn delete_items(&self, ids: &[String], progress: &dyn Progress) -> Result<()> {
         let mut disks = Vec::new();
         for id in ids {
             disks.extend(self.forget_item(id, &self.lock_item(id, progress)?)?);
@@ -174,7 +160,7 @@ impl Machines {
 
     /// Returns the disks that it lets go of.
     fn forget_item(&self, id: &str, _held: &Lock) -> Result<Vec<String>> {
-        let item = self.item(id).ok().flatten();
+        let item = self.read_item(id).ok().flatten();
         let references = self.store.lock_references()?;
         store::remove(&self.item_dir(id).join(LABEL_FILE))?;
         drop(references);

@@ -17,22 +17,21 @@ fn gone() -> Error {
 
 fn hold(machines: &Machines, item: &str, progress: &dyn Progress) -> Result<(Item, Lock)> {
     let held = machines.lock_item(item, progress)?;
-    Ok((machines.item(item)?.ok_or_else(gone)?, held))
+    Ok((machines.read_item(item)?.ok_or_else(gone)?, held))
 }
 
 pub(in crate::engine) fn fork_item<'a>(
     machines: &'a Machines,
     name: Reserved,
     item: &str,
-    then: &[Step],
+    (source, then): (&Record, &[Step]),
     effects: &mut Effects,
     progress: &dyn Progress,
 ) -> Result<Locked<'a>> {
     let (item, held) = hold(machines, item, progress)?;
-    let (snapshot, source) = (item.snapshot().ok_or_else(gone)?, item.source(machines)?);
-    source.check_lock_allows_fork(snapshot)?;
+    let snapshot = item.snapshot().ok_or_else(gone)?;
     let folder = machines.item_dir(&item.id);
-    let mut fork = fork::fork_from(machines, name, &source, (snapshot, &folder, &folder.join(NOTES)), None, progress)?;
+    let mut fork = fork::fork_from(machines, name, source, (snapshot, &folder, &folder.join(NOTES)), None, progress)?;
     step::take_all(&mut fork, then, effects, progress)?;
     machines.release(&machines.forget_item(&item.id, &held)?, progress);
     Ok(fork)

@@ -4,10 +4,10 @@ use std::path::Path;
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
 
 use super::Item;
-use crate::engine::record::{Record, Snapshot};
-use crate::engine::{Machines, Vm};
+use crate::engine::{Dropped, Machines, Vm};
 use crate::error::Result;
 use crate::progress::Progress;
 use crate::size::Bytes;
@@ -22,7 +22,7 @@ const RESERVE: Bytes = Bytes::gib(5);
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 /// What becomes of something that is removed.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Deserialize, PartialEq, Eq, Serialize)]
 pub enum Fate {
     Trash,
     Deletion,
@@ -50,29 +50,22 @@ impl Fate {
 }
 
 impl Vm<'_> {
-    pub fn fate(&self) -> Result<Fate> {
-        if self.record.holds_no_work() {
-            return Ok(Fate::Deletion);
-        }
-        self.fate_of(self.size_on_disk()?, Bytes(0))
-    }
-
-    pub fn fate_of_snapshot(&self, snapshot: &Snapshot) -> Result<Fate> {
+    pub(in crate::engine) fn fate_of_dropping(&self, dropped: &Dropped) -> Result<Fate> {
         let mut remaining = self.record.clone();
-        remaining.snapshots.retain(|other| other != snapshot);
-        self.fate_of(self.freed_by(snapshot.holdings(), Some(remaining))?, Bytes(0))
-    }
-
-    /// Of its disks as they are now, when this snapshot is restored.
-    pub fn fate_of_state(&self, snapshot: &Snapshot) -> Result<Fate> {
-        let (system, data_disk) = (snapshot.system.clone(), snapshot.data_disk.clone());
-        let size = self.freed_by(
-            self.record.as_snapshot().holdings(),
-            Some(Record { system, data_disk, ..self.record.clone() }),
-        )?;
-        // Whether the file system can share the blocks of a copy shows only once it is made.
-        let copied = if self.backend().layers().is_some() { Bytes(0) } else { self.size_of(snapshot.disks()) };
-        self.fate_of(size, copied)
+        match dropped {
+            Dropped::Vm if self.record.holds_no_work() => Ok(Fate::Deletion),
+            Dropped::Vm => self.fate_of(self.size_on_disk()?, Bytes(0)),
+            Dropped::Snapshot(snapshot) => {
+                remaining.snapshots.retain(|other| other != snapshot);
+                self.fate_of(self.freed_by(snapshot.holdings(), Some(remaining))?, Bytes(0))
+            }
+            Dropped::StateFor(snapshot) => {
+                (remaining.system, remaining.data_disk) = (snapshot.system.clone(), snapshot.data_disk.clone());
+                // Whether the file system can share the blocks of a copy shows only once it is made.
+                let copied = if self.backend().layers().is_some() { Bytes(0) } else { self.size_of(snapshot.disks()) };
+                self.fate_of(self.freed_by(self.record.as_snapshot().holdings(), Some(remaining))?, copied)
+            }
+        }
     }
 
     fn fate_of(&self, size: Bytes, copied: Bytes) -> Result<Fate> {
@@ -94,7 +87,7 @@ impl Vm<'_> {
 
 impl Machines {
     /// Deletes the items whose week is over, and those that have to give way.
-    pub fn tidy_trash(&self, progress: &dyn Progress) {
+    pub(in crate::engine) fn tidy_trash(&self, progress: &dyn Progress) {
         self.give_way(None, true, progress);
     }
 
@@ -122,7 +115,7 @@ impl Machines {
                 };
                 // One that is being restored stays.
                 let Some(held) = self.store.try_lock(&Self::item_lock_name(&item.id))? else { continue };
-                if self.item(&item.id)?.is_some() {
+                if self.read_item(&item.id)?.is_some() {
                     // While nothing can be deleted, giving an item up would free nothing.
                     self.try_to_release(&[])?;
                     self.try_to_release(&self.forget_item(&item.id, &held)?)?;
