@@ -6,7 +6,6 @@ pub mod agents;
 mod background;
 mod code;
 mod connect;
-mod encoding;
 pub mod expiry;
 pub mod find;
 mod footprint;

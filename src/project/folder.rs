@@ -26,7 +26,7 @@ struct Identity {
 }
 
 /// What is at a recorded folder's path now.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Presence {
     Here,

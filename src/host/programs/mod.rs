@@ -19,7 +19,7 @@ const USUAL_FOLDERS: &[&str] = if cfg!(target_os = "macos") {
 };
 const USUAL_FOLDERS_IN_HOME: [&str; 3] = [".local/bin", ".cargo/bin", ".nix-profile/bin"];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Deserialize, serde::Serialize)]
 pub enum Program {
     /// The system emulator for the host's own architecture.
     Qemu,
