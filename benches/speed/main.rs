@@ -40,6 +40,7 @@ const PARTS: &[Part] = &[
     ("fork", parallel::fork),
     ("cp", parallel::cp),
     ("memory", memory::memory),
+    ("earlier", scale::against_an_earlier_release),
     ("many-files", scale::files),
     ("many-bytes", scale::bytes),
 ];

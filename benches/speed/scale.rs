@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::memory::megabytes;
-use crate::parts::{VM, remove};
+use crate::parts::{SLOW_RUNS, VM, remove};
 use crate::samples::{Goal, Samples, judge};
 use crate::support::{Cmd, DEADLINE, Project, Scenario, eventually_within};
 
@@ -14,6 +14,26 @@ pub fn add_small_files(project: &Project, count: usize) {
         project.write(&format!("src/{}/{number}.txt", number / 100), &format!("file {number}\n"));
     }
     project.host(&format!("{COMMIT} && git gc -q"));
+}
+
+pub fn against_an_earlier_release(scenario: &Scenario) {
+    let Some(earlier) = std::env::var_os("BOTHY_TEST_EARLIER") else {
+        return println!("  no baseline: BOTHY_TEST_EARLIER names no other bothy");
+    };
+    let project = scenario.checkout(VM, "");
+    add_small_files(&project, 20_000);
+    let earlier = |arguments: &str| scenario.command(&earlier).words(arguments).dir(&project.dir).ok();
+    earlier("images build");
+    scenario.build_image("");
+    let [mut theirs, mut ours] = <[Samples; 2]>::default();
+    for _ in 0..SLOW_RUNS {
+        theirs.time(|| earlier("up --yes"));
+        earlier(&format!("rm {VM} --yes --force"));
+        ours.time(|| project.bothy("up --yes").ok());
+        remove(&project);
+    }
+    let theirs = theirs.report("the earlier bothy's up, 20,000 files");
+    judge("earlier / this", theirs / ours.report("this one's"), "×", Goal::AtLeast(3.0));
 }
 
 pub fn files(scenario: &Scenario) {

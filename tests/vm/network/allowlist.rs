@@ -101,11 +101,14 @@ fn learn_prints_what_a_run_needs((project, _): World) {
 }
 
 fn a_dead_helper_leaves_no_network_until_it_is_replaced((project, _): World) {
-    let script = "echo ready; while curl -fsS -o /dev/null http://shop.test; do sleep 1; done; echo cut off";
-    let watcher = project.exec(script).start();
-    eventually("the loop to begin", || watcher.stdout().contains("ready"));
+    // It says so on the console, which is read without a helper.
+    let script = "while curl -fsS -o /dev/null http://shop.test; do touch ~/online; done; echo '<0>cut off' | sudo tee /dev/kmsg";
+    project.bothy("exec --bg -- sh -c").arg(script).ok();
+    project.await_guest("ls ~/online", "/home/dev/online");
+    let console = || project.bothy("logs --boot").ok().text();
+    assert!(!console().contains("cut off"));
     send(project.machinery().helper(), Signal::KILL);
-    watcher.wait().exited(0).says("cut off");
+    eventually("the network to go", || console().contains("cut off"));
     assert_eq!(project.guest("curl -fsS --noproxy '*' https://shop.test"), "shop.test");
     project.exec("curl -fsS https://blocked.test").fails_in_guest();
 }
