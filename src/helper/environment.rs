@@ -1,7 +1,8 @@
 //! The variables that a VM was started with. Each helper of that run gets these and no others, whoever starts it.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
 use std::process::Command;
 
 use serde::{Deserialize, Serialize};
@@ -23,8 +24,21 @@ pub struct Environment {
 
 impl Environment {
     pub fn of_this_process() -> Self {
+        Self::of(|name| std::env::var_os(name))
+    }
+
+    /// From `NAME=value`, each ended by a zero byte.
+    pub fn parse(listing: &[u8]) -> Self {
+        let entries = || listing.split(|&byte| byte == 0);
+        Self::of(|name| {
+            let value = entries().find_map(|entry| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"="))?;
+            Some(OsStr::from_bytes(value).to_owned())
+        })
+    }
+
+    fn of(value: impl Fn(&str) -> Option<OsString>) -> Self {
         let kept = [&PROXY_VARIABLES[..], &BUNDLE_VARIABLES, &LIBRARY_VARIABLES, &PROGRAM_VARIABLES].concat();
-        Self { variables: kept.iter().filter_map(|&name| Some((name.to_owned(), std::env::var_os(name)?))).collect() }
+        Self { variables: kept.iter().filter_map(|&name| Some((name.to_owned(), value(name)?))).collect() }
     }
 
     pub fn impose_on(&self, command: &mut Command) {

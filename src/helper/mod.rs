@@ -135,10 +135,16 @@ impl Helper {
     /// Keeps this process's variables for the VM's run, unless that has had a helper. Says whether the run's are known.
     pub fn keep_environment(&self) -> Result<bool> {
         let file = self.run_dir.join(ENVIRONMENT_FILE);
-        if !file.exists() && !self.run_dir.join(CONFIG_FILE).exists() {
-            store::create_private_dir(&self.run_dir)?;
-            record::write(&file, &Environment::of_this_process())?;
+        if file.exists() {
+            return Ok(true);
         }
+        let environment = match self.run_dir.join(CONFIG_FILE).exists() {
+            false => Some(Environment::of_this_process()),
+            // A run of format 1 has them only in its helper.
+            true => self.process().variables().map(|listing| Environment::parse(&listing)),
+        };
+        store::create_private_dir(&self.run_dir)?;
+        environment.iter().try_for_each(|environment| record::write(&file, environment))?;
         Ok(file.exists())
     }
 

@@ -50,3 +50,21 @@ fn a_run_whose_variables_were_not_kept_takes_nobody_elses_proxy() {
     helper.stop().unwrap();
     assert_eq!(next(&helper).1["upstream_is_unknown"], false);
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_run_of_format_1_keeps_the_variables_of_its_helper() {
+    let folder = tempfile::tempdir().unwrap();
+    let helper = Helper { run_dir: folder.path().to_owned() };
+    std::fs::write(folder.path().join(CONFIG_FILE), "{}").unwrap();
+    let mut earlier = Command::new("/bin/sh");
+    earlier.args(["-c", "echo $$ >helper.pid; exec /bin/sleep 120"]).current_dir(&folder).env_clear();
+    helper.process().spawn(earlier.envs([("https_proxy", "http://a=b.test"), ("TOKEN", "secret")])).unwrap();
+    wait::until_true("its pid", ANSWER_LIMIT, || helper.keep_environment()).unwrap();
+    helper.disconnect().unwrap();
+    let (variables, orders) = next(&helper);
+    assert_eq!(
+        (&variables[..], &orders["upstream_is_unknown"]),
+        (&["https_proxy=http://a=b.test".to_owned()][..], &json!(false))
+    );
+}

@@ -55,6 +55,11 @@ impl Daemon {
         super::remove(&self.pid_file)
     }
 
+    /// As `NAME=value`, each ended by a zero byte. Only Linux tells.
+    pub fn variables(&self) -> Option<Vec<u8>> {
+        std::fs::read(format!("/proc/{}/environ", self.pid().filter(|_| self.is_alive())?)).ok()
+    }
+
     fn pid(&self) -> Option<Pid> {
         let text = std::fs::read_to_string(&self.pid_file).ok()?;
         // Without its newline the number may be only half written.
