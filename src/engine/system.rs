@@ -61,9 +61,10 @@ pub fn prepare(
 ) -> Result<Source> {
     let builder = Builder { cache: machines.cache(), backend: machines.host.backend(recipe.backend), progress };
     let (build, built) = machines.host.image(&builder, recipe, stale_before)?;
+    let known = machines.cache().memory_ids(&build.id)?;
     let memory = if can_resume { machines.host.saved_memory(&builder, &build, size)? } else { None };
-    if !built.is_empty() {
-        // An earlier attempt that was killed may have left its machine running.
+    if !built.is_empty() || memory.as_ref().is_some_and(|saved| !known.contains(&saved.id)) {
+        // An earlier attempt that was killed may have left its machine running, and an earlier bothy its memory.
         machines.release(&[], progress);
     }
     let system = System {

@@ -27,6 +27,9 @@ pub struct SavedMemory {
     pub data_disk: String,
     /// See [`Memory::fit`]. The record is first written without it, to claim the disks.
     pub fit: Option<String>,
+    /// The build of the guest program that waits in it.
+    #[serde(default)]
+    pub program: Option<String>,
 }
 
 impl SavedMemory {
@@ -69,10 +72,13 @@ impl Builder<'_> {
     }
 
     fn find_memory(&self, build: &Build, fit: &str) -> Result<Option<SavedMemory>> {
+        Ok(self.memories(build)?.into_iter().find(|saved| saved.fit.as_deref() == Some(fit)))
+    }
+
+    fn memories(&self, build: &Build) -> Result<Vec<SavedMemory>> {
         let ids = self.cache.memory_ids(&build.id)?;
         // An unreadable one is passed over here; the sweep reports it.
-        let mut saved = ids.iter().filter_map(|id| self.cache.memory(&build.id, id).ok().flatten());
-        Ok(saved.find(|saved| saved.fit.as_deref() == Some(fit)))
+        Ok(ids.iter().filter_map(|id| self.cache.memory(&build.id, id).ok().flatten()).collect())
     }
 
     fn boot_and_save(&self, memory: &dyn Memory, build: &Build, size: Size) -> Result<Option<SavedMemory>> {
@@ -81,7 +87,8 @@ impl Builder<'_> {
         let _claim = self.cache.claim(&id)?;
         let folder = self.cache.memory_dir(&build.id, &id);
         let record_file = folder.join(SavedMemory::RECORD);
-        let mut saved = SavedMemory { id, build: build.id.clone(), size, system_disk, data_disk, fit: None };
+        let program = Some(program::build()?);
+        let mut saved = SavedMemory { id, build: build.id.clone(), size, system_disk, data_disk, fit: None, program };
         self.cache.refer_to(Some(&build.id), || record::write(&record_file, &saved))?;
 
         let instance = saved.instance(self.cache, build);
@@ -108,6 +115,10 @@ impl Builder<'_> {
         if let (Ok(Ok(())), Ok(()), None) = (&outcome, &stopped, &earlier) {
             saved.fit = Some(fit);
             record::write(&record_file, &saved)?;
+            // This bothy would never use them, and each upgrade would leave more.
+            for outdated in self.memories(build)?.iter().filter(|other| other.program != saved.program) {
+                self.cache.forget_memory(outdated)?;
+            }
             return Ok(Some(saved));
         }
 

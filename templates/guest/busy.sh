@@ -10,12 +10,19 @@ done
 #% for port in ports
 if [ -n "$(ss -Htn state established 'sport = :{{ port }}')" ]; then echo 'a port is in use' && exit; fi
 #% endfor
-# In hundredths of one processor's second.
+# In hundredths of one processor's second. It starts no program, whose work would count.
 work() {
   local user nice system
   read -r _ user nice system _ </proc/stat
-  echo $((user + nice + system))
+  printf -v "$1" %d $((user + nice + system))
 }
-before=$(work)
-sleep 2
-if (($(work) - before > 60)); then echo 'it is computing'; fi
+exec 3<> <(:)
+before=0 after=0
+# Twice, since an idle guest has bursts too, such as its first writing back.
+for _ in 1 2; do
+  work before
+  read -r -t 2 -u 3
+  work after
+  ((after - before > 60)) || exit 0
+done
+echo 'it is computing'

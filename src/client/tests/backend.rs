@@ -285,7 +285,15 @@ impl Host for FakeBackend {
             return Ok(None);
         }
         let (system_disk, data_disk, fit) = (self.new_disk(true)?, self.new_disk(true)?, Some(String::new()));
-        let saved = SavedMemory { id: store::new_id(), build: build.id.clone(), size, system_disk, data_disk, fit };
+        let saved = SavedMemory {
+            id: store::new_id(),
+            build: build.id.clone(),
+            size,
+            system_disk,
+            data_disk,
+            fit,
+            program: None,
+        };
         record::write(&builder.cache.memory_dir(&build.id, &saved.id).join("memory.json"), &saved)?;
         Ok(Some(saved))
     }

@@ -91,7 +91,8 @@ fn run_gets_secrets_with_grants_only(project: &Project) {
 }
 
 fn idle_spares_what_is_in_use(project: &Project) {
-    project.bothy("down --idle 1h").ok().says("used lately");
+    // It is ready for commands before its boot has ended.
+    eventually("it to come to rest", || project.bothy("down --idle 1h").ok().stderr.contains("used lately"));
     let job = project.bothy("exec --bg -- sleep 600").ok().text();
     project.bothy("down --idle 1s").ok().says("a job is running");
     project.bothy("kill").arg(job).ok();
