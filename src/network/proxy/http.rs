@@ -12,11 +12,11 @@ use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::sync::Mutex;
 
-use super::MAX_HEADER_BYTES;
 use super::dial::Duplex;
 use super::forward::{Body, Forwarder, text_body};
 use super::refusal::Refusal;
 use super::session::{Pass, Session, Tunnel, splice};
+use super::{BUFFER_BYTES, MAX_HEADER_BYTES};
 use crate::network::destination::Destination;
 
 /// Whom the requests on a connection are for.
@@ -55,7 +55,7 @@ pub async fn converse(session: &Session<'_>, guest: impl Duplex + 'static, site:
         .timer(TokioTimer::new())
         .header_read_timeout(session.shared.limits.header_wait)
         .max_header_size(MAX_HEADER_BYTES)
-        .max_buf_size(MAX_HEADER_BYTES)
+        .max_buf_size(BUFFER_BYTES)
         .half_close(true)
         .preserve_header_case(true)
         .title_case_headers(true)

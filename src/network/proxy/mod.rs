@@ -36,7 +36,7 @@ use crate::error::{Context, Result};
 use crate::host::{certificates, locked};
 use crate::store;
 
-/// For each direction of each connection: large for speed, yet 200 busy connections stay under 64 MB.
+/// For each direction of each connection: large for speed, and small enough for hundreds at once.
 const BUFFER_BYTES: usize = 64 << 10;
 const MAX_HEADER_BYTES: usize = 32 << 10;
 const MAX_LOOKUP_THREADS: usize = 32;
