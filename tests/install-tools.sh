@@ -128,6 +128,8 @@ install_tools() {
   [[ -e /etc/debian_version ]] || fail "this needs Debian; elsewhere, see tests/vm/main.rs to run the scenarios by hand"
   command -v cargo >/dev/null || fail "cargo is not on PATH"
   if ! { cargo fmt --version && cargo clippy --version; } 2>/dev/null; then rustup component add rustfmt clippy; fi
+  # For the guest program. rustup may not act on rust-toolchain.toml by itself.
+  if command -v rustup >/dev/null; then timeout 600 rustup target add {x86_64,aarch64}-unknown-linux-musl; fi
 
   if grep -qx VERSION_CODENAME=bookworm /etc/os-release; then
     dpkg --compare-versions "$(installed_version "${qemu_packages[0]}")" ge 1:8.2 || needs_backport=true

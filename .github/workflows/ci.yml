@@ -42,6 +42,7 @@ jobs:
     steps:
       - uses: actions/checkout@v5
       - run: rustup toolchain install 1.95 --profile minimal --component clippy && rustup default 1.95
+      - run: rustup target add aarch64-unknown-linux-musl
       - run: cargo clippy --locked --all-targets -- -D warnings
       # The tests that are left out run the guest program, which is for Linux.
       - run: "cargo test --locked --lib -- --skip workspace:: --skip guest::"

@@ -23,6 +23,7 @@ jobs:
     steps:
       - uses: actions/checkout@v5
       - run: rustup toolchain install 1.95 --profile minimal --target "$TARGET" && rustup default 1.95
+      - run: rustup target add "${TARGET%%-*}-unknown-linux-musl"
       - run: cargo build --locked --release --target "$TARGET"
       - run: tar -czf "bothy-$TARGET.tar.gz" LICENSE README.md -C "target/$TARGET/release" bothy
       - uses: actions/upload-artifact@v4
