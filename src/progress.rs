@@ -5,6 +5,8 @@ pub trait Progress: Sync {
     /// Ends the current step, if any, and begins the next.
     fn step(&self, title: &str);
     /// Ends the current step, so that nothing is drawn until the next.
+    /// A step amid a command whose stderr is its own, which only a person at a terminal is shown.
+    fn linger(&self, _title: &str) {}
     fn finish(&self);
     /// Bytes moved so far by the current step.
     fn bytes(&self, done: u64, total: Option<u64>);

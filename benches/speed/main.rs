@@ -3,6 +3,7 @@
 
 mod bare_lima;
 mod bare_qemu;
+mod follow;
 mod memory;
 mod network;
 mod parallel;
@@ -28,6 +29,7 @@ const PARTS: &[Part] = &[
     ("exec", parts::exec),
     ("disk", parts::disk),
     ("sync", parts::sync),
+    ("follow", follow::usual),
     ("ls", parts::ls),
     ("rebuild", parts::rebuild),
     ("suspend", parts::suspend),
@@ -42,6 +44,7 @@ const PARTS: &[Part] = &[
     ("memory", memory::memory),
     ("earlier", scale::against_an_earlier_release),
     ("many-files", scale::files),
+    ("follow-many", follow::tenfold),
     ("many-bytes", scale::bytes),
 ];
 

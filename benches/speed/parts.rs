@@ -81,6 +81,7 @@ pub fn sync(scenario: &Scenario) {
     let project = scenario.checkout(VM, "");
     add_small_files(&project, 20_000);
     project.up();
+    project.bothy("sync --pause").ok();
     let [mut status, mut exec, mut sync] = <[Samples; 3]>::default();
     for run in 0..QUICK_RUNS {
         project.write("src/7/700.txt", &format!("edit {run}"));

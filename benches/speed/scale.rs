@@ -56,6 +56,7 @@ fn compare(scenario: &Scenario, sizes: [(&str, usize); 2], fill: fn(&Project, us
         fill(&project, count);
         let [mut up, mut sync] = <[Samples; 2]>::default();
         up.time(|| watch_memory(project.bothy("up --yes"), &mut peak));
+        project.bothy("sync --pause").ok();
         // The first `sync` reads again the files that were too new to go by their times.
         std::thread::sleep(Duration::from_secs(3));
         watch_memory(project.bothy("sync"), &mut peak);

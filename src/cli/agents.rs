@@ -1,7 +1,9 @@
 use serde_json::json;
 
+use super::sync::SyncFlag;
 use super::ui::local_time;
-use super::{Context, VmName, exec};
+use super::{Context, Query, exec};
+use crate::client::follow;
 use crate::error::{Error, Result};
 use crate::guest::agents::AGENTS;
 use crate::guest::user::Place;
@@ -18,6 +20,8 @@ pub struct AttachArgs {
     /// The VM [default: the checkout's]
     #[arg(long, value_name = "NAME")]
     vm: Option<String>,
+    #[command(flatten)]
+    sync: SyncFlag,
 }
 
 /// Give a coding agent a task, as a job; it asks no permission
@@ -31,16 +35,8 @@ pub struct PromptArgs {
     /// The VM [default: the checkout's]
     #[arg(long, value_name = "NAME")]
     vm: Option<String>,
-}
-
-/// List what `attach` and `prompt` have started
-#[derive(clap::Args)]
-pub struct SessionsArgs {
     #[command(flatten)]
-    name: VmName,
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
+    sync: SyncFlag,
 }
 
 pub fn attach(args: AttachArgs, context: &Context) -> Result<()> {
@@ -57,18 +53,21 @@ pub fn attach(args: AttachArgs, context: &Context) -> Result<()> {
     // A login, since the tmux server keeps the variables and secrets of whoever started it.
     let command = name.into_iter().flat_map(|name| ["bash", "--login", "-c", name]);
     let argv = ["tmux", "-u", "new-session", "-A", "-s", name.unwrap_or(SHELL)].into_iter().chain(command);
-    exec::enter(Some(&vm.name), None, &Vec::from_iter(argv.map(str::to_owned)), context)
+    let vm = args.sync.ready(vm.clone(), context)?;
+    let _at_work = name.map(|_| follow::announce_agent(&vm)).transpose()?;
+    exec::enter(&vm, &Vec::from_iter(argv.map(str::to_owned)), args.sync, context)
 }
 
 pub fn prompt(args: PromptArgs, context: &Context) -> Result<()> {
-    let (ui, vm) = (context.ui, context.vm(args.vm.as_deref())?.connected(context.ui)?);
-    let job = vm.user()?.start_job(Place::default(), &vm.agent(args.agent.as_deref())?.task(&args.text))?;
+    let (ui, vm) = (context.ui, args.sync.ready(context.vm(args.vm.as_deref())?, context)?);
+    let (task, _at_work) = (vm.agent(args.agent.as_deref())?.task(&args.text), follow::announce_agent(&vm)?);
+    let job = vm.user()?.start_job(Place::default(), &task)?;
     ui.print(&job);
     ui.say(&format!("To follow it: bothy logs {} --job {job} -f", vm.name));
     Ok(())
 }
 
-pub fn sessions(args: SessionsArgs, context: &Context) -> Result<()> {
+pub fn sessions(args: Query, context: &Context) -> Result<()> {
     let (ui, vm) = (context.ui, context.vm(args.name.get())?.connected(context.ui)?);
     let (terminals, mut tasks) = (vm.user()?.terminal_sessions()?, vm.user()?.jobs(false)?);
     tasks.retain(|job| AGENTS.iter().any(|agent| agent.ran(&job.command)));

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use super::ui::Ui;
+use crate::client::follow;
 use crate::engine::{CONNECT_COMMAND, EXPIRE_COMMAND, Machines, TIDY_COMMAND};
 use crate::error::Result;
 use crate::host::{detach, relay};
@@ -23,6 +24,8 @@ pub enum Command {
     Connect { name: String },
     #[command(name = EXPIRE_COMMAND, hide = true)]
     Expire { name: String },
+    #[command(name = follow::COMMAND, hide = true)]
+    Follow { name: String },
     #[command(name = TIDY_COMMAND, hide = true)]
     Tidy,
     #[command(name = detach::COMMAND, hide = true)]
@@ -44,7 +47,13 @@ pub fn run(command: Command, ui: &Ui) -> Result<()> {
             machines().and_then(|machines| client::await_expiry(&machines, &name, &machines.notices()))
         }
         Command::Tidy => machines().and_then(|machines| machines.watch_room(&machines.notices())),
-        Command::Connect { name } => relay::to_port(machines()?.named(&name)?.connected(ui)?.ssh_port()?),
+        Command::Follow { name } => follow::serve(&machines()?, &name),
+        Command::Connect { name } => {
+            let machines = machines()?;
+            let vm = machines.named(&name)?.connected(ui)?;
+            follow::catch_up(&vm, ui)?;
+            relay::to_port(vm.ssh_port()?)
+        }
     }
 }
 

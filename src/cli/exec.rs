@@ -1,6 +1,8 @@
 use std::ffi::OsString;
 
 use super::Context;
+use super::sync::SyncFlag;
+use crate::client::follow;
 use crate::engine::Vm;
 use crate::error::{Error, Result, exit_with};
 use crate::guest::user::{Place, User};
@@ -22,6 +24,8 @@ pub struct Args {
     /// Run it in the background, and print its job id
     #[arg(long)]
     bg: bool,
+    #[command(flatten)]
+    sync: SyncFlag,
     /// The program and its arguments, which no shell reads
     #[arg(required = true, trailing_var_arg = true)]
     argv: Vec<String>,
@@ -38,14 +42,14 @@ fn variable(text: &str) -> Result<(String, OsString)> {
 }
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
-    let vm = context.vm(args.vm.as_deref())?.connected(context.ui)?;
+    let vm = args.sync.ready(context.vm(args.vm.as_deref())?, context)?;
     let (user, entry) = entry(&vm, args.cwd.as_deref(), &args.argv, context)?;
     let entry = Entry { variables: args.env, ..entry };
     if args.bg {
         context.ui.print(&user.start_entry(&entry)?);
         return Ok(());
     }
-    let outcome = attend(&user, entry, context);
+    let outcome = attend(&vm, &user, entry, args.sync, context);
     // A shell goes on with its loop unless the command has died of Ctrl-C.
     if outcome.as_ref().is_err_and(Error::is_cancelled) {
         signal_hook::low_level::emulate_default_handler(signal_hook::consts::SIGINT)?;
@@ -53,9 +57,10 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     outcome
 }
 
-pub fn enter(name: Option<&str>, cwd: Option<&str>, argv: &[String], context: &Context) -> Result<()> {
-    let (user, entry) = entry(&context.vm(name)?.connected(context.ui)?, cwd, argv, context)?;
-    attend(&user, entry, context)
+/// For a VM that is [ready](SyncFlag::ready).
+pub fn enter(vm: &Vm, argv: &[String], sync: SyncFlag, context: &Context) -> Result<()> {
+    let (user, entry) = entry(vm, None, argv, context)?;
+    attend(vm, &user, entry, sync, context)
 }
 
 fn entry(vm: &Vm, cwd: Option<&str>, argv: &[String], context: &Context) -> Result<(User, Entry)> {
@@ -65,10 +70,13 @@ fn entry(vm: &Vm, cwd: Option<&str>, argv: &[String], context: &Context) -> Resu
 }
 
 /// Streams, signals and the exit code are the command's own.
-fn attend(user: &User, entry: Entry, context: &Context) -> Result<()> {
+fn attend(vm: &Vm, user: &User, entry: Entry, sync: SyncFlag, context: &Context) -> Result<()> {
     let exit = user.connection.attend(entry, context.ui.is_interactive())?;
     if exit.out_of_memory {
         context.ui.warn("the VM ran out of memory and killed the command; raise `memory` in .project.yaml");
+    }
+    if !sync.no_sync {
+        follow::after_command(vm, exit.has_changes, context.ui);
     }
     exit_with(exit.code)
 }

@@ -1,19 +1,9 @@
 use serde_json::json;
 
-use super::{Context, VmName};
+use super::{Context, Query};
 use crate::error::Result;
 
-/// Describe a VM, as `bothy-info` does inside it
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(flatten)]
-    name: VmName,
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
-}
-
-pub fn run(args: Args, context: &Context) -> Result<()> {
+pub fn run(args: Query, context: &Context) -> Result<()> {
     let (ui, info) = (context.ui, context.vm(args.name.get())?.info()?);
     if args.json {
         ui.json(json!(info))

@@ -55,7 +55,7 @@ use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand}
 
 use self::context::Context;
 use self::ui::Ui;
-use self::vm_name::VmName;
+use self::vm_name::{Query, VmName};
 use crate::error::{Error, Result};
 use crate::host::cancel;
 use crate::settings::BackendKind;
@@ -91,7 +91,8 @@ enum Command {
     Exec(exec::Args),
     Ssh(ssh::Args),
     Code(code::Args),
-    Ps(ps::Args),
+    /// Show one VM: its state, ports and pending changes
+    Ps(Query),
     Ls(ls::Args),
     Logs(logs::Args),
     Sync(sync::Args),
@@ -111,13 +112,16 @@ enum Command {
     Wait(jobs::WaitArgs),
     Kill(jobs::KillArgs),
     Cp(cp::Args),
-    Ports(ports::Args),
+    /// List what is listening in a VM, and where it is forwarded to
+    Ports(Query),
     Forward(ports::ForwardArgs),
     Autostop(autostop::Args),
-    Info(info::Args),
+    /// Describe a VM, as `bothy-info` does inside it
+    Info(Query),
     Attach(agents::AttachArgs),
     Prompt(agents::PromptArgs),
-    Sessions(agents::SessionsArgs),
+    /// List what `attach` and `prompt` have started
+    Sessions(Query),
     Network(network::Args),
     Secrets(secrets::Args),
     SshAgent(ssh_agent::Args),

@@ -1,20 +1,10 @@
 use serde_json::json;
 
-use super::{Context, VmName, plan_view};
+use super::{Context, Query, plan_view};
 use crate::client;
 use crate::engine::PortRow;
 use crate::error::Result;
 use crate::project::Port;
-
-/// List what is listening in a VM, and where it is forwarded to
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(flatten)]
-    name: VmName,
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
-}
 
 /// Forward one more port, until the VM stops
 #[derive(clap::Args)]
@@ -33,7 +23,7 @@ pub struct ForwardArgs {
     stop: bool,
 }
 
-pub fn run(args: Args, context: &Context) -> Result<()> {
+pub fn run(args: Query, context: &Context) -> Result<()> {
     let (ui, vm) = (context.ui, context.vm(args.name.get())?.connected(context.ui)?);
     let rows = vm.port_rows()?;
     if args.json {

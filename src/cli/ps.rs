@@ -1,19 +1,9 @@
-use super::{Context, VmName, plan_view};
+use super::{Context, Query, plan_view};
 use crate::client::{self, Status};
 use crate::error::Result;
 use crate::progress::Progress;
 
-/// Show one VM: its state, ports and pending changes
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(flatten)]
-    name: VmName,
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
-}
-
-pub fn run(args: Args, context: &Context) -> Result<()> {
+pub fn run(args: Query, context: &Context) -> Result<()> {
     let ui = context.ui;
     let status = client::status(context.vm(args.name.get())?, ui)?;
     status.plan.warnings.iter().for_each(|warning| ui.warn(warning));
@@ -21,7 +11,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
         ui.json(status.report());
         return Ok(());
     }
-    let Status { state, start, code, network, ports, plan, .. } = status;
+    let Status { state, start, code, sync, network, ports, plan, .. } = status;
 
     let row = |label: &str, text: &str| ui.print(&format!("{label:9}{text}"));
     row("vm", &plan.vm);
@@ -37,6 +27,10 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
             _ => "differs from the checkout",
         };
         row("code", meaning);
+    }
+    if let Some(sync) = sync {
+        row("sync", &sync.mode());
+        sync.details().iter().for_each(|detail| row("", detail));
     }
     ports.iter().for_each(|port| row("port", &plan_view::describe_port(port)));
     if plan.needs_approval() || !plan.withheld.is_empty() {

@@ -1,3 +1,4 @@
+use super::sync::SyncFlag;
 use super::{Context, exec, fork};
 use crate::client::{self, Access, Flags, Proposal, Request, Target};
 use crate::error::{Error, Result};
@@ -47,5 +48,5 @@ fn enter(proposal: Proposal, argv: &[String], context: &Context) -> Result<()> {
         Error { hints: hints.cloned().collect(), ..error }
     })?;
     applied.warnings.iter().for_each(|warning| context.ui.warn(warning));
-    exec::enter(Some(&name), None, argv, context)
+    exec::enter(&context.machines.named(&name)?.connected(context.ui)?, argv, SyncFlag::default(), context)
 }

@@ -1,3 +1,4 @@
+use super::sync::SyncFlag;
 use super::{Context, VmName, exec};
 use crate::error::Result;
 
@@ -6,8 +7,10 @@ use crate::error::Result;
 pub struct Args {
     #[command(flatten)]
     name: VmName,
+    #[command(flatten)]
+    sync: SyncFlag,
 }
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
-    exec::enter(args.name.get(), None, &[], context)
+    exec::enter(&args.sync.ready(context.vm(args.name.get())?, context)?, &[], args.sync, context)
 }

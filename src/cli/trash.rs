@@ -5,11 +5,12 @@ use super::ui::{counted, local_time};
 use crate::client;
 use crate::client::Restored;
 use crate::engine::{Garbage, TrashRow};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::progress::Progress;
 use crate::size::Bytes;
+use crate::workspace::Bin;
 
-/// Get back a VM, snapshot or state that was removed in the last week
+/// Get back a VM, snapshot, state or file that was removed in the last week
 #[derive(clap::Args)]
 pub struct Args {
     #[command(subcommand)]
@@ -59,7 +60,9 @@ pub fn with_undo(done: &str, item: Option<&str>) -> String {
 fn list(json: bool, context: &Context) -> Result<()> {
     let (ui, machines) = (context.ui, &context.machines);
     machines.engine().delete(&Garbage::Overdue, ui)?;
-    let rows = machines.engine().trash(ui)?.1?;
+    let mut rows = machines.engine().trash(ui)?.1?;
+    rows.extend(file_rows(context)?);
+    rows.sort_by_key(|row| row.removed);
     if json {
         ui.json(json!({"items": rows}));
     } else if rows.is_empty() {
@@ -71,8 +74,25 @@ fn list(json: bool, context: &Context) -> Result<()> {
     Ok(())
 }
 
+fn file_rows(context: &Context) -> Result<Vec<TrashRow>> {
+    let rows = Bin::of(&context.machines.store).items()?.into_iter().map(|(id, label)| {
+        let more = if label.count > 1 { format!(" and {} more", label.count - 1) } else { String::new() };
+        let what = format!("file {}{more}", label.first_file);
+        TrashRow { id, name: label.vm, what, removed: label.removed, size: label.size }
+    });
+    Ok(rows.collect())
+}
+
 fn restore(wanted: &str, new_name: Option<&str>, yes: bool, context: &Context) -> Result<()> {
-    let (ui, machines) = (context.ui, &context.machines);
+    let (ui, machines, bin) = (context.ui, &context.machines, Bin::of(&context.machines.store));
+    if let Some((id, label)) = bin.items()?.into_iter().find(|(id, _)| id == wanted) {
+        if new_name.is_some() {
+            return Err(Error::usage("this item holds files of a checkout, so --as has no VM to make"));
+        }
+        let displaced = bin.restore(&id, &label)?;
+        ui.say(&with_undo(&format!("The checkout has {} back.", counted(label.count, "file")), displaced.as_deref()));
+        return Ok(());
+    }
     let item = machines.engine().item(wanted)?;
     let restored = client::restore_item(machines, &item, new_name, ui, |vm, fate| {
         let warning = fate.warning(&format!("the present state of {}", vm.name));
@@ -98,16 +118,17 @@ fn restore(wanted: &str, new_name: Option<&str>, yes: bool, context: &Context) -
 
 fn empty(yes: bool, context: &Context) -> Result<()> {
     let (ui, machines) = (context.ui, &context.machines);
-    let (ids, rows) = machines.engine().trash(ui)?;
-    if ids.is_empty() {
+    let ((ids, rows), files) = (machines.engine().trash(ui)?, file_rows(context)?);
+    if ids.is_empty() && files.is_empty() {
         ui.say("The trash is empty.");
         return Ok(());
     }
-    let total = Bytes(rows.iter().flatten().map(|row| row.size.0).sum());
+    let total = Bytes(rows.iter().flatten().chain(&files).map(|row| row.size.0).sum());
     // All of it has been removed once already, so a script need not say so twice.
-    let question = format!("Delete {} for good, freeing {total}?", counted(ids.len(), "item"));
+    let question = format!("Delete {} for good, freeing {total}?", counted(ids.len() + files.len(), "item"));
     context.approve(yes || !ui.can_ask(), &question)?;
     machines.engine().delete(&Garbage::Items(ids), ui)?;
+    files.iter().try_for_each(|row| Bin::of(&machines.store).delete(&row.id))?;
     ui.say(&format!("Freed {total}."));
     Ok(())
 }

@@ -1,5 +1,6 @@
 use serde_json::json;
 
+use super::sync::SyncFlag;
 use super::ui::Tone;
 use super::{Context, duration, fork, plan_view};
 use crate::client::{self, Access, Caller, Flags, Overrides, Request, Target};
@@ -57,6 +58,8 @@ pub struct Options {
     /// Install missing host programs with the package manager
     #[arg(long)]
     install_deps: bool,
+    #[command(flatten)]
+    sync: SyncFlag,
 }
 
 #[derive(clap::Args)]
@@ -158,6 +161,7 @@ fn note_unused_project(name: &str, context: &Context) {
 pub fn reconcile(mut request: Request, options: &Options, context: &Context) -> Result<()> {
     let ui = context.ui;
     request.flags.may_grant = ui.can_ask() && !options.yes;
+    request.flags.skips_sync = options.sync.no_sync;
     let is_named = !matches!(request.target, Target::Checkout(_));
     let has_no_file = matches!(request.target, Target::Checkout(project::Checkout { file: None, .. }));
     let warn = |plan: &Plan| {

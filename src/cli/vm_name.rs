@@ -14,3 +14,12 @@ impl VmName {
         self.name.as_deref().or(self.vm.as_deref())
     }
 }
+
+#[derive(clap::Args)]
+pub struct Query {
+    #[command(flatten)]
+    pub name: VmName,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::claim::Claimed;
 use super::propose::{Hold, Proposal};
 use super::remembered::Remembered;
-use super::{agents, checkout, consent};
+use super::{agents, checkout, consent, follow};
 use crate::engine::system::Outset;
 use crate::engine::{Effects, Supplies};
 use crate::error::{Error, Result};
@@ -36,7 +36,7 @@ impl Applied {
 
 impl Proposal<'_> {
     pub fn apply(self, progress: &dyn Progress) -> Result<Applied> {
-        let Self { machines, plan, desired, folder, head, mut name_lock, .. } = self;
+        let Self { machines, plan, desired, folder, head, mut name_lock, skips_sync, .. } = self;
         let new_size = plan.steps.iter().find_map(|step| match step {
             Step::Create(size) | Step::Rebuild(size) => Some(size),
             _ => None,
@@ -75,8 +75,14 @@ impl Proposal<'_> {
         cancel::check()?;
 
         let mut effects = Effects::default();
-        take_all(&mut vm, steps, &supplies, &mut effects, progress)?;
+        if plan.makes_a_system() {
+            follow::note_no_agent(&vm)?;
+        }
+        take_all(&mut vm, steps, &supplies, &mut effects, !skips_sync, progress)?;
         vm.take(&Step::Conclude { image, has_started: plan.powers_on() }, &supplies, &mut effects, progress)?;
+        if !skips_sync && plan.steps.iter().any(|step| matches!(step, Step::RunSetup(_))) {
+            follow::after_command(&vm, true, progress);
+        }
         Ok(Applied { ports: vm.record.ports.clone(), plan, built, warnings: effects.warnings })
     }
 }
@@ -85,7 +91,7 @@ pub fn carry_out(vm: &mut Claimed, operation: Operation, progress: &dyn Progress
     carry_out_with(vm, operation, Supplies::default(), progress)
 }
 
-/// A project file that cannot be read keeps only `start` from running, and is the error once all else is done.
+/// A project file that cannot be read keeps only `start` from running.
 pub fn carry_out_with(
     vm: &mut Claimed,
     operation: Operation,
@@ -98,14 +104,36 @@ pub fn carry_out_with(
         if plan_for(StartInFile::Same).powers_on() { checkout::start_in_file(vm) } else { Ok(StartInFile::Same) };
     let plan = plan_for(in_file.clone().unwrap_or(StartInFile::Unreadable));
     let (supplies, mut effects) = (Supplies { limits: plan.limits.clone(), ..supplies }, Effects::default());
-    let taken = take_all(vm, &plan.steps, &supplies, &mut effects, progress);
+    let taken = take_all(vm, &plan.steps, &supplies, &mut effects, plan.powers_on(), progress);
     effects.warnings.iter().for_each(|warning| progress.warn(warning));
     taken?;
     plan.warnings.iter().for_each(|warning| progress.warn(warning));
-    in_file.map(|_| effects)
+    in_file.err().inspect(|error| progress.warn(&format!("`start` was not run: {}", error.message)));
+    Ok(effects)
 }
 
+/// With `catches_up`, the guest has the checkout's edits before the project's scripts run, and follows from then on.
 fn take_all(
+    vm: &mut Claimed,
+    steps: &[Step],
+    supplies: &Supplies,
+    effects: &mut Effects,
+    catches_up: bool,
+    progress: &dyn Progress,
+) -> Result<()> {
+    let scripts = steps.iter().position(|step| matches!(step, Step::RunSetup(_) | Step::LaunchStart(_)));
+    let (before, after) = steps.split_at(scripts.unwrap_or(steps.len()));
+    take_each(vm, before, supplies, effects, progress)?;
+    if catches_up && vm.is_connected() {
+        follow::catch_up(vm, progress)?;
+    }
+    if !after.is_empty() {
+        cancel::check()?;
+    }
+    take_each(vm, after, supplies, effects, progress)
+}
+
+fn take_each(
     vm: &mut Claimed,
     steps: &[Step],
     supplies: &Supplies,

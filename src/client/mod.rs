@@ -9,6 +9,7 @@ mod claim;
 mod consent;
 mod doctor;
 mod expiry;
+pub mod follow;
 mod inspection;
 mod network;
 mod operations;

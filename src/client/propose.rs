@@ -34,6 +34,7 @@ pub struct Flags {
     pub ttl: Option<Ttl>,
     /// A person will read the plan and answer.
     pub may_grant: bool,
+    pub skips_sync: bool,
 }
 
 #[derive(Clone)]
@@ -79,6 +80,7 @@ pub struct Proposal<'a> {
     pub observed: Option<Observed>,
     /// Its guest runs, but could not be asked.
     pub(super) is_unanswered: bool,
+    pub(super) skips_sync: bool,
     pub(super) machines: &'a Machines,
     pub(super) vm: Option<Hold<'a>>,
     programs: Vec<Program>,
@@ -176,7 +178,13 @@ pub fn propose<'a>(
     let seen = vm.as_ref().map(|vm| machines.engine().observe(&vm.name, &folder, &head, &patience)).transpose()?;
     let (observed, silence) = seen.unzip();
     let silence = unreached.or(silence.flatten().map(|error| error.context("the guest does not answer")));
+    // A VM for one command has no plan that anybody sees.
+    let gets_a_copy = outlook.mount.is_none() && project.repo.is_none() && !for_one_command;
+    let notes = vm.as_ref().map(|vm| (vm.workspace_notes(), vm.record.code.dir.clone()));
+    let copy = notes.as_ref().map(|(notes, dir)| (&**notes, &**dir));
+    let admission = path.filter(|_| gets_a_copy).map(|path| workspace::admission(path, copy, !consent.untrusted));
     let desired = Desired {
+        admission: admission.transpose()?.flatten(),
         project,
         vm_name,
         folder: folder.as_ref().map(|folder| folder.path.display().to_string()),
@@ -207,6 +215,7 @@ pub fn propose<'a>(
     };
     Ok(Proposal {
         is_unanswered: silence.is_some(),
+        skips_sync: request.flags.skips_sync,
         plan,
         desired,
         observed,

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::claim::Lease;
+use super::follow::{self, Standing};
 use super::propose::{self, Access, Flags, Overrides, Request, Target};
 use crate::engine::system::rebuild_advice;
 use crate::engine::{NetworkStatus, PATIENCE, Row, Vm};
@@ -18,6 +19,8 @@ pub struct Status {
     pub start: Option<&'static str>,
     /// `same`, `behind` or `differs`, where there are two commits to compare.
     pub code: Option<&'static str>,
+    /// `None` for a VM without a copy of a checkout.
+    pub sync: Option<Standing>,
     pub outdated: bool,
     pub network: NetworkStatus,
     pub ports: Vec<Forward>,
@@ -28,11 +31,11 @@ pub struct Status {
 impl Status {
     /// As scripts and agents read it.
     pub fn report(&self) -> Value {
-        let Self { state, start, code, outdated, network, ports, plan } = self;
+        let Self { state, start, code, sync, outdated, network, ports, plan } = self;
         json!({
             "vm": plan.vm, "state": state, "start": start, "ports": Forward::listing(ports),
             "pending": plan.changes, "withheld": plan.withheld, "code": code, "outdated": outdated,
-            "network": network, "warnings": plan.warnings,
+            "sync": sync.as_ref().map(Standing::report), "network": network, "warnings": plan.warnings,
         })
     }
 }
@@ -41,10 +44,12 @@ impl Status {
 pub fn status(vm: Vm, progress: &dyn Progress) -> Result<Status> {
     let (machines, name) = (vm.machines, vm.name.clone());
     let state = Row::state(&vm.record, vm.backend().status(&[vm.instance()])?[0].power);
-    let has_unsent_edits = vm.has_unsent_edits().unwrap_or(false);
     let network = vm.record.network_status();
     let unreached = cancel::within("the guest", PATIENCE, || reconnect_unless_busy(vm, progress)).err();
     cancel::check()?;
+    let sync = sync_standing(&machines.named(&name)?, progress);
+    cancel::check()?;
+    let has_unsent_edits = sync.as_ref().is_some_and(Standing::differs);
     let look = |target| propose::propose(machines, Request { target, flags: Flags::default() }, Access::Look, progress);
     let mut proposal = match look(Target::Named(name.clone(), Overrides::default())) {
         Err(error) if error.kind == Kind::Usage => {
@@ -78,11 +83,23 @@ pub fn status(vm: Vm, progress: &dyn Progress) -> Result<Status> {
         state,
         start,
         code,
+        sync,
         outdated,
         network,
         ports: proposal.ports().to_vec(),
         plan: Plan { vm: name, ..proposal.plan },
     })
+}
+
+fn sync_standing(vm: &Vm, progress: &dyn Progress) -> Option<Standing> {
+    if vm.is_connected() {
+        return cancel::within("the guest", PATIENCE, || follow::survey(vm, progress))
+            .unwrap_or_else(|error| Some(Standing { failure: Some(error.message), ..Standing::of(vm) }));
+    }
+    let checkout = vm.copied_checkout().ok().filter(|_| vm.record.code.delivered)?;
+    let mut standing = Standing::of(vm);
+    standing.differences.unsent = vm.look_at_workspace(|workspace| workspace.unsent(checkout)).ok()?;
+    Some(standing)
 }
 
 fn reconnect_unless_busy(vm: Vm, progress: &dyn Progress) -> Result<()> {

@@ -6,7 +6,7 @@ use crate::engine::snapshot::free_tag;
 use crate::engine::trash::Item;
 use crate::engine::{Claim, Dropped, Fate, Key, Machines, Supplies, Vm};
 use crate::error::{Error, Result};
-use crate::plan::{Operation, Step, plan_return};
+use crate::plan::{Operation, Step, Work, plan_return};
 use crate::progress::Progress;
 
 pub enum Restored<'a> {
@@ -38,7 +38,9 @@ pub fn restore_item<'a>(
             // Its VM's network may have been tightened since.
             let source = owner.map_or_else(|| item.record.clone(), |owner| owner.record);
             source.check_lock_allows_fork(snapshot)?;
-            let step = Step::ForkItem { item: item.id.clone(), then: source.work().steps() };
+            // That of a VM with a mount has no code for `start` to run.
+            let work = Work { start: source.start.clone().filter(|_| snapshot.code.delivered), ..source.work() };
+            let step = Step::ForkItem { item: item.id.clone(), then: work.steps() };
             let supplies = Supplies { like: Some(source), ..Supplies::default() };
             let fork = Lease::on_new_name(machines, name)?.make(&step, &supplies, progress)?;
             return Ok(Restored::Vm(Box::new(fork.vm)));

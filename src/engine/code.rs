@@ -7,6 +7,7 @@ use super::{Locked, Vm};
 use crate::error::{Context, Error, Result};
 use crate::guest::home::Report;
 use crate::progress::{Progress, Silent};
+use crate::store::lock::Lock;
 use crate::workspace::{self, FastForward, Head, Unsaved, Workspace};
 use crate::{plan, project};
 
@@ -18,19 +19,23 @@ impl Vm<'_> {
     }
 
     /// `sync` runs beside other commands, so the VM's own lock does not guard what is remembered of its files.
+    pub fn lock_workspace(&self) -> Result<Lock> {
+        self.machines.store.lock(&format!("workspace-{}", self.record.short_id()), "a sync", &Silent)
+    }
+
     pub(super) fn without_sync<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        let _lock = self.machines.store.lock(&format!("workspace-{}", self.record.short_id()), "a sync", &Silent)?;
+        let _lock = self.lock_workspace()?;
         work()
     }
 
-    /// For what changes nothing, and so waits for no sync.
-    fn look_at_workspace<T>(&self, work: impl FnOnce(&Workspace) -> Result<T>) -> Result<T> {
+    /// For what changes nothing, or takes the lock itself.
+    pub fn look_at_workspace<T>(&self, work: impl FnOnce(&Workspace) -> Result<T>) -> Result<T> {
         let (dir, state_dir) = (&self.record.code.dir, &self.workspace_notes());
-        work(&Workspace { shell: &*self.guest()?.shell()?, dir, state_dir })
+        work(&Workspace { shell: &*self.guest()?.shell()?, dir, state_dir, is_trusted: !self.record.untrusted })
     }
 
     /// What is remembered of the files in its copy.
-    pub(super) fn workspace_notes(&self) -> PathBuf {
+    pub fn workspace_notes(&self) -> PathBuf {
         self.dir().join(self.record.notes.as_deref().unwrap_or("workspace"))
     }
 
@@ -68,18 +73,6 @@ impl Vm<'_> {
     /// Fetches its unsaved work into the repository that its checkout has or had. Returns where it is.
     pub fn rescue(&self, progress: &dyn Progress) -> Result<Vec<String>> {
         self.with_workspace(|workspace| workspace.rescue(self.checkout_root(), &self.name, progress))
-    }
-
-    /// Whether the checkout has edits that `sync` would send. It reads the whole checkout, which is too slow for an
-    /// `up` with nothing to do. The VM need not be running.
-    pub fn has_unsent_edits(&self) -> Result<bool> {
-        let code = &self.record.code;
-        let Some(checkout) =
-            self.checkout_root().filter(|_| code.delivered && code.repo.is_none() && self.record.mount.is_none())
-        else {
-            return Ok(false);
-        };
-        self.look_at_workspace(|workspace| workspace.has_unsent_edits(checkout))
     }
 }
 
@@ -131,7 +124,8 @@ pub fn deliver(vm: &mut Locked, repo: Option<&str>, checkout: Option<&Path>, pro
             let (head, left_behind) = guest.copy_in(checkout, progress).context("cannot copy the checkout")?;
             progress.finish();
             if !left_behind.is_empty() {
-                progress.note(&format!("ignored files stay behind: {}", first_few(&left_behind)));
+                let way_in = if vm.record.untrusted { "" } else { "; name those that it needs in .worktreeinclude" };
+                progress.note(&format!("ignored files stay behind: {}{way_in}", first_few(&left_behind)));
             }
             Ok(head)
         }

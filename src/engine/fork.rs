@@ -103,6 +103,7 @@ pub fn fork_from<'a>(
         frozen: source.frozen.clone(),
         next_disks: None,
         notes: None,
+        following: Default::default(),
     };
     store::remove(&machines.vm_dir(&name))?;
     record::write(&machines.record_file(&name), &record)?;

@@ -19,7 +19,7 @@ use crate::network::log::Log;
 use crate::network::policy::Policy;
 use crate::network::proxy::{Authority, Binding};
 use crate::progress::Progress;
-use crate::project::Marketplace;
+use crate::project::{Admission, Marketplace};
 use crate::store::Store;
 use crate::workspace::{FastForward, Head, Unsaved};
 
@@ -37,6 +37,7 @@ pub struct Site<'a> {
     pub code_dir: String,
     /// What the host remembers of the files in that copy.
     pub notes: PathBuf,
+    pub is_trusted: bool,
 }
 
 /// How far a guest has come before.
@@ -129,6 +130,7 @@ pub trait Guest {
     fn clone_repo(&self, url: &str, progress: &dyn Progress) -> Result<()>;
     /// Returns the checkout's commit, and the ignored paths that stay behind.
     fn copy_in(&self, checkout: &Path, progress: &dyn Progress) -> Result<(Option<Head>, Vec<String>)>;
+    fn admit(&self, checkout: &Path, admission: &Admission) -> Result<()>;
     fn create_empty(&self) -> Result<()>;
     fn can_fast_forward(&self, checkout: &Path, to: &Head) -> Result<bool>;
     fn fast_forward(&self, checkout: &Path, to: &Head) -> Result<FastForward>;
@@ -136,6 +138,7 @@ pub trait Guest {
     fn unsaved(&self, checkout: Option<&Path>) -> Result<Option<Unsaved>>;
 
     /// For the user's own commands, which the engine has no part in.
+    fn run_dir(&self) -> Option<PathBuf>;
     fn user(&self) -> Result<User>;
     fn shell(&self) -> Result<Box<dyn Shell>>;
     fn ssh_port(&self) -> Result<u16>;

@@ -15,8 +15,7 @@ use crate::guest::home::Report;
 use crate::guest::keys::KeyPair;
 use crate::guest::link::Route;
 use crate::guest::secrets::Parcel;
-pub use crate::guest::ssh::HOST_NAME;
-use crate::guest::ssh::Login;
+use crate::guest::ssh::{HOST_NAME, Login};
 use crate::guest::user::User;
 use crate::guest::wake::{self, HostSettings, PackState, Wake};
 use crate::helper::{self, Forward, Helper};
@@ -26,7 +25,7 @@ use crate::network::log::Log;
 use crate::network::policy::Policy;
 use crate::network::proxy::{Authority, Binding};
 use crate::progress::Progress;
-use crate::project::Marketplace;
+use crate::project::{Admission, Marketplace};
 use crate::protocol::request::Request;
 use crate::store::{self, record};
 use crate::workspace::{FastForward, Head, Unsaved, Workspace};
@@ -121,7 +120,8 @@ impl<'a> Link<'a> {
     }
 
     fn in_workspace<T>(&self, work: impl FnOnce(&Workspace) -> Result<T>) -> Result<T> {
-        work(&Workspace { shell: &*self.shell()?, dir: &self.site.code_dir, state_dir: &self.site.notes })
+        let Site { code_dir, notes, is_trusted, .. } = &self.site;
+        work(&Workspace { shell: &*self.shell()?, dir: code_dir, state_dir: notes, is_trusted: *is_trusted })
     }
 }
 
@@ -283,6 +283,10 @@ impl Guest for Link<'_> {
         self.in_workspace(|workspace| workspace.copy_in(checkout, progress)).map(|it| (it.head, it.left_behind))
     }
 
+    fn admit(&self, checkout: &Path, admission: &Admission) -> Result<()> {
+        self.in_workspace(|workspace| workspace.admit(checkout, admission))
+    }
+
     fn create_empty(&self) -> Result<()> {
         self.in_workspace(|workspace| workspace.create_empty())
     }
@@ -297,6 +301,10 @@ impl Guest for Link<'_> {
 
     fn unsaved(&self, checkout: Option<&Path>) -> Result<Option<Unsaved>> {
         self.in_workspace(|workspace| workspace.unsaved(checkout)).map(|found| Some(found).filter(|it| !it.is_empty()))
+    }
+
+    fn run_dir(&self) -> Option<PathBuf> {
+        Some(self.helper.run_dir.clone())
     }
 
     fn user(&self) -> Result<User> {

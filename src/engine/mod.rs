@@ -48,7 +48,7 @@ pub use self::lifecycle::Lifecycle;
 pub use self::listing::Row;
 pub use self::network_status::NetworkStatus;
 pub use self::ports::PortRow;
-pub use self::record::Record;
+pub use self::record::{Following, Record};
 use self::secrets::Refresh;
 pub use self::ssh_config::CONNECT_COMMAND;
 pub use self::step::{Effects, Supplies};
@@ -164,6 +164,11 @@ impl<'a> Vm<'a> {
         Ok(self.guest()?.network_log())
     }
 
+    /// For the sockets and locks of the processes that serve it.
+    pub fn run_dir(&self) -> Option<PathBuf> {
+        self.guest().ok()?.run_dir()
+    }
+
     fn guest(&self) -> Result<Box<dyn Guest + 'a>> {
         self.guest_on(self.instance())
     }
@@ -179,6 +184,7 @@ impl<'a> Vm<'a> {
             project_dir: self.record.mount.as_ref().map_or_else(|| code_dir.clone(), |mount| format!("../..{mount}")),
             code_dir,
             notes: self.workspace_notes(),
+            is_trusted: !self.record.untrusted,
         })
     }
 

@@ -60,6 +60,7 @@ pub fn observe(
         } else {
             code::recheck_code(vm, code, report.as_ref())
         },
+        follows: record.can_follow() && !record.following.paused,
         mount: record.mount.clone(),
         marketplaces: record.claude.marketplaces.clone(),
         is_throwaway: record.expiry.is_some_and(|expiry| expiry.removes),

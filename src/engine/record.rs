@@ -59,6 +59,15 @@ pub struct Record {
     pub next_disks: Option<NextDisks>,
     /// Names its folder of what `sync` remembers, so that a restore switches that along with the disks.
     pub notes: Option<String>,
+    #[serde(default)]
+    pub following: Following,
+}
+
+/// What the user has chosen with `bothy sync`.
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
+pub struct Following {
+    pub paused: bool,
+    pub both_ways: bool,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
@@ -171,7 +180,7 @@ impl Code {
 
 impl Record {
     /// Names its folder of sockets and logs.
-    pub(super) fn short_id(&self) -> String {
+    pub fn short_id(&self) -> String {
         self.id.simple().to_string()[..12].to_owned()
     }
 
@@ -216,6 +225,11 @@ impl Record {
         self.lifecycle == Lifecycle::Creating || self.expiry.is_some_and(|expiry| expiry.at.is_none())
     }
 
+    /// Whether it is a checkout's own VM, and one that stays.
+    pub fn can_follow(&self) -> bool {
+        self.folder.is_some() && !self.expiry.is_some_and(|expiry| expiry.removes)
+    }
+
     /// Both disks as they are, under no tag.
     pub(super) fn as_snapshot(&self) -> Snapshot {
         let Self { system, data_disk, code, earlier_code, vars, setup, claude, .. } = self.clone();
@@ -230,6 +244,7 @@ impl Record {
             folder: None,
             origin: self.folder.or(self.origin),
             mount: None,
+            following: Following::default(),
             ports: self.ports.iter().map(|port| port.elsewhere()).collect(),
             ..self
         }

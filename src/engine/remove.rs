@@ -14,6 +14,8 @@ pub fn start_to_look(vm: &mut Locked, progress: &dyn Progress) -> Result<()> {
             Err(Error::failed(format!("its data disk is gone: {}", disk.display())))
         }
         Power::SystemDiskGone => Err(Error::failed("its system disk is gone; `bothy up` gives it a new one")),
+        // Waking it again would open its ports.
+        Power::Running if vm.record.lifecycle.is_stopping() && vm.guest()?.is_connected() => Ok(()),
         Power::Running => connect::connect(vm, progress),
         Power::Stopped => {
             vm.update(|record| record.lifecycle.begin_stopping())?;

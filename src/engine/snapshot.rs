@@ -85,7 +85,9 @@ fn take_snapshot(vm: &mut Locked, tag: Option<String>) -> Result<()> {
     if layers.is_none() {
         (snapshot.system.disk, snapshot.data_disk) = (next.system.clone(), next.data.clone());
     }
-    vm.without_sync(|| copy_notes(&vm.workspace_notes(), &notes_of(vm, &snapshot)))?;
+    // Until the disks are switched, or they would hold files that the notes do not know of.
+    let _no_sync = vm.lock_workspace()?;
+    copy_notes(&vm.workspace_notes(), &notes_of(vm, &snapshot))?;
     if let Some(layers) = layers.filter(|_| vm.is_running()) {
         switch_while_running(vm, layers, &next)?;
     }

@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use super::Vm;
-use super::link::HOST_NAME;
 use crate::error::{Error, Result};
 use crate::guest::USER;
+use crate::guest::ssh::HOST_NAME;
 
 use crate::store::record;
 

@@ -7,8 +7,8 @@ use super::secrets::{self, deliver};
 use super::system::{self, Outset, Source};
 use super::trash::{self, restore};
 use super::{
-    Locked, Record, Refresh, Reserved, Token, agents, code, connect, expiry, fork, images, mount, network, ports,
-    power, remove, setup, snapshot, ssh_config,
+    Following, Locked, Record, Refresh, Reserved, Token, agents, code, connect, expiry, fork, images, mount, network,
+    ports, power, remove, setup, snapshot, ssh_config,
 };
 use crate::error::{Error, Result};
 use crate::host::cancel;
@@ -75,13 +75,25 @@ pub fn take(
         Step::Conclude { image, has_started } => {
             effects.warnings = images::conclude(vm, image, *has_started, progress)?
         }
-        Step::Adopt => vm.update(|record| record.folder.clone_from(&supplies.folder))?,
+        Step::Adopt => vm.update(|record| {
+            // The user has let it write in that checkout alone.
+            let is_same =
+                record.folder.as_ref().zip(supplies.folder.as_ref()).is_some_and(|(old, new)| old.same_identity(new));
+            record.following.both_ways &= is_same;
+            record.folder.clone_from(&supplies.folder);
+        })?,
         Step::Rename { name, wanted_name } => {
             names(vm.machines)?.pop().filter(|_| *name != vm.name).map_or(Ok(()), |name| rename(vm, name, progress))?;
             vm.update(|record| record.wanted_name.clone_from(wanted_name))?;
         }
         Step::SetTtl(ttl) => expiry::set_ttl(vm, *ttl)?,
-        Step::SetUntrusted(untrusted) => vm.update(|record| record.untrusted = *untrusted)?,
+        Step::SetUntrusted(untrusted) => vm.update(|record| {
+            record.untrusted = *untrusted;
+            record.following.both_ways &= !untrusted;
+        })?,
+        &Step::SetFollowing { paused, both_ways } => {
+            vm.update(|record| record.following = Following { paused, both_ways })?
+        }
         Step::SetAllowlist => network::set_allowlist(vm, supplies.limits.allow.clone())?,
         Step::Unlock => network::give_root_back(vm)?,
         Step::SetMount(mount) => mount::set_mount(vm, mount.clone())?,
@@ -147,6 +159,10 @@ pub fn take(
             let began = jiff::Timestamp::now();
             code::deliver(vm, repo.as_deref(), checkout, progress)
                 .map_err(|error| network::blame_blocked(vm, error, began))?;
+        }
+        Step::Admit(admission) => {
+            let checkout = checkout.ok_or_else(|| Error::failed("no checkout"))?;
+            vm.without_sync(|| vm.guest()?.admit(checkout, admission))?;
         }
         Step::FastForward => {
             let (checkout, head) = checkout.zip(supplies.head.as_ref()).ok_or_else(|| Error::failed("no commit"))?;

@@ -108,6 +108,7 @@ pub(super) fn create<'a>(
         frozen: Default::default(),
         next_disks: None,
         notes: None,
+        following: Default::default(),
         size: source.size,
         system: source.new_system(limits.locked),
         data_disk: store::new_id(),

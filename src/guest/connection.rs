@@ -6,7 +6,10 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
+use serde::de::DeserializeOwned;
+
 use super::Shell;
+use super::tool::{Conversation, OverLink};
 use crate::error::{Context, Error, Result};
 use crate::host::{cancel, process, wait};
 use crate::protocol::request::{Reply, Request};
@@ -36,15 +39,31 @@ impl Connection {
     }
 
     pub fn ask(&self, request: &Request) -> Result<()> {
-        self.converse(request).map(drop)
+        self.send(request)?.await_reply()
+    }
+
+    /// For a request that is answered with more than a yes.
+    pub fn query<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
+        self.send(request)?.await_reply()
+    }
+
+    /// It is readable only once the link has ended.
+    pub fn hold(&self) -> Result<UnixStream> {
+        UnixStream::connect(&self.socket).context("cannot reach the guest")
+    }
+
+    /// For an answer that may take any time. The socket is readable once that has come, or the link has ended.
+    pub fn post(&self, request: &Request) -> Result<UnixStream> {
+        Ok(self.send(request)?.socket)
     }
 
     /// Runs `work` while both file systems are whole on their disks and take no writes.
     pub fn while_frozen(&self, work: impl FnOnce() -> Result<()>) -> Result<()> {
-        let mut stream = self.converse(&Request::Freeze).context("cannot freeze the guest's file systems")?;
+        let mut stream = self.send(&Request::Freeze)?;
+        stream.await_reply::<()>().context("cannot freeze the guest's file systems")?;
         work()?;
         // Its own timer may have thawed it early. The disks are then as after a power cut, which they survive.
-        let _ = stream.socket.shutdown(std::net::Shutdown::Write).map(|()| stream.await_reply());
+        let _ = stream.socket.shutdown(std::net::Shutdown::Write).map(|()| stream.await_reply::<()>());
         Ok(())
     }
 
@@ -63,11 +82,10 @@ impl Connection {
         command
     }
 
-    fn converse(&self, request: &Request) -> Result<Patient> {
+    pub(super) fn send(&self, request: &Request) -> Result<Patient> {
         let socket = UnixStream::connect(&self.socket).context("cannot reach the guest")?;
         let mut stream = Patient::new(socket, ANSWER_LIMIT)?;
-        message::write(&mut stream, request).map_err(lost)?;
-        stream.await_reply().map(|()| stream)
+        message::write(&mut stream, request).map_err(lost).map(|()| stream)
     }
 }
 
@@ -79,10 +97,14 @@ impl Shell for Connection {
     fn tool(&self, tool: &Tool) -> Command {
         self.stand_in(&Program::Tool(tool.clone()))
     }
+
+    fn converse(&self, tool: &Tool) -> Result<Box<dyn Conversation>> {
+        Ok(Box::new(OverLink::begin(self, tool)?))
+    }
 }
 
 /// A socket to a guest, whose waits have a deadline and can be cancelled.
-pub(super) struct Patient {
+pub struct Patient {
     pub socket: UnixStream,
     deadline: Instant,
 }
@@ -96,8 +118,13 @@ impl Patient {
         Ok(Self { socket, deadline: Instant::now() + limit })
     }
 
-    fn await_reply(&mut self) -> Result<()> {
-        message::read::<Reply>(self).map_err(lost)?.map_err(|failure| {
+    /// From now.
+    pub fn allow(&mut self, limit: Duration) {
+        self.deadline = Instant::now() + limit;
+    }
+
+    fn await_reply<T: DeserializeOwned>(&mut self) -> Result<T> {
+        message::read::<Reply<T>>(self).map_err(lost)?.map_err(|failure| {
             let (message, detail) = failure.message.split_once('\n').unwrap_or((&failure.message, ""));
             Error::failed(message).detail(detail)
         })

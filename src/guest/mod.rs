@@ -14,12 +14,15 @@ pub mod run;
 pub mod secrets;
 pub mod ssh;
 mod tasks;
+pub mod tool;
 pub mod user;
 pub mod wake;
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::process::Command;
 
+use self::tool::Conversation;
+use crate::error::Result;
 use crate::protocol::Tool;
 pub use crate::protocol::USER;
 
@@ -35,4 +38,12 @@ pub trait Shell: Sync {
 
     /// The same for one of the guest program's tools.
     fn tool(&self, tool: &Tool) -> Command;
+
+    #[cfg(not(test))]
+    fn converse(&self, tool: &Tool) -> Result<Box<dyn Conversation>>;
+
+    #[cfg(test)]
+    fn converse(&self, tool: &Tool) -> Result<Box<dyn Conversation>> {
+        Ok(Box::new(tool::OverPipes::begin(self.tool(tool))?))
+    }
 }

@@ -45,7 +45,7 @@ pub fn stand_in() -> Option<ExitCode> {
 
 fn report_loss() -> Exit {
     let _ = write_to(stderr(), b"bothy: the connection to the VM was lost\n");
-    Exit { code: LOST, out_of_memory: false }
+    Exit::with(LOST)
 }
 
 impl Connection {
@@ -66,7 +66,7 @@ impl Connection {
         let raw = has_terminal.then(RawTerminal::begin).transpose()?;
         let ended = relay(guest);
         drop(raw);
-        let killed = |signal: i32| Exit { code: 128 + signal as u8, out_of_memory: false };
+        let killed = |signal: i32| Exit::with(128 + signal as u8);
         match (ended, received.load(Ordering::Relaxed)) {
             (Ok(exit), SIGINT) if exit == killed(SIGINT) => Err(Error::cancelled()),
             (Ok(exit), _) => Ok(exit),
@@ -99,7 +99,7 @@ fn relay(guest: Guest) -> io::Result<Exit> {
         let bytes = buffer.get_mut(..length).ok_or(io::ErrorKind::InvalidData)?;
         events.read_exact(bytes)?;
         if write_to(sink, bytes).is_err() {
-            return Ok(Exit { code: 128 + SIGPIPE as u8, out_of_memory: false });
+            return Ok(Exit::with(128 + SIGPIPE as u8));
         }
     }
 }

@@ -3,8 +3,10 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::path::Path;
 
+use rustix::fs::{Mode, OFlags};
 use rustix::ioctl::{NoArg, Opcode, ioctl, opcode};
 use tokio::io::ReadBuf;
 use tokio::io::unix::AsyncFd;
@@ -30,6 +32,17 @@ pub fn reseed() -> io::Result<()> {
 fn ask<const REQUEST: Opcode>(path: &str) -> io::Result<()> {
     // SAFETY: none of the requests above touches its argument.
     Ok(unsafe { ioctl(File::open(path)?, NoArg::<REQUEST>::new()) }?)
+}
+
+/// The kernel grants a lease for reading only on a file that nobody can write. An open that broke it would raise a
+/// signal, so this is for files under a name that nobody else knows.
+pub fn is_open_for_writing(path: &Path) -> bool {
+    let Ok(file) = rustix::fs::open(path, OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty()) else {
+        return false;
+    };
+    // SAFETY: it takes no pointer, and the lease ends with the file.
+    let is_refused = unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, libc::F_RDLCK) } != 0;
+    is_refused && io::Error::last_os_error().kind() == io::ErrorKind::WouldBlock
 }
 
 /// Reads without first zeroing the buffer, which under emulation costs as much as the read.

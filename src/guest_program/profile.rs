@@ -61,26 +61,30 @@ struct Inputs {
 
 /// The entry's program itself, if the profile's result is known.
 pub fn without_shell(entry: &Entry, account: &Account) -> io::Result<Option<Command>> {
-    static KEPT: Mutex<Option<(Inputs, Option<Variables>)>> = Mutex::new(None);
-    let kept = || KEPT.lock().unwrap_or_else(PoisonError::into_inner);
-
-    let (folder, inputs) = (enter::folder(entry, &account.home)?, Inputs::of(account));
-    let known = kept().as_ref().filter(|(earlier, _)| *earlier == inputs).map(|(_, variables)| variables.clone());
-    let variables = match known {
-        Some(variables) => variables,
-        None if inputs.are_fresh() => None,
-        None => {
-            let variables = read(account)?;
-            *kept() = Some((inputs, variables.clone()));
-            variables
-        }
-    };
-    Ok(variables.map(|variables| {
+    let folder = enter::folder(entry, &account.home)?;
+    Ok(variables(account)?.map(|variables| {
         let mut command = Command::new(&entry.argv[0]);
         command.args(&entry.argv[1..]).envs(variables.iter().cloned()).env("PWD", &folder);
         command.envs(entry.variables.iter().cloned()).current_dir(folder);
         command
     }))
+}
+
+pub fn read_ahead() -> io::Result<()> {
+    variables(&Account::user()?).map(drop)
+}
+
+fn variables(account: &Account) -> io::Result<Option<Variables>> {
+    static KEPT: Mutex<Option<(Inputs, Option<Variables>)>> = Mutex::new(None);
+    let kept = || KEPT.lock().unwrap_or_else(PoisonError::into_inner);
+
+    let inputs = Inputs::of(account);
+    let known = kept().as_ref().filter(|(earlier, _)| *earlier == inputs).map(|(_, variables)| variables.clone());
+    match known {
+        Some(variables) => Ok(variables),
+        None if inputs.are_fresh() => Ok(None),
+        None => read(account).inspect(|variables| *kept() = Some((inputs, variables.clone()))),
+    }
 }
 
 impl Inputs {

@@ -97,7 +97,7 @@ enum Request {
 
 pub struct Helper {
     /// Short and plain, for sockets.
-    run_dir: PathBuf,
+    pub run_dir: PathBuf,
 }
 
 impl Helper {
@@ -129,6 +129,7 @@ impl Helper {
 
     /// Has the next command wake the guest again. Until then it has no network, but the user's sessions go on.
     pub fn close(&self) -> Result<()> {
+        follower_in(&self.run_dir).kill()?;
         self.ask::<()>(Request::SetOpen(false)).and_then(|()| self.set_policy(Policy::default()))
     }
 
@@ -180,7 +181,7 @@ impl Helper {
 
     /// Ends it and its link, with the user's sessions. The VM may run on.
     pub fn disconnect(&self) -> Result<()> {
-        self.process().kill()
+        follower_in(&self.run_dir).kill().and(self.process().kill())
     }
 
     /// Opens these and closes all others. Each comes back with the host port that it got.
@@ -250,6 +251,11 @@ impl Helper {
         let answer = receive::<Result<T, String>>(&stream).context("no answer from the VM's helper")?;
         Ok((answer.map_err(Error::failed)?, stream))
     }
+}
+
+/// The process that keeps the guest's copy in step. It needs the helper's link, and must not outlast it.
+pub fn follower_in(run_dir: &Path) -> Daemon {
+    Daemon::new(run_dir, "follower")
 }
 
 fn forget_run(run_dir: &Path) -> Result<()> {

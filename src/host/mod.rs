@@ -8,6 +8,7 @@ pub mod detach;
 pub mod download;
 pub mod files;
 pub mod git;
+pub mod git_reach;
 pub mod home;
 pub mod log;
 pub mod loopback;

@@ -1,7 +1,6 @@
 //! bothy's operations as MCP tools, for a client that may have read hostile text.
 
 mod call;
-mod history;
 mod output;
 mod prompts;
 mod question;

@@ -2,10 +2,10 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use super::history;
 use crate::engine::{Machines, Vm};
 use crate::error::{Error, Result};
 use crate::host::git::Repository;
+use crate::host::git_reach;
 use crate::host::home;
 use crate::project::{self, Checkout};
 
@@ -104,19 +104,19 @@ impl Scope {
     }
 
     fn check_tree(&self, top: &Path, own: &[PathBuf]) -> Result<()> {
-        let leads_out = |path: &Path| history::leads_out(path, &|path| self.covers_with(own, path));
-        if let Some((key, _)) = history::named_by_settings(top)?.iter().find(|(_, path)| leads_out(path)) {
+        let leads_out = |path: &Path| git_reach::leads_out(path, &|path| self.covers_with(own, path));
+        if let Some((key, _)) = git_reach::named_by_settings(top)?.iter().find(|(_, path)| leads_out(path)) {
             let message = format!("the git setting {key} of {} leads out of the served folders", top.display());
             return Err(Error::in_the_way(message).hint("the user can move it to their global git settings"));
         }
         let check = |nested: &Repository| self.check_tree(&nested.top, &self.check_history(nested, own)?);
-        history::nested_in(top)?.iter().try_for_each(check)
+        git_reach::nested_in(top)?.iter().try_for_each(check)
     }
 
     /// It may use the folders of the repositories around it, as a submodule does. Gives those with its own.
     fn check_history(&self, repository: &Repository, outer: &[PathBuf]) -> Result<Vec<PathBuf>> {
-        let own = [outer, &history::own_folders(repository)?].concat();
-        if history::stays_within(repository, &|path| self.covers_with(&own, path))? {
+        let own = [outer, &git_reach::own_folders(repository)?].concat();
+        if git_reach::stays_within(repository, &|path| self.covers_with(&own, path))? {
             return Ok(own);
         }
         Err(Error::in_the_way(format!("the .git of {} leads out of the served folders", repository.top.display()))

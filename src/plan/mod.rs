@@ -20,7 +20,7 @@ pub use self::operation::{Operation, Standing, StartInFile, Work, plan_operation
 pub use self::planner::plan;
 pub use self::step::{Place, Step};
 use crate::network::allowlist::{Limits, Presets};
-use crate::project::{Marketplace, Port, Project};
+use crate::project::{Admission, Marketplace, Port, Project};
 use crate::settings::Enforcement;
 use crate::size::Size;
 
@@ -42,6 +42,8 @@ pub struct Desired {
     pub ttl: Option<Ttl>,
     /// It is not the folder's own VM, and goes when one command has run.
     pub for_one_command: bool,
+    /// `None` if there is nothing new to let in or keep out.
+    pub admission: Option<Admission>,
 }
 
 /// When a VM ends by itself.
@@ -126,6 +128,8 @@ pub struct Observed {
     pub setup: Option<Setup>,
     pub repo: Option<String>,
     pub code: Code,
+    /// The checkout's commits and edits reach it by themselves.
+    pub follows: bool,
     pub mount: Option<String>,
     pub marketplaces: Vec<Marketplace>,
     pub is_throwaway: bool,

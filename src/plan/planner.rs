@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Action, Change, Code, Desired, Mount, Observed, Outcome, Plan, State, Step, Ttl, network, secrets};
-use crate::project::Project;
+use crate::project::{Admission, Project};
 use crate::size::Size;
 
 pub fn plan(desired: &Desired, observed: Option<&Observed>) -> Plan {
@@ -49,6 +49,7 @@ fn create(plan: &mut Plan, desired: &Desired) {
     plan.changes.extend(fixed.into_iter().flatten());
     plan.changes.extend(Change::of_map("tools", action, &Default::default(), &project.tools));
     plan.changes.extend(Change::of_map("vars", action, &Default::default(), &project.vars));
+    plan.changes.extend(desired.admission.iter().flat_map(|admission| admission_changes(action, admission)));
     let distrust = desired.consent.untrusted.then(|| trust_change(action, true));
     plan.changes.extend(distrust);
     network::decide(plan, desired, None);
@@ -68,12 +69,26 @@ fn create(plan: &mut Plan, desired: &Desired) {
         (!project.ports.is_empty()).then(|| Step::SetPorts(project.ports.clone())),
         (!project.marketplaces().is_empty()).then(|| Step::SetMarketplaces(project.marketplaces().to_vec())),
         project.start.is_some().then(|| Step::ApproveStart(project.start.clone())),
+        desired.admission.clone().map(Step::Admit),
         desired.mount.is_none().then(|| Step::DeliverCode(project.repo.clone())),
         secrets::after_code(desired).filter(|_| desired.mount.is_none()),
         project.setup.clone().map(Step::RunSetup),
         project.start.clone().map(Step::LaunchStart),
     ];
     plan.steps.extend(steps.into_iter().flatten());
+}
+
+fn admission_changes(action: Action, admission: &Admission) -> impl Iterator<Item = Change> {
+    const MOST_SHOWN: usize = 50;
+    let kinds = [
+        ("files.included", "ignored, and named in .worktreeinclude", &admission.newly_named),
+        ("files.unignored", "ignored until now", &admission.unignored),
+    ];
+    kinds.into_iter().filter(|(.., files)| !files.is_empty()).map(move |(key, why, files)| {
+        let shown = Vec::from_iter(files.iter().take(MOST_SHOWN).map(|file| file.replace('\n', "\\n"))).join(", ");
+        let more = files.len().checked_sub(MOST_SHOWN + 1).map(|count| format!(" and {} more", count + 1));
+        Change::new(key, action, (), files, format!("{why}: {shown}{}", more.unwrap_or_default()))
+    })
 }
 
 fn mount_change(plan: &mut Plan, action: Action, from: Option<&str>, desired: &Desired) -> Change {
@@ -159,6 +174,10 @@ impl Planner<'_> {
         self.code();
         if matches!(self.plan.steps.last(), Some(Step::DeliverCode(_))) {
             self.plan.steps.extend(secrets::after_code(self.desired));
+        }
+        if let Some(admission) = &self.desired.admission {
+            self.plan.changes.extend(admission_changes(Action::Live, admission));
+            self.plan.steps.push(Step::Admit(admission.clone()));
         }
         self.setup();
         self.launch_start();
@@ -320,6 +339,7 @@ impl Planner<'_> {
                 let change = Change::new("code", Action::Live, (), source, format!("bring in {source}"));
                 self.change(change, Step::DeliverCode(to.clone()));
             }
+            Code::Behind { .. } if self.observed.follows => {}
             Code::Behind { commits, from, to, blocked } => {
                 let count = if *commits == 1 { "1 commit".to_owned() } else { format!("{commits} commits") };
                 if *blocked {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::Ttl;
-use crate::project::{Marketplace, Port};
+use crate::project::{Admission, Marketplace, Port};
 use crate::size::Size;
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Eq, Serialize)]
@@ -29,6 +29,10 @@ pub enum Step {
     },
     SetTtl(Ttl),
     SetUntrusted(bool),
+    SetFollowing {
+        paused: bool,
+        both_ways: bool,
+    },
     /// Gives it the plan's allowlist. Its lock comes with a new system.
     SetAllowlist,
     Unlock,
@@ -131,6 +135,8 @@ pub enum Step {
     SetMarketplaces(Vec<Marketplace>),
     /// Brings what the guest says of itself up to date.
     Brief,
+    /// Lets these ignored files in, and no others.
+    Admit(Admission),
     /// Puts the checkout, or this `repo`, in the guest.
     DeliverCode(Option<String>),
     FastForward,

@@ -44,7 +44,7 @@ prop_compose! {
         };
         let mount = mounts.then(|| Mount { path: "/shop".to_owned(), guards_git: true });
         let (vm_name, folder) = (format!("{name}-2"), Some("/shop".to_owned()));
-        Desired { project, vm_name, folder, image, layers_to_build: Vec::new(), force_setup, force_rebuild, consent, mount, mounted_in: Vec::new(), ttl: None, for_one_command: false }
+        Desired { project, vm_name, folder, image, layers_to_build: Vec::new(), force_setup, force_rebuild, consent, mount, mounted_in: Vec::new(), ttl: None, for_one_command: false, admission: None }
     }
 }
 
@@ -76,6 +76,7 @@ fn behind(blocked: bool) -> Code {
 fn fresh(desired: &Desired, size: Size, limits: Limits) -> Observed {
     let project = desired.project.clone();
     Observed {
+        follows: false,
         name: desired.vm_name.clone(),
         wanted_name: project.name,
         moved_from: None,

@@ -1,5 +1,6 @@
 //! The project file: finding it, loading it, checking it, and its schema.
 
+mod admission;
 mod file;
 mod find;
 mod folder;
@@ -16,6 +17,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use self::admission::Admission;
 pub use self::find::{Checkout, FILE_NAMES, find};
 pub use self::folder::{Folder, Presence};
 pub use self::load::{check_text, load};

@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 
 /// It is only ever in the guest's memory.
 pub const SECRETS: &str = "/run/bothy/user/secrets";
+/// The folders in it.
+pub const KINDS: [&str; 3] = ["vars", "files", "git"];
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub enum Request {

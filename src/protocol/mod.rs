@@ -15,7 +15,7 @@ use std::ffi::OsString;
 use serde::{Deserialize, Serialize};
 
 /// Goes up with any change of a message. A helper that speaks another is replaced, and with it the guest program.
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 /// The account in which the user works.
 pub const USER: &str = "dev";
 /// Names the build of the guest program, and of the settings that go with it.
@@ -67,6 +67,8 @@ pub struct Entry {
 
 pub mod copy;
 pub mod home;
+pub mod swap;
 pub mod task;
 pub mod tree;
+pub mod watch;
 pub mod workspace;

@@ -214,7 +214,7 @@ impl Drop for Handle {
 impl Sender {
     pub async fn send(&mut self, mut bytes: Bytes) -> io::Result<()> {
         while !bytes.is_empty() {
-            self.0.until(|state| state.is_closed || state.credit > FRAME_COST).await;
+            self.room().await;
             let length = self.0.change(|state| {
                 let length = (!state.is_closed).then(|| bytes.len().min(MAX_PAYLOAD).min(state.credit - FRAME_COST))?;
                 state.credit -= length + FRAME_COST;
@@ -223,6 +223,12 @@ impl Sender {
             self.0.mux.put(self.0.id, Frame::Data(bytes.split_to(length.ok_or_else(reset)?))).await?;
         }
         Ok(())
+    }
+
+    /// Returns once some bytes can be sent, with about how many, or once none ever can.
+    pub async fn room(&self) -> usize {
+        self.0.until(|state| state.is_closed || state.credit > FRAME_COST).await;
+        self.0.change(|state| state.credit.saturating_sub(FRAME_COST).max(1))
     }
 
     pub async fn end(&mut self) -> io::Result<()> {

@@ -1,5 +1,6 @@
 //! What the host asks of the guest program. Each request is the first message on a stream of its own.
 
+use std::ffi::OsString;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::SystemTime;
 
@@ -31,9 +32,19 @@ pub enum Request {
     /// Stops these services and the user's programs, and leaves both disks whole, so that the power can be cut.
     Park(Vec<String>),
     PowerOff,
+    /// Watches these folders of the copy too, and answers with the folders in them.
+    Watch {
+        /// Ends the earlier watch. It is the top of the copy, from the home folder.
+        anew_at: Option<OsString>,
+        folders: Vec<OsString>,
+    },
+    /// Answers with the `Changes` since it was last asked.
+    TakeChanges,
+    /// Answers once there may be any.
+    AwaitChanges,
 }
 
-pub type Reply = Result<(), Failure>;
+pub type Reply<T = ()> = Result<T, Failure>;
 
 #[derive(Debug, Deserialize, Serialize)]
 pub struct Failure {

@@ -65,9 +65,17 @@ pub enum Event {
     Exit(Exit),
 }
 
-#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Eq, Serialize)]
 pub struct Exit {
     /// 128 and the number, for a signal.
     pub code: u8,
     pub out_of_memory: bool,
+    /// There are changes to take, which spares the host a question after most commands.
+    pub has_changes: bool,
+}
+
+impl Exit {
+    pub fn with(code: u8) -> Self {
+        Self { code, ..Self::default() }
+    }
 }

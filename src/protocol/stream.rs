@@ -46,7 +46,8 @@ impl Stream {
         let outward = async {
             let mut count = 0;
             loop {
-                let mut bytes = Vec::with_capacity(next_read_size(count));
+                // What cannot be sent yet stays with the socket's own sender.
+                let mut bytes = Vec::with_capacity(next_read_size(count).min(sender.room().await));
                 count = tokio::select! {
                     // What the socket has not taken yet may still be on its way there.
                     () = sender.closed() => return Ok(()),

@@ -1,13 +1,15 @@
 //! The guest's copy of a checkout. The host decides everything, and asks for one step at a time until the tool's input
 //! ends. Each answer is a list. A step that fails ends the tool.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::Metadata;
 use std::io::{self, Read, Write};
 use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 use super::message;
 
@@ -36,8 +38,14 @@ pub enum Step {
     Locate,
     Remove(Vec<OsString>),
     RemoveIfEmpty(Vec<OsString>),
-    /// A tree follows. It is written into the files that exist, at the present time, so that watchers notice.
-    Unpack,
+    /// A tree of files with staged names follows, for the next `Swap`. It has no answer.
+    Stage,
+    /// Whether each has taken place. All is on the disk by then.
+    Swap(Vec<Swap>),
+    /// Returns once these would outlast a power cut as they are.
+    Flush(Vec<OsString>),
+    /// A tree follows, whose top is merged into this folder.
+    Unpack(OsString),
     /// A tree of these files comes before the answer.
     Pack(Vec<OsString>),
 
@@ -56,6 +64,8 @@ pub enum Step {
     /// [`Fact`]s. Gently, it writes to no disk and reads no file that is far larger than what git has of it.
     Status {
         gently: bool,
+        /// Unless it is empty, nothing else is looked at.
+        within: Vec<OsString>,
     },
     /// A [`Tip`] for the branches, tags, stashes and detached heads of all worktrees.
     ListTips,
@@ -91,7 +101,35 @@ pub struct Move {
     pub branch_tip: Option<String>,
     pub commit: String,
     pub index: Vec<IndexEntry>,
-    pub check_out: Vec<OsString>,
+    /// Git writes these below a folder with this staged name, for the next `Swap`.
+    pub check_out: (String, Vec<OsString>),
+}
+
+#[derive(Debug, Deserialize, Serialize)]
+pub struct Swap {
+    pub path: OsString,
+    /// What takes its place. `None` deletes it.
+    pub staged: Option<OsString>,
+    pub expected: Expected,
+}
+
+impl Swap {
+    pub fn writing(path: &Path, staged: impl Into<OsString>, expected: Expected) -> Self {
+        Self { path: path.into(), staged: Some(staged.into()), expected }
+    }
+
+    pub fn deleting(path: &Path, expected: Expected) -> Self {
+        Self { path: path.into(), staged: None, expected }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+pub enum Expected {
+    /// Or only empty folders.
+    Nothing,
+    File(Content),
+    /// The user agreed to lose what is there, even a folder.
+    Anything,
 }
 
 #[derive(Debug, Deserialize, Serialize)]
@@ -138,6 +176,27 @@ pub enum Found {
     Obstructed,
     /// A socket, an unreadable file or the like.
     Other,
+}
+
+impl Content {
+    pub fn link(target: impl AsRef<OsStr>) -> Self {
+        Self { kind: FileKind::Link, digest: Sha256::digest(target.as_ref().as_encoded_bytes()).into() }
+    }
+}
+
+impl Found {
+    pub fn content(&self) -> Option<Content> {
+        match self {
+            Self::File(content) => Some(*content),
+            Self::Link(target) => Some(Content::link(target)),
+            _ => None,
+        }
+    }
+
+    /// Whether this is `content`; `None` stands for no file.
+    pub fn is(&self, content: Option<Content>) -> bool {
+        *self != Self::Other && self.content() == content
+    }
 }
 
 /// What is known of a file without reading it.

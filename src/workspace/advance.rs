@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::Head;
-use super::guest_copy::{GuestCopy, names};
+use super::guest_copy::{GuestCopy, names, staged_name};
 use super::guest_git::Status;
 use super::history::History;
 use super::layout::{shown, some_of};
@@ -88,8 +88,9 @@ impl Advance {
         self.differences.iter().filter(|difference| difference.was_file || difference.is_file)
     }
 
-    /// Moves the index and the head, and has git write the files in `check_out`.
-    pub fn apply(&self, guest: &mut GuestCopy, check_out: &[PathBuf]) -> Result<()> {
+    /// Moves the index and the head, and has git stage the files in `check_out`. Returns the folder that holds them.
+    pub fn apply(&self, guest: &mut GuestCopy, check_out: &[&PathBuf]) -> Result<PathBuf> {
+        let stage = staged_name();
         let entry = |Difference { mode, id, path, .. }: &Difference| IndexEntry {
             mode: mode.clone(),
             id: id.clone(),
@@ -100,8 +101,9 @@ impl Advance {
             branch_tip: self.branch_tip.clone(),
             commit: self.commit.clone(),
             index: self.differences.iter().map(entry).collect(),
-            check_out: names(check_out),
-        }))
+            check_out: (stage.clone(), names(check_out)),
+        }))?;
+        Ok(stage.into())
     }
 }
 
@@ -118,7 +120,7 @@ pub fn send_objects(
     let present = repository.present(known.clone())?;
     let known = known.find(|commit| present.contains(*commit));
     let history = History::since(repository, known, commit, &sent.lfs_objects, scratch)?;
-    guest.upload(scratch, |archive| history.write(archive, Path::new(".git")))?;
+    guest.upload(".git".as_ref(), &history)?;
     sent.lfs_objects.extend(history.lfs_objects);
     Ok(())
 }

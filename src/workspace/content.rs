@@ -1,13 +1,13 @@
 //! What a file holds, in a form that host and guest can compare without git.
 
 use std::io::{self, Read, Write};
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use sha2::{Digest, Sha256};
 
-use super::scan::{metadata_if_present, obstacle};
-use crate::error::Result;
+use super::scan::obstacle;
+use crate::error::{Context, Result};
+use crate::protocol::swap::look;
 pub use crate::protocol::workspace::{Content, FileKind};
 
 impl Content {
@@ -17,19 +17,7 @@ impl Content {
             return Ok(None);
         }
         let path = top.join(path);
-        match metadata_if_present(&path)?.as_ref().and_then(FileKind::of) {
-            None => Ok(None),
-            Some(FileKind::Link) => Ok(Some(Self::link(fs_err::read_link(path)?))),
-            Some(kind) => {
-                let mut bytes = Hashing::new(fs_err::File::open(path)?);
-                io::copy(&mut bytes, &mut io::sink())?;
-                Ok(Some(Self { kind, digest: bytes.digest() }))
-            }
-        }
-    }
-
-    pub fn link(target: impl AsRef<std::ffi::OsStr>) -> Self {
-        Self { kind: FileKind::Link, digest: Sha256::digest(target.as_ref().as_bytes()).into() }
+        Ok(look(&path).context(path.display())?.content())
     }
 }
 

@@ -8,9 +8,11 @@ use std::thread;
 
 use super::archive::Archive;
 use super::config::Config;
+use super::gate::Gate;
 use super::history::History;
 use super::layout::{STAGING, shown};
 use super::scan::Scan;
+use super::scope::Scope;
 use super::sent::{Sent, SentFile};
 use super::{Head, Workspace, note_repository};
 use crate::error::{Context, Error, Result};
@@ -48,14 +50,20 @@ impl Workspace<'_> {
         let (tell, is_absent) = mpsc::channel();
         let feed = move |guest: &mut dyn Write| {
             guest.write_all(&seed)?;
-            let scan = Scan::of(top, scratch)?;
-            if is_absent.recv() != Ok(true) {
-                return Ok(());
+            let (mut scan, sent) = (Scan::of(top, scratch)?, Sent::new(checkout, subfolder.clone())?);
+            let mut gate = Gate::load(self.state_dir)?;
+            gate.sift(&mut scan, &Scope::Everything, &sent, self.is_trusted)?;
+            if gate.note_lists(&scan) {
+                gate.save(self.state_dir)?;
             }
+            // While the guest starts its tool and makes the working files.
             thread::scope(|scope| {
                 let ignored = scope.spawn(cancel::inherited(|| scan.ignored()));
-                self.send(&scan, Sent::new(checkout, subfolder.clone())?, scratch, guest, progress)?;
-                left_behind.extend(joined(ignored)?.iter().map(|path| shown(subfolder, path.as_ref())));
+                let histories = scope.spawn(cancel::inherited(|| pack(&scan)));
+                if is_absent.recv() == Ok(true) {
+                    self.send(&scan, sent, || joined(histories), guest, progress)?;
+                    left_behind.extend(joined(ignored)?.iter().map(|path| shown(subfolder, path.as_ref())));
+                }
                 Ok(())
             })
         };
@@ -84,7 +92,7 @@ impl Workspace<'_> {
 
     fn create(&self, source: Source, progress: &dyn Progress) -> Result<()> {
         let (input, mut command) = (seed(&Config::read(Path::new("/"))?, source)?, self.create_command(""));
-        let record = self.record_path(self.name());
+        let record = self.record_path();
         let finished = run(&mut command).input(input).limit(BULK_LIMIT).lines(&|line| match line {
             // Whatever was once sent to a folder of this name is gone.
             ABSENT => drop(std::fs::remove_file(&record)),
@@ -107,42 +115,40 @@ impl Workspace<'_> {
         &self,
         scan: &Scan,
         mut sent: Sent,
-        scratch: &Path,
+        histories: impl FnOnce() -> Result<Vec<(PathBuf, History, Head)>>,
         sink: &mut dyn Write,
         progress: &dyn Progress,
     ) -> Result<()> {
         let tree = Path::new(TOP);
-        let pack = |(path, repository): &(PathBuf, Repository)| {
-            let head = repository.head()?;
-            Ok((path.clone(), History::whole(repository, &head, &Config::of(repository)?, scratch)?, head))
-        };
         let (mut meter, total) = (Meter::new(progress), scan.files.values().map(|stamp| stamp.size).sum());
         meter.total = Some(total);
         let mut archive = Archive::new(Metered(sink, &mut meter));
         archive.announce(total)?;
         archive.add_folder(&tree.join(&sent.subfolder))?;
         scan.empty_folders.iter().try_for_each(|folder| archive.add_folder(&tree.join(folder)))?;
-        // The guest makes the working files while git packs the history.
-        let histories = thread::scope(|scope| {
-            let packing =
-                scope.spawn(cancel::inherited(|| scan.repositories.iter().map(pack).collect::<Result<Vec<_>>>()));
-            for (path, &stamp) in &scan.files {
-                if let Some(content) = archive.add_working_file(&tree.join(path), &scan.top.join(path))? {
-                    sent.files.insert(path.clone(), SentFile { content, stamp });
-                }
+        for (path, &stamp) in &scan.files {
+            if let Some(content) = archive.add_working_file(&tree.join(path), &scan.top.join(path))? {
+                sent.files.insert(path.clone(), SentFile { content, stamp });
             }
-            joined(packing)
-        })?;
-        for (path, history, head) in histories {
+        }
+        for (path, history, head) in histories()? {
             archive.announce(history.size_bytes())?;
             history.write(&mut archive, &tree.join(&path).join(".git"))?;
             sent.heads.insert(path.display().to_string(), head);
             sent.lfs_objects.extend(history.lfs_objects);
         }
         // In this order, so that no copy ever exists without its record.
-        sent.save(&self.record_path(self.name()))?;
+        sent.write_out(&self.record_path(), true)?;
         archive.finish().map(drop)
     }
+}
+
+fn pack(scan: &Scan) -> Result<Vec<(PathBuf, History, Head)>> {
+    let pack = |(path, repository): &(PathBuf, Repository)| {
+        let head = repository.head()?;
+        Ok((path.clone(), History::whole(repository, &head, &Config::of(repository)?, &scan.scratch)?, head))
+    };
+    scan.repositories.iter().map(pack).collect()
 }
 
 fn seed(config: &Config, source: Source) -> Result<Vec<u8>> {

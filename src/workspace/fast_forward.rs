@@ -13,6 +13,7 @@ use super::triage::{Change, Triage};
 use super::{Head, Workspace, note_repository};
 use crate::error::{Context, Result};
 use crate::host::git::Repository;
+use crate::protocol::workspace::Swap;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum FastForward {
@@ -36,7 +37,7 @@ impl Workspace<'_> {
             self.visit(&self.guest_top(&sent), |guest| forward(guest, &repository, to, &mut sent, scratch.path()));
         let outcome = outcome.context("cannot fast-forward the VM's copy")?;
         if is_recorded {
-            sent.save(&self.record_path(self.name()))?;
+            sent.write_out(&self.record_path(), true)?;
         }
         Ok(outcome)
     }
@@ -69,12 +70,17 @@ fn forward(
     };
 
     send_objects(guest, repository, &advance.commit, &[status.head.as_ref()], sent, scratch)?;
-    triage.clear(guest)?;
-    advance.apply(guest, &triage.to_write)?;
+    let stage = advance.apply(guest, &Vec::from_iter(triage.to_write.iter().map(|(path, _)| path)))?;
+    let deletions = triage.to_delete.iter().map(|(path, expected)| Swap::deleting(path, *expected));
+    let writes = triage.to_write.iter().map(|(path, expected)| Swap::writing(path, stage.join(path), *expected));
+    let outcomes = guest.swap(deletions.chain(writes).collect())?;
     triage.tidy(guest, &repository.top)?;
 
+    // A file that the guest has edited in the last moment stays its own.
+    let swapped = triage.to_delete.iter().chain(&triage.to_write).zip(outcomes).filter(|(_, has_arrived)| *has_arrived);
+    let paths = swapped.map(|((path, _), _)| path).chain(triage.already_there.iter().map(|change| &change.path));
     // Only the guest knows what its filters made of the committed files.
-    let paths: Vec<_> = advance.files().map(|file| &file.path).collect();
+    let paths = Vec::from_iter(paths);
     for (path, found) in paths.iter().zip(guest.describe(&paths)?) {
         sent.agree(path, found.content(), Stamp::default());
     }
@@ -106,7 +112,7 @@ fn plan(
     });
     let triage = Triage::of(guest, changes.collect::<Result<_>>()?)?;
     if !triage.conflicts.is_empty() {
-        let names: Vec<_> = triage.conflicts.iter().map(|change| shown(&sent.subfolder, &change.path)).collect();
+        let names: Vec<_> = triage.conflicts.iter().map(|path| shown(&sent.subfolder, path)).collect();
         return Ok(Err(format!("the VM has uncommitted changes to {}", some_of(&names))));
     }
     Ok(Ok((advance, triage)))

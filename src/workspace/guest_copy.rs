@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
-use std::io::{self, BufRead, ErrorKind, Seek};
+use std::io::{self, BufRead, BufReader, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
@@ -10,29 +10,46 @@ use serde::de::DeserializeOwned;
 use super::Workspace;
 use super::archive::Archive;
 use super::content::{Content, Hashing};
-use super::session::{Session, converse};
+use super::history::History;
 use crate::error::{Context, Error, Result};
+use crate::guest::tool::Conversation;
+use crate::host::cancel;
 use crate::protocol::Tool;
+use crate::protocol::swap::STAGED;
+use crate::protocol::tree::stage::TOP;
 use crate::protocol::tree::{Entry, Reader};
-use crate::protocol::workspace::{Found, Measure, Request, Step, read_answer, write_step};
+use crate::protocol::workspace::{Found, Measure, Request, Step, Swap, read_answer, write_step};
+use crate::store;
 
-impl Found {
-    pub fn content(&self) -> Option<Content> {
-        match self {
-            Self::File(content) => Some(*content),
-            Self::Link(target) => Some(Content::link(target)),
-            _ => None,
-        }
+type OnPaths = fn(Vec<OsString>) -> Step;
+
+/// One run of the tool.
+pub struct Session(BufReader<Box<dyn Conversation>>);
+
+impl Session {
+    pub fn at(&mut self, folder: &Path) -> GuestCopy<'_> {
+        GuestCopy { session: self, folder: folder.to_owned() }
     }
 
-    /// Whether this is `content`; `None` stands for no file.
-    pub fn is(&self, content: Option<Content>) -> bool {
-        *self != Self::Other && self.content() == content
+    /// Ends the tool, which has to have succeeded too. An error gets the tool's own account.
+    pub fn end<T>(mut self, outcome: Result<T>) -> Result<T> {
+        match (outcome, self.0.get_mut().finish()) {
+            (Err(_), _) if cancel::requested() => Err(Error::cancelled()),
+            (Err(error), Err(Error { detail: Some(complaint), .. })) => Err(error.detail(complaint)),
+            (outcome, finished) => outcome.and_then(|value| finished.map(|()| value)),
+        }
     }
 }
 
-type OnPaths = fn(Vec<OsString>) -> Step;
-pub type Spool = Archive<std::fs::File>;
+impl Write for Session {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.get_mut().write(bytes).map_err(|error| io::Error::new(error.kind(), "a step failed in the VM"))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
 
 /// One folder of the guest, in a running session.
 pub struct GuestCopy<'a> {
@@ -42,9 +59,14 @@ pub struct GuestCopy<'a> {
 }
 
 impl Workspace<'_> {
+    pub(super) fn session(&self) -> Result<Session> {
+        Ok(Session(BufReader::new(self.shell.converse(&Tool::Workspace(Request::Serve))?)))
+    }
+
     pub(super) fn visit<T>(&self, folder: &Path, work: impl FnOnce(&mut GuestCopy) -> Result<T>) -> Result<T> {
-        let tool = self.shell.tool(&Tool::Workspace(Request::Serve));
-        converse(tool, |session| work(&mut GuestCopy { session, folder: folder.to_owned() }))
+        let mut session = self.session()?;
+        let outcome = work(&mut session.at(folder));
+        session.end(outcome)
     }
 }
 
@@ -94,15 +116,34 @@ impl GuestCopy<'_> {
         Ok(measures.filter_map(|(&path, measure)| Some((path.clone(), measure?))).collect())
     }
 
-    /// Unpacks what `fill` adds. The archive is finished first, so that a host's error cannot leave half a file.
-    pub fn upload<T>(&mut self, scratch: &Path, fill: impl FnOnce(&mut Spool) -> Result<T>) -> Result<T> {
-        let mut archive = Archive::new(tempfile::tempfile_in(scratch).context(scratch.display())?);
-        let filled = fill(&mut archive)?;
-        let mut file = archive.finish()?;
-        self.request(Step::Unpack)?;
-        file.rewind()?;
-        io::copy(&mut file, self.session)?;
-        self.answer::<()>().map(|_| filled)
+    pub fn upload(&mut self, git_dir: &Path, history: &History) -> Result<()> {
+        self.request(Step::Unpack(git_dir.into()))?;
+        let mut archive = Archive::new(&mut *self.session);
+        archive.announce(history.size_bytes())?;
+        history.write(&mut archive, TOP.as_ref())?;
+        archive.finish()?;
+        self.answer::<()>().map(drop)
+    }
+
+    /// Sends these files of the host for the next [`Self::swap`]. Each comes back with its staged name and what was
+    /// really sent, unless it has vanished.
+    pub fn stage(&mut self, sources: &[PathBuf], bytes: u64) -> Result<Vec<Option<(String, Content)>>> {
+        self.request(Step::Stage)?;
+        let (stem, mut archive) = (staged_name(), Archive::new(&mut *self.session).without_times());
+        archive.announce(bytes)?;
+        let staged = sources.iter().enumerate().map(|(number, source)| {
+            let name = format!("{stem}-{number}");
+            Ok(archive.add_working_file(name.as_ref(), source)?.map(|content| (name, content)))
+        });
+        let staged = staged.collect::<Result<_>>()?;
+        archive.finish().map(|_| staged)
+    }
+
+    /// Whether each has taken place.
+    pub fn swap(&mut self, swaps: Vec<Swap>) -> Result<Vec<bool>> {
+        let count = swaps.len();
+        let outcomes = if swaps.is_empty() { Vec::new() } else { self.ask(Step::Swap(swaps))? };
+        if outcomes.len() == count { Ok(outcomes) } else { Err(nonsense()) }
     }
 
     /// Saves each file in `into` under its digest in hex. No name in the guest's tree is ever read.
@@ -111,7 +152,7 @@ impl GuestCopy<'_> {
             return Ok(());
         }
         self.request(Step::Pack(files.iter().map(|(path, _)| path.into()).collect()))?;
-        let mut tree = Reader::new(&mut self.session.from_guest);
+        let mut tree = Reader::new(&mut self.session.0);
         for (path, digest) in files {
             let Entry::File(header) = tree.entry().map_err(misheard)? else { return Err(nonsense()) };
             save(header.size, &mut tree, digest, into).context(path.display().to_string().escape_debug())?;
@@ -125,8 +166,13 @@ impl GuestCopy<'_> {
     }
 
     fn answer<T: DeserializeOwned>(&mut self) -> Result<Vec<T>> {
-        read_answer(&mut self.session.from_guest).map_err(misheard)
+        read_answer(&mut self.session.0).map_err(misheard)
     }
+}
+
+/// One that no earlier sync can still be using.
+pub fn staged_name() -> String {
+    format!("{STAGED}{}", store::new_id())
 }
 
 pub fn names(paths: &[impl AsRef<OsStr>]) -> Vec<OsString> {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::Head;
 use super::guest_copy::{GuestCopy, names, nonsense};
@@ -23,12 +23,17 @@ pub struct Status {
 
 impl GuestCopy<'_> {
     pub fn status(&mut self) -> Result<Status> {
-        status_from(self.ask(Step::Status { gently: false })?)
+        self.status_of(&[])
+    }
+
+    /// Of these paths alone, unless there are none.
+    pub fn status_of(&mut self, paths: &[&Path]) -> Result<Status> {
+        status_from(self.ask(Step::Status { gently: false, within: names(paths) })?)
     }
 
     /// Needs no room on a disk and reads no huge file, but leaves git no faster for the next time.
     pub fn status_gently(&mut self) -> Result<Status> {
-        status_from(self.ask(Step::Status { gently: true })?)
+        status_from(self.ask(Step::Status { gently: true, within: Vec::new() })?)
     }
 
     /// Branches, tags, stashes and detached heads, of all worktrees.

@@ -1,16 +1,18 @@
 //! The host's repository that a guest's copy belongs to. It may outlive the checkout, as it does a linked worktree.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::Head;
 use super::config::Config;
+use super::history::lfs_store;
 use super::layout::RECORD_ENDING;
 use super::safe_path::is_plain;
 use super::sent::Sent;
 use crate::error::Result;
 use crate::host::files::{names_in, replace};
 use crate::host::git::Repository;
+use crate::host::git_reach;
 use crate::project::{Folder, Presence};
 
 /// Holds the folder that all worktrees of the repository share.
@@ -53,6 +55,18 @@ pub fn submodule(top: &Repository, sent: &Sent, path: &Path) -> Option<Repositor
     let name = listed.as_ref().and_then(|listed| listed.submodule_at(below)).map_or(below, Path::new);
     let places = [&outer.git_dir, &outer.common_dir].map(|folder| folder.join("modules").join(name));
     places.iter().filter(|_| is_plain(name)).find_map(|place| Repository::without_checkout(place))
+}
+
+/// Whether all that would be sent of `repository` is the checkout's own. Whoever can write in the checkout can point a
+/// `.git` at any other repository of the user's. `around` are those of the checkout, outermost first.
+pub fn stays_at_home(state_dir: &Path, around: &[(PathBuf, Repository)], repository: &Repository) -> Result<bool> {
+    let outer = around.iter().map(|(_, outer)| outer).filter(|outer| repository.top.starts_with(&outer.top));
+    let mut own = outer.map(git_reach::own_folders).collect::<Result<Vec<_>>>()?.concat();
+    own.extend(noted(state_dir).map(|folder| folder.path));
+    let own = Vec::from_iter(own.iter().flat_map(|folder| folder.canonicalize()));
+    let is_own = |path: &Path| own.iter().any(|folder| path.starts_with(folder));
+    let lfs = lfs_store(repository, &Config::of(repository)?);
+    Ok(git_reach::stays_within(repository, &is_own)? && !git_reach::leads_out(&lfs, &is_own))
 }
 
 /// A note that cannot be read is as good as none.

@@ -34,14 +34,14 @@ impl Workspace<'_> {
         if subfolder.is_empty() { self.name().to_owned() } else { format!(".{}{WHOLE_REPOSITORY}", self.name()) }
     }
 
-    pub(super) fn record_path(&self, name: &str) -> PathBuf {
-        self.state_dir.join(format!("{name}{RECORD_ENDING}"))
+    pub(super) fn record_path(&self) -> PathBuf {
+        record_path(self.state_dir, self.dir)
     }
 
     /// The record of the guest's folder `top_name`, if that was copied from the host.
     pub(super) fn record_of(&self, top_name: &str) -> Result<Option<Sent>> {
         let linked = top_name.strip_prefix('.').and_then(|name| name.strip_suffix(WHOLE_REPOSITORY));
-        Sent::load(&self.record_path(linked.unwrap_or(top_name)))
+        Sent::load(&record_path(self.state_dir, linked.unwrap_or(top_name)))
     }
 
     pub(super) fn record_if_copied(&self, checkout: &Path) -> Result<Option<Sent>> {
@@ -74,6 +74,11 @@ impl Workspace<'_> {
         }
         tempfile::Builder::new().prefix(SCRATCH).tempdir_in(self.state_dir).context(self.state_dir.display())
     }
+}
+
+/// Of the guest's folder `dir`.
+pub fn record_path(state_dir: &Path, dir: &str) -> PathBuf {
+    state_dir.join(format!("{}{RECORD_ENDING}", dir.rsplit('/').next().unwrap_or(dir)))
 }
 
 /// A path of the copy on one line, as someone in its `subfolder` would write it.

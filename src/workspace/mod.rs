@@ -6,7 +6,10 @@ mod back;
 mod config;
 mod content;
 mod create;
+mod decide;
 mod fast_forward;
+mod follow;
+mod gate;
 mod guest_copy;
 mod guest_git;
 mod head;
@@ -14,16 +17,19 @@ mod history;
 mod home;
 mod layout;
 mod remote;
+mod replace;
+mod replaced;
 mod rescue;
 mod safe_path;
 mod saved;
 mod scan;
+mod scope;
 mod sent;
-mod session;
 mod survey;
 mod sync;
 #[cfg(test)]
 mod tests;
+mod tracker;
 mod triage;
 mod uncommitted;
 mod unsaved;
@@ -32,9 +38,13 @@ use std::path::Path;
 
 pub use self::config::Config;
 pub use self::fast_forward::FastForward;
+pub use self::follow::{Differences, Follower};
+pub use self::gate::admission;
 pub use self::head::{Head, commits_ahead, host_head, is_missing, parse_head};
 pub use self::home::{home_repository, note_repository};
+pub use self::layout::some_of;
 pub use self::remote::{add_remote, remove_remote};
+pub use self::replaced::Bin;
 pub use self::sync::Synced;
 pub use self::unsaved::Unsaved;
 use crate::guest::Shell;
@@ -46,4 +56,6 @@ pub struct Workspace<'a> {
     pub dir: &'a str,
     /// A private folder on the host, for what is remembered about this guest.
     pub state_dir: &'a Path,
+    /// No other gets an ignored file.
+    pub is_trusted: bool,
 }

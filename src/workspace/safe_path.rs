@@ -10,12 +10,19 @@ pub fn is_plain(path: &Path) -> bool {
 
 /// Whether any file system could take a part of `path` for `.git`.
 pub fn names_git(path: &Path) -> bool {
-    path.to_string_lossy().split(['/', '\\']).any(|name| {
+    folded_names(path).any(|name| matches!(name.as_str(), ".git" | "git~1"))
+}
+
+/// The parts of `path`, such that those which any file system takes for the same are equal.
+pub fn folded_names(path: &Path) -> impl Iterator<Item = String> + use<> {
+    let fold = |name: &str| {
         // HFS+ skips these letters; NTFS and FAT drop a stream's name and final dots and spaces.
         let is_skipped = |letter: &char| matches!(letter, '\u{200c}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{206a}'..='\u{206f}' | '\u{feff}');
-        let name: String = name.chars().take_while(|&letter| letter != ':').filter(|letter| !is_skipped(letter)).collect();
-        matches!(name.trim_end_matches(['.', ' ']).to_uppercase().as_str(), ".GIT" | "GIT~1")
-    })
+        let name: String =
+            name.chars().take_while(|&letter| letter != ':').filter(|letter| !is_skipped(letter)).collect();
+        name.trim_end_matches(['.', ' ']).to_uppercase().to_lowercase()
+    };
+    Vec::from_iter(path.to_string_lossy().split(['/', '\\']).filter(|name| !name.is_empty()).map(fold)).into_iter()
 }
 
 /// Whether a link at `path` leads to a place below the folder that `path` starts from, and not into `.git`.

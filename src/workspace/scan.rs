@@ -1,9 +1,8 @@
 //! Which of the host's files belong in the guest: all that git tracks or would track.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::fs::Metadata;
-use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -11,9 +10,14 @@ use std::process::Command;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use super::content::FileKind;
+use super::scope::Scope;
 use crate::error::Result;
-use crate::host::git::{Repository, fields, git_in, output};
+use crate::host::git::{BULK_LIMIT, Repository, fields, git_in, output};
+use crate::host::process::run;
+use crate::protocol::swap::{is_absence, is_staged};
 
+pub const IGNORE_LIST: &str = ".gitignore";
+pub const INCLUDE_LIST: &str = ".worktreeinclude";
 /// The coarsest clock that a file system keeps.
 const CLOCK_STEP_SECONDS: i64 = 2;
 
@@ -36,6 +40,11 @@ impl Stamp {
         Self { size: metadata.len(), inode: metadata.ino(), changed_ns }
     }
 
+    /// Whether a file that has `now` is sure to be unchanged.
+    pub fn vouches_for(self, now: Self) -> bool {
+        self == now && self.changed_ns != 0
+    }
+
     /// Vouches for no file, so the next sync reads it.
     pub fn size_only(self) -> Self {
         Self { size: self.size, ..Self::default() }
@@ -50,21 +59,47 @@ pub struct Scan {
     pub repositories: Vec<(PathBuf, Repository)>,
     /// Submodules that are not checked out.
     pub empty_folders: Vec<PathBuf>,
-    /// Lets git apply ignore rules to a folder that is no repository.
-    stand_in: PathBuf,
+    /// The files and nested repositories that no index lists. A repository ends in a slash.
+    pub untracked: Vec<PathBuf>,
+    pub scratch: PathBuf,
+    now_seconds: i64,
 }
 
 impl Scan {
+    pub fn empty(top: &Path, scratch: &Path) -> Result<Self> {
+        let (files, repositories, empty_folders, untracked) = Default::default();
+        let now_seconds = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_secs().cast_signed());
+        let (top, scratch) = (top.to_owned(), std::path::absolute(scratch)?);
+        Ok(Self { top, files, repositories, empty_folders, untracked, scratch, now_seconds })
+    }
+
     pub fn of(top: &Path, scratch: &Path) -> Result<Self> {
-        let mut scan = Self {
-            top: top.to_owned(),
-            files: BTreeMap::new(),
-            repositories: Vec::new(),
-            empty_folders: Vec::new(),
-            stand_in: std::path::absolute(scratch.join("stand-in.git"))?,
-        };
-        scan.add_folder(Path::new(""))?;
-        Ok(scan)
+        let mut scan = Self::empty(top, scratch)?;
+        scan.add_everything().map(|()| scan)
+    }
+
+    pub fn add_everything(&mut self) -> Result<()> {
+        self.add_folder(Path::new(""))
+    }
+
+    /// `known` are the repositories of an earlier scan.
+    pub fn add_paths(&mut self, paths: &BTreeSet<PathBuf>, known: &[(PathBuf, Repository)]) -> Result<()> {
+        let is_repository = |folder: &Path| known.iter().any(|(path, _)| path == folder);
+        by_repository(paths, is_repository).into_iter().try_for_each(|(folder, paths)| self.add_listed(folder, &paths))
+    }
+
+    /// Whatever git says of it.
+    pub fn add_file(&mut self, path: &Path) -> Result<()> {
+        if obstacle(&self.top, path).is_none() { self.add_if_file(path).map(drop) } else { Ok(()) }
+    }
+
+    /// With all that is below it.
+    pub fn leave_out(&mut self, path: &Path) {
+        if self.files.remove(path.as_os_str()).is_none() {
+            self.files.retain(|file, _| !Path::new(file).starts_with(path));
+            self.repositories.retain(|(folder, _)| !folder.starts_with(path));
+            self.empty_folders.retain(|folder| !folder.starts_with(path));
+        }
     }
 
     /// What stays behind, with a folder standing for all that is in it.
@@ -72,22 +107,39 @@ impl Scan {
         let nested = self.repositories.iter().map(|(path, _)| path.as_path()).filter(|path| *path != Path::new(""));
         let mut ignored = Vec::new();
         for folder in [Path::new("")].into_iter().chain(nested) {
-            let listing = output(self.list_files(folder)?.args(["--ignored", "--directory"]))?;
+            let listing = output(self.list_others(folder)?.args(["--exclude-standard", "--ignored", "--directory"]))?;
             ignored.extend(fields(&listing).map(|path| folder.join(OsStr::from_bytes(path)).display().to_string()));
         }
+        ignored.retain(|path| !self.files.contains_key(OsStr::new(path)));
         ignored.sort();
         ignored.dedup_by(|path, earlier| earlier.ends_with('/') && path.starts_with(earlier.as_str()));
         Ok(ignored)
+    }
+
+    /// The untracked files that `.worktreeinclude` names.
+    pub fn named(&self, scope: &Scope) -> Result<Vec<PathBuf>> {
+        let mut command = self.list_others(Path::new(""))?;
+        command.args(["--ignored", "--exclude-per-directory", INCLUDE_LIST, "--"]);
+        if let Scope::Paths(paths) = scope {
+            command.args(paths);
+        }
+        let listing = output(&mut command)?;
+        Ok(fields(&listing).filter(|name| !name.ends_with(b"/")).map(|name| OsStr::from_bytes(name).into()).collect())
     }
 
     fn add_folder(&mut self, folder: &Path) -> Result<()> {
         if let Some(repository) = Repository::at(&self.top.join(folder)) {
             self.repositories.push((folder.to_owned(), repository));
         }
-        let listing = output(self.list_files(folder)?.arg("--cached"))?;
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_secs().cast_signed());
+        self.add_listed(folder, &[])
+    }
+
+    /// All of it, if there are no `paths`.
+    fn add_listed(&mut self, folder: &Path, paths: &[&Path]) -> Result<()> {
+        let listing =
+            output(self.list_others(folder)?.args(["--exclude-standard", "--cached", "-t", "--"]).args(paths))?;
         let mut real_folder = PathBuf::new();
-        for name in fields(&listing) {
+        for (tag, name) in fields(&listing).filter_map(|field| field.split_at_checked(2)) {
             let path = folder.join(OsStr::from_bytes(name.strip_suffix(b"/").unwrap_or(name)));
             let parent = path.parent().unwrap_or(folder);
             if parent.as_os_str() != real_folder.as_os_str() {
@@ -97,33 +149,95 @@ impl Scan {
                 }
                 real_folder = parent.to_owned();
             }
-            let Some(metadata) = metadata_if_present(&self.top.join(&path))? else { continue };
-            if FileKind::of(&metadata).is_some() {
-                self.files.insert(path.into_os_string(), Stamp::of(&metadata, now));
-            } else if Repository::at(&self.top.join(&path)).is_some() {
-                // A submodule in conflict is listed once for each side.
-                if !self.repositories.iter().any(|(known, _)| *known == path) {
-                    self.add_folder(&path)?;
-                }
-            } else if metadata.is_dir() {
+            if tag == b"? " {
+                self.untracked.push(folder.join(OsStr::from_bytes(name)));
+            }
+            if !self.add_if_file(&path)?.is_some_and(|metadata| metadata.is_dir()) {
+                continue;
+            }
+            if Repository::at(&self.top.join(&path)).is_none() {
                 self.empty_folders.push(path);
+            // A submodule in conflict is listed once for each side.
+            } else if !self.repositories.iter().any(|(known, _)| *known == path) {
+                self.add_folder(&path)?;
             }
         }
         Ok(())
     }
 
-    fn list_files(&self, folder: &Path) -> Result<Command> {
-        let folder = self.top.join(folder);
-        let mut command = git_in(&folder)?;
-        if Repository::at(&folder).is_none() {
-            fs_err::create_dir_all(self.stand_in.join("objects"))?;
-            fs_err::create_dir_all(self.stand_in.join("refs"))?;
-            fs_err::write(self.stand_in.join("HEAD"), "ref: refs/heads/main\n")?;
-            command.env("GIT_DIR", &self.stand_in).env("GIT_WORK_TREE", ".");
-        }
-        command.args(["ls-files", "-z", "--others", "--exclude-standard"]);
+    fn add_if_file(&mut self, path: &Path) -> Result<Option<Metadata>> {
+        let metadata = metadata_if_present(&self.top.join(path))?;
+        let is_file =
+            |metadata: &&Metadata| FileKind::of(metadata).is_some() && !path.file_name().is_some_and(is_staged);
+        self.files.extend(metadata.iter().find(is_file).map(|file| (path.into(), Stamp::of(file, self.now_seconds))));
+        Ok(metadata)
+    }
+
+    fn list_others(&self, folder: &Path) -> Result<Command> {
+        let mut command = git_for(&self.top.join(folder), &self.scratch)?;
+        command.args(["--literal-pathspecs", "ls-files", "-z", "--others"]);
         Ok(command)
     }
+}
+
+/// Those that git would ignore if they were untracked. One that ends in a slash is a folder, and need not exist.
+pub fn ignored_among(top: &Path, scratch: &Path, paths: &[PathBuf]) -> Result<BTreeSet<PathBuf>> {
+    let mut ignored = BTreeSet::new();
+    // Git refuses a path that leads through a link.
+    let reachable =
+        paths.iter().filter(|path| obstacle(top, &path.join(if is_folder(path) { "_" } else { "" })).is_none());
+    let reachable = Vec::from_iter(reachable);
+    let is_repository = |folder: &Path| Repository::at(&top.join(folder)).is_some();
+    let folders = BTreeSet::from_iter(reachable.iter().filter(|path| is_folder(path)).map(|path| path.as_path()));
+    for (folder, paths) in by_repository(reachable, is_repository) {
+        let mut input = Vec::new();
+        for path in paths {
+            // With the slash, `dir/*` would match the folder too.
+            let is_unseen = folders.contains(&*folder.join(path)) && !top.join(folder).join(path).is_dir();
+            let end = if is_unseen { "/\0" } else { "\0" };
+            input.extend(["./".as_bytes(), path.as_os_str().as_bytes(), end.as_bytes()].concat());
+        }
+        let mut command = git_for(&top.join(folder), scratch)?;
+        command.args(["check-ignore", "--no-index", "-z", "--stdin"]);
+        let finished = run(&mut command).input(input).limit(BULK_LIMIT).capture()?;
+        if finished.status.code() != Some(1) {
+            let names = finished.success()?;
+            ignored.extend(fields(&names).filter_map(|name| Some(folder.join(OsStr::from_bytes(name.get(2..)?)))));
+        }
+    }
+    Ok(ignored)
+}
+
+pub fn is_folder(path: &Path) -> bool {
+    path.as_os_str().as_bytes().ends_with(b"/")
+}
+
+/// Each path as the innermost repository around it knows it.
+pub fn by_repository<'a>(
+    paths: impl IntoIterator<Item = &'a PathBuf>,
+    is_repository: impl Fn(&Path) -> bool,
+) -> BTreeMap<&'a Path, Vec<&'a Path>> {
+    let (mut groups, mut known) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::new());
+    for path in paths {
+        let mut folders = path.ancestors().skip(1);
+        let folder = folders.find(|&above| *known.entry(above).or_insert_with(|| is_repository(above)));
+        let folder = folder.unwrap_or(Path::new(""));
+        groups.entry(folder).or_default().extend(path.strip_prefix(folder));
+    }
+    groups
+}
+
+/// With a stand-in, git applies ignore rules to a folder that is no repository.
+fn git_for(folder: &Path, scratch: &Path) -> Result<Command> {
+    let mut command = git_in(folder)?;
+    if Repository::at(folder).is_none() {
+        let stand_in = std::path::absolute(scratch.join("stand-in.git"))?;
+        fs_err::create_dir_all(stand_in.join("objects"))?;
+        fs_err::create_dir_all(stand_in.join("refs"))?;
+        fs_err::write(stand_in.join("HEAD"), "ref: refs/heads/main\n")?;
+        command.env("GIT_DIR", &stand_in).env("GIT_WORK_TREE", ".");
+    }
+    Ok(command)
 }
 
 /// The link or file that stands where `path` needs a folder.
@@ -135,7 +249,7 @@ pub fn obstacle<'a>(top: &Path, path: &'a Path) -> Option<&'a Path> {
 pub fn metadata_if_present(path: &Path) -> Result<Option<Metadata>> {
     match fs_err::symlink_metadata(path) {
         Ok(metadata) => Ok(Some(metadata)),
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
+        Err(error) if is_absence(&error) => Ok(None),
         Err(error) => Err(error.into()),
     }
 }

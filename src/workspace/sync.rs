@@ -1,29 +1,30 @@
 //! Sends the host's commits and edits to the guest.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::os::unix::ffi::OsStrExt;
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use sha2::{Digest, Sha256};
+use serde::{Deserialize, Serialize};
 
 use super::advance::{Advance, send_objects};
 use super::config::Config;
 use super::content::Content;
 use super::guest_copy::GuestCopy;
 use super::history::History;
-use super::layout::shown;
-use super::scan::{Scan, Stamp};
-use super::sent::Sent;
+use super::scan::Stamp;
+use super::scope::Scope;
+use super::tracker::{Edit, Tracker};
 use super::triage::{Change, Triage};
 use super::{Head, Workspace, note_repository};
 use crate::error::{Context, Result};
 use crate::host::git::Repository;
-use crate::protocol::workspace::{Found, Step};
+use crate::protocol::workspace::{Expected, Found, Step, Swap};
 
 /// Where the host's commit waits when the guest cannot move to it.
 const WAITING_REF: &str = "host/latest";
+/// The guest holds this much twice for a moment. A larger file goes alone, so that it keeps no other out.
+const BATCH_BYTES: u64 = 16 << 20;
 
-#[derive(Debug, Default, PartialEq, Eq)]
+#[derive(Debug, Default, Deserialize, PartialEq, Eq, Serialize)]
 pub struct Synced {
     pub sent: Vec<String>,
     pub deleted: Vec<String>,
@@ -33,234 +34,242 @@ pub struct Synced {
     pub notes: Vec<String>,
 }
 
-/// Files that differ from the record; `None` for a deleted one.
-type Edits = BTreeMap<PathBuf, Option<Content>>;
-
 /// A repository whose head has moved on the host.
-struct Moved<'a> {
-    path: &'a Path,
-    repository: &'a Repository,
+pub struct Moved {
+    pub path: PathBuf,
+    pub repository: Repository,
     head: Head,
 }
 
 impl Workspace<'_> {
     /// `overwrite` names conflicts of an earlier run that the host's side shall win.
     pub fn sync(&self, checkout: &Path, overwrite: &[String]) -> Result<Synced> {
-        let mut sent = self.record(checkout)?;
-        let scratch = self.scratch()?;
+        let mut tracker = Tracker::open(self, checkout)?;
         note_repository(self.state_dir, checkout)?;
-        let scan = Scan::of(&sent.host_top(checkout)?, scratch.path())?;
-        let (edits, has_new_stamps) = find_edits(&scan, &mut sent)?;
+        tracker.look(&Scope::Everything)?;
+        let moved = tracker.moved()?;
+        if moved.is_empty() && !tracker.has_files_to_send() {
+            return Ok(Synced::default());
+        }
+        self.visit(&tracker.guest_top(), |guest| tracker.send(guest, &moved, overwrite)).context("cannot sync")
+    }
+
+    /// The files that a sync would send. It reads the whole checkout, and does not enter the guest.
+    pub fn unsent(&self, checkout: &Path) -> Result<Vec<String>> {
+        let mut tracker = Tracker::open(self, checkout)?;
+        tracker.look_without_saving(&Scope::Everything)?;
+        Ok(tracker.unsent.keys().map(|path| tracker.shown(path)).collect())
+    }
+}
+
+impl Tracker<'_> {
+    pub fn moved(&self) -> Result<Vec<Moved>> {
         let mut moved = Vec::new();
-        for (path, repository) in &scan.repositories {
+        for (path, repository) in self.repositories.iter().cloned() {
             let head = repository.head()?;
-            if sent.heads.get(&path.display().to_string()) != Some(&head) {
+            if self.sent.heads.get(&path.display().to_string()) != Some(&head) {
                 moved.push(Moved { path, repository, head });
             }
         }
-
-        let is_known_conflict = overwrite.is_empty() && digest_of(&edits) == sent.conflicts_digest;
-        if moved.is_empty() && (edits.is_empty() || is_known_conflict) {
-            if has_new_stamps {
-                sent.save(&self.record_path(self.name()))?;
-            }
-            let conflicts = if edits.is_empty() { Vec::new() } else { sent.conflicts };
-            return Ok(Synced { conflicts, ..Synced::default() });
-        }
-
-        let top = self.guest_top(&sent);
-        let mut delivery = Delivery { scan: &scan, sent, scratch: scratch.path(), report: Synced::default() };
-        self.visit(&top, |guest| delivery.run(guest, edits, &moved, overwrite)).context("cannot sync")?;
-        delivery.sent.save(&self.record_path(self.name()))?;
-        Ok(delivery.report)
+        Ok(moved)
     }
 
-    /// Whether a sync would find files to send. It reads the whole checkout, and does not enter the guest.
-    pub fn has_unsent_edits(&self, checkout: &Path) -> Result<bool> {
-        let Some(mut sent) = self.record_if_copied(checkout)? else { return Ok(false) };
-        let scan = Scan::of(&sent.host_top(checkout)?, self.scratch()?.path())?;
-        Ok(!find_edits(&scan, &mut sent)?.0.is_empty())
+    pub fn has_files_to_send(&self) -> bool {
+        !self.sent.offered.is_empty() || self.unsent.values().any(|edit| !edit.is_conflict)
     }
-}
 
-/// Also renews the stamps of files that were only touched, and says whether there were any.
-fn find_edits(scan: &Scan, sent: &mut Sent) -> Result<(Edits, bool)> {
-    let (mut edits, mut has_new_stamps) = (Edits::new(), false);
-    // Both are in the same order, so one pass serves.
-    let mut recorded = sent.files.iter_mut().peekable();
-    for (path, stamp) in &scan.files {
-        while let Some((gone, _)) = recorded.next_if(|(name, _)| *name < path) {
-            edits.insert(gone.into(), None);
-        }
-        let known = recorded.next_if(|(name, _)| *name == path).map(|(_, known)| known);
-        if known.as_ref().is_some_and(|known| known.stamp == *stamp && stamp.changed_ns != 0) {
-            continue;
-        }
-        let content = Content::read(&scan.top, path.as_ref())?;
-        match known {
-            Some(known) if Some(known.content) == content => {
-                has_new_stamps |= known.stamp != *stamp;
-                known.stamp = *stamp;
-            }
-            _ => drop(edits.insert(path.into(), content)),
-        }
+    /// What has arrived stays on record even if the rest fails.
+    pub fn send(&mut self, guest: &mut GuestCopy, moved: &[Moved], overwrite: &[String]) -> Result<Synced> {
+        let mut delivery = Delivery { tracker: self, report: Synced::default() };
+        let (outcome, report) = (delivery.run(guest, moved, overwrite), delivery.report);
+        outcome.and(self.save(true))?;
+        Ok(Synced { conflicts: self.conflicts().map(|path| self.shown(path)).collect(), ..report })
     }
-    edits.extend(recorded.map(|(gone, _)| (gone.into(), None)));
-    Ok((edits, has_new_stamps))
-}
 
-fn digest_of(edits: &Edits) -> String {
-    let mut hasher = Sha256::new();
-    for (path, content) in edits {
-        hasher.update(path.as_os_str().as_bytes());
-        hasher.update(format!("\0{content:?}\0"));
+    /// After a sync that was cut short, finds out which of its files have arrived.
+    pub fn settle(&mut self, guest: &mut GuestCopy) -> Result<()> {
+        let offered = Vec::from_iter(self.sent.offered.clone());
+        let paths = Vec::from_iter(offered.iter().map(|(path, _)| path.clone()));
+        let found = guest.describe(&paths)?;
+        guest.change(Step::Flush, &paths)?;
+        for ((path, content), found) in offered.into_iter().zip(found) {
+            let base = if found.is(content) { content } else { self.sent.content(&path) };
+            self.sent.agree(&path, base, Stamp::default());
+        }
+        if paths.is_empty() { Ok(()) } else { self.look(&Scope::Paths(paths.into_iter().collect())).map(drop) }
     }
-    hex::encode(hasher.finalize())
+
+    pub fn agree(&mut self, path: &Path, content: Option<Content>) {
+        let edit = self.unsent.remove(path).filter(|edit| edit.content == content);
+        self.sent.agree(path, content, edit.map(|edit| edit.stamp).unwrap_or_default());
+    }
 }
 
 /// One sync that has something for the guest.
-struct Delivery<'a> {
-    scan: &'a Scan,
-    sent: Sent,
-    scratch: &'a Path,
+struct Delivery<'a, 'b> {
+    tracker: &'a mut Tracker<'b>,
     report: Synced,
 }
 
-impl Delivery<'_> {
-    fn run(&mut self, guest: &mut GuestCopy, edits: Edits, moved: &[Moved], overwrite: &[String]) -> Result<()> {
+impl Delivery<'_, '_> {
+    fn run(&mut self, guest: &mut GuestCopy, moved: &[Moved], overwrite: &[String]) -> Result<()> {
+        self.tracker.settle(guest)?;
         let (mut advances, mut newcomers) = (Vec::new(), Vec::new());
         for moved in moved {
             if guest.describe(&[moved.path.join(".git")])? == [Found::Folder] {
-                advances
-                    .extend(self.send_commits(&mut guest.within(moved.path), moved)?.map(|each| (moved.path, each)));
+                let scratch = self.tracker.workspace.scratch()?;
+                let advance = self.send_commits(&mut guest.within(&moved.path), moved, scratch.path())?;
+                advances.extend(advance.map(|each| (moved, each)));
             } else {
                 newcomers.push(moved);
             }
         }
-        let files = advances.iter().flat_map(|(path, advance)| advance.files().map(move |file| (path, file)));
+        let files = advances.iter().flat_map(|(moved, advance)| advance.files().map(move |file| (&moved.path, file)));
         let clean = files.filter(|(_, file)| file.is_clean).map(|(path, file)| path.join(&file.path)).collect();
-        self.send_files(guest, edits, &clean, overwrite)?;
-        for (path, advance) in advances {
-            advance.apply(&mut guest.within(path), &[])?;
+        self.send_files(guest, &clean, overwrite)?;
+        for (moved, advance) in advances {
+            advance.apply(&mut guest.within(&moved.path), &[])?;
+            self.tracker.sent.agree_on_head(&moved.path, &moved.head);
             self.report.commits += advance.new_commits;
         }
         for newcomer in newcomers {
-            self.send_repository(guest, newcomer)?;
-            self.sent.agree_on_head(newcomer.path, &newcomer.head);
+            self.send_repository(guest, newcomer, self.tracker.workspace.scratch()?.path())?;
+            self.tracker.sent.agree_on_head(&newcomer.path, &newcomer.head);
         }
         Ok(())
     }
 
     /// Sends the objects, and returns the move if the guest can make it. One that it cannot make is tried again by
     /// every sync.
-    fn send_commits(&mut self, guest: &mut GuestCopy, moved: &Moved) -> Result<Option<Advance>> {
+    fn send_commits(&mut self, guest: &mut GuestCopy, moved: &Moved, scratch: &Path) -> Result<Option<Advance>> {
         let Moved { path, repository, head } = moved;
         let status = guest.status()?;
         let Some(commit) = head.commit.as_deref().filter(|_| status.head.as_ref() != Some(head)) else {
-            self.sent.agree_on_head(path, head);
+            self.tracker.sent.agree_on_head(path, head);
             return Ok(None);
         };
         let key = path.display().to_string();
-        let (taken, waiting) = (self.sent.heads.get(&key).cloned(), self.sent.waiting.get(&key).cloned());
+        let (taken, waiting) =
+            (self.tracker.sent.heads.get(&key).cloned(), self.tracker.sent.waiting.get(&key).cloned());
         let last_sent = if waiting.is_some() && waiting == status.head { &waiting } else { &taken };
         let planned = Advance::plan(guest, &status, repository, head, last_sent.as_ref())?;
         let is_new = waiting.as_ref() != Some(head);
         if is_new || planned.is_ok() {
             let known = [status.head.as_ref(), taken.as_ref()];
-            send_objects(guest, repository, commit, &known, &mut self.sent, self.scratch)?;
+            send_objects(guest, repository, commit, &known, &mut self.tracker.sent, scratch)?;
         }
         match planned {
             Err(reason) if !guest.has_merged(head)? => {
                 if is_new {
                     guest.tell(Step::SetRef { name: format!("refs/{WAITING_REF}"), commit: commit.to_owned() })?;
-                    self.sent.waiting.insert(key, head.clone());
+                    self.tracker.sent.waiting.insert(key, head.clone());
                 }
                 self.note(path, &format!("{reason}, so the checkout's commits wait there as {WAITING_REF}"));
                 Ok(None)
             }
-            planned => {
-                self.sent.agree_on_head(path, head);
-                Ok(planned.ok())
+            Err(_) => {
+                self.tracker.sent.agree_on_head(path, head);
+                Ok(None)
             }
+            Ok(advance) => Ok(Some(advance)),
         }
     }
 
     /// For a submodule that was added, or a folder that became a repository.
-    fn send_repository(&mut self, guest: &mut GuestCopy, moved: &Moved) -> Result<()> {
+    fn send_repository(&mut self, guest: &mut GuestCopy, moved: &Moved, scratch: &Path) -> Result<()> {
         let Moved { path, repository, head } = moved;
         let git_dir = path.join(".git");
         if guest.describe(&[&git_dir])? != [Found::Absent] {
             self.note(path, "something else is in the repository's place in the VM, so no commits were sent");
             return Ok(());
         }
-        let history = History::whole(repository, head, &Config::of(repository)?, self.scratch)?;
-        guest.upload(self.scratch, |archive| history.write(archive, &git_dir))?;
-        self.sent.lfs_objects.extend(history.lfs_objects);
+        let history = History::whole(repository, head, &Config::of(repository)?, scratch)?;
+        guest.upload(&git_dir, &history)?;
+        self.tracker.sent.lfs_objects.extend(history.lfs_objects);
         self.note(path, "sent the repository with its history");
         Ok(())
     }
 
     /// `clean` are the files that the new commits change and that the guest has not edited.
-    fn send_files(
-        &mut self,
-        guest: &mut GuestCopy,
-        mut edits: Edits,
-        clean: &BTreeSet<PathBuf>,
-        overwrite: &[String],
-    ) -> Result<()> {
+    fn send_files(&mut self, guest: &mut GuestCopy, clean: &BTreeSet<PathBuf>, overwrite: &[String]) -> Result<()> {
+        let tracker = &mut *self.tracker;
         // The record is no guide to a file that the guest changed in a commit which the host has since built on.
         for path in clean {
-            edits.entry(path.clone()).or_insert_with(|| self.sent.content(path));
+            let edit = Edit { content: tracker.sent.content(path), stamp: Stamp::default(), is_conflict: false };
+            tracker.unsent.entry(path.clone()).or_insert(edit).is_conflict = false;
         }
         let approved: BTreeSet<_> = overwrite.iter().collect();
-        let changes = edits.into_iter().map(|(path, on_host)| Change {
-            is_deletion: on_host.is_none(),
-            on_host,
-            sent: self.sent.content(&path),
-            is_expendable: clean.contains(&path),
-            is_approved: approved.contains(&self.shown(&path)),
-            path,
+        let changes = tracker.unsent.iter().filter(|(_, edit)| !edit.is_conflict).map(|(path, edit)| Change {
+            is_deletion: edit.content.is_none(),
+            on_host: edit.content,
+            sent: tracker.sent.content(path),
+            is_expendable: clean.contains(path),
+            is_approved: approved.contains(&tracker.shown(path)),
+            path: path.clone(),
         });
-        let triage = Triage::of(guest, changes.collect())?;
+        let mut triage = Triage::of(guest, changes.collect())?;
+        triage.conflicts.iter().for_each(|path| self.leave_alone(path));
+        guest.change(Step::Remove, &triage.obstacles)?;
+        let deletions = triage.to_delete.iter().map(|(path, expected)| (Swap::deleting(path, *expected), None));
+        self.swap(guest, deletions.collect())?;
 
-        triage.clear(guest)?;
-        for path in &triage.to_delete {
-            self.agree(path, None);
-            self.report.deleted.push(self.shown(path));
-        }
-        if !triage.to_write.is_empty() {
-            let contents = guest.upload(self.scratch, |archive| {
-                let added =
-                    triage.to_write.iter().map(|path| archive.add_working_file(path, &self.scan.top.join(path)));
-                added.collect::<Result<Vec<_>>>()
-            })?;
-            // A file that vanished meanwhile is a deletion for the next run.
-            for (path, content) in triage.to_write.iter().zip(contents).filter(|(_, content)| content.is_some()) {
-                self.agree(path, content);
-                self.report.sent.push(self.shown(path));
+        let size = |path: &Path| self.tracker.unsent[path].stamp.size;
+        triage.to_write.sort_by_key(|(path, _)| size(path) > BATCH_BYTES);
+        let mut batches = Vec::<(u64, Vec<_>)>::new();
+        for write in &triage.to_write {
+            match batches.last_mut().filter(|(bytes, _)| bytes + size(&write.0) <= BATCH_BYTES) {
+                Some((bytes, batch)) => {
+                    *bytes += size(&write.0);
+                    batch.push(write);
+                }
+                None => batches.push((size(&write.0), vec![write])),
             }
         }
-        triage.tidy(guest, &self.scan.top)?;
-        triage.already_there.iter().for_each(|change| self.agree(&change.path, change.on_host));
+        batches.into_iter().try_for_each(|(bytes, batch)| self.write(guest, &batch, bytes))?;
+        triage.tidy(guest, &self.tracker.top)?;
 
-        let conflicts: Edits = triage.conflicts.into_iter().map(|change| (change.path, change.on_host)).collect();
-        self.report.conflicts = conflicts.keys().map(|path| self.shown(path)).collect();
-        self.sent.conflicts = self.report.conflicts.clone();
-        self.sent.conflicts_digest = digest_of(&conflicts);
+        guest.change(Step::Flush, &Vec::from_iter(triage.already_there.iter().map(|change| change.path.clone())))?;
+        triage.already_there.iter().for_each(|change| self.tracker.agree(&change.path, change.on_host));
         Ok(())
     }
 
-    fn agree(&mut self, path: &Path, content: Option<Content>) {
-        let stamp: Stamp = self.scan.files.get(path.as_os_str()).copied().unwrap_or_default();
-        self.sent.agree(path, content, stamp);
+    fn write(&mut self, guest: &mut GuestCopy, files: &[&(PathBuf, Expected)], bytes: u64) -> Result<()> {
+        let sources = Vec::from_iter(files.iter().map(|(path, _)| self.tracker.top.join(path)));
+        let mut swaps = Vec::new();
+        for (&(path, expected), staged) in files.iter().zip(guest.stage(&sources, bytes)?) {
+            match staged {
+                Some((name, content)) => swaps.push((Swap::writing(path, name, *expected), Some(content))),
+                // It has vanished meanwhile, which the next look will see.
+                None => drop(self.tracker.unsent.remove(path)),
+            }
+        }
+        self.swap(guest, swaps)
     }
 
-    fn shown(&self, path: &Path) -> String {
-        shown(&self.sent.subfolder, path)
+    fn swap(&mut self, guest: &mut GuestCopy, swaps: Vec<(Swap, Option<Content>)>) -> Result<()> {
+        let offers = Vec::from_iter(swaps.iter().map(|(swap, content)| (PathBuf::from(&swap.path), *content)));
+        offers.iter().for_each(|(path, content)| self.tracker.sent.offer(path, *content));
+        self.tracker.save(false)?;
+        let outcomes = guest.swap(swaps.into_iter().map(|(swap, _)| swap).collect())?;
+        for ((path, content), has_arrived) in offers.into_iter().zip(outcomes) {
+            if has_arrived {
+                self.tracker.agree(&path, content);
+                let told = if content.is_some() { &mut self.report.sent } else { &mut self.report.deleted };
+                told.push(self.tracker.shown(&path));
+            } else {
+                self.tracker.sent.agree(&path, self.tracker.sent.content(&path), Stamp::default());
+                self.leave_alone(&path);
+            }
+        }
+        Ok(())
+    }
+
+    fn leave_alone(&mut self, path: &Path) {
+        self.tracker.unsent.get_mut(path).into_iter().for_each(|edit| edit.is_conflict = true);
     }
 
     fn note(&mut self, repository: &Path, text: &str) {
-        let is_top = repository.as_os_str().is_empty();
-        self.report.notes.push(if is_top { text.to_owned() } else { format!("{}: {text}", self.shown(repository)) });
+        let named = || format!("{}: {text}", self.tracker.shown(repository));
+        self.report.notes.push(if repository.as_os_str().is_empty() { text.to_owned() } else { named() });
     }
 }

@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::content::{Content, FileKind};
+use super::content::Content;
+use super::decide::{Verdict, decide};
 use super::guest_copy::GuestCopy;
 use crate::error::Result;
-use crate::protocol::workspace::{Found, Step};
+use crate::protocol::workspace::{Expected, Found, Step};
 
 pub struct Change {
     pub path: PathBuf,
@@ -24,11 +25,12 @@ pub struct Change {
 #[derive(Default)]
 pub struct Triage {
     pub already_there: Vec<Change>,
-    pub to_write: Vec<PathBuf>,
-    pub to_delete: Vec<PathBuf>,
-    pub conflicts: Vec<Change>,
-    /// What cannot be written into, and so has to go first.
-    in_the_way: Vec<PathBuf>,
+    /// Each with what was found there. They come first, since they may clear the way.
+    pub to_delete: Vec<(PathBuf, Expected)>,
+    pub to_write: Vec<(PathBuf, Expected)>,
+    pub conflicts: Vec<PathBuf>,
+    /// Files and links where an approved write needs a folder.
+    pub obstacles: Vec<PathBuf>,
 }
 
 impl Triage {
@@ -36,64 +38,48 @@ impl Triage {
         let found = guest.describe(&changes.iter().map(|change| &change.path).collect::<Vec<_>>())?;
         let (deletions, writes): (Vec<_>, Vec<_>) =
             changes.into_iter().zip(found).partition(|(change, _)| change.is_deletion);
-        let mut triage = Self::default();
-        // Deletions first, since they may clear the way.
-        let mut deleted = BTreeSet::new();
+        let (mut triage, mut deleted) = (Self::default(), BTreeSet::new());
         for (change, found) in deletions.into_iter().chain(writes) {
-            let is_replaceable = found.is(change.sent) || (change.is_expendable && found != Found::Other);
-            if found.is(change.on_host) || (change.is_deletion && found.is(None)) {
+            let base = if change.is_expendable { found.content() } else { change.sent };
+            let verdict =
+                if found == Found::Other { Verdict::Conflict } else { decide(base, change.on_host, found.content()) };
+            let expected = match found.content() {
+                _ if change.is_approved => Expected::Anything,
+                content => content.map_or(Expected::Nothing, Expected::File),
+            };
+            if verdict == Verdict::Agreed || (change.is_deletion && found.is(None)) {
                 triage.already_there.push(change);
-            } else if !is_replaceable && !change.is_approved {
-                triage.conflicts.push(change);
+            } else if verdict != Verdict::ToGuest && !change.is_approved {
+                triage.conflicts.push(change.path);
             } else if change.is_deletion {
-                deleted.insert(change.path);
+                deleted.insert(change.path.clone());
+                triage.to_delete.push((change.path, expected));
+            } else if change.is_approved || has_room(guest, &change.path, &found, &deleted)? {
+                if found == Found::Obstructed && change.is_approved {
+                    triage.obstacles.extend(obstacle_above(guest, &change.path)?);
+                }
+                triage.to_write.push((change.path, expected));
             } else {
-                triage.plan_write(guest, change, &found, &deleted)?;
+                triage.conflicts.push(change.path);
             }
         }
-        triage.to_delete = deleted.into_iter().collect();
         Ok(triage)
-    }
-
-    /// Deletes, and removes what is in the way of the writes.
-    pub fn clear(&self, guest: &mut GuestCopy) -> Result<()> {
-        guest.change(Step::Remove, &[&self.to_delete[..], &self.in_the_way].concat())
     }
 
     /// Removes the folders that are now empty and that the host lacks. Others stay, with whoever watches them.
     pub fn tidy(&self, guest: &mut GuestCopy, host_top: &Path) -> Result<()> {
-        let folders: BTreeSet<_> = self.to_delete.iter().flat_map(|path| path.ancestors().skip(1)).collect();
+        let folders: BTreeSet<_> = self.to_delete.iter().flat_map(|(path, _)| path.ancestors().skip(1)).collect();
         let deepest_first = folders.into_iter().rev().filter(|folder| !host_top.join(folder).is_dir());
         guest.change(Step::RemoveIfEmpty, &deepest_first.map(Path::to_owned).collect::<Vec<_>>())
     }
+}
 
-    fn plan_write(
-        &mut self,
-        guest: &mut GuestCopy,
-        change: Change,
-        found: &Found,
-        deleted: &BTreeSet<PathBuf>,
-    ) -> Result<()> {
-        let path = &change.path;
-        let (obstacle, is_harmless) = match found {
-            Found::Absent => (None, true),
-            Found::File(_) if change.on_host.is_none_or(|content| content.kind != FileKind::Link) => (None, true),
-            Found::File(_) | Found::Link(_) | Found::Other => (Some(path.clone()), true),
-            Found::Folder => {
-                let inside = guest.list(Step::ListFiles(path.into()))?;
-                (Some(path.clone()), inside.iter().all(|file| deleted.contains(file)))
-            }
-            Found::Obstructed if path.ancestors().any(|folder| deleted.contains(folder)) => (None, true),
-            Found::Obstructed => (obstacle_above(guest, path)?, false),
-        };
-        if is_harmless || change.is_approved {
-            self.in_the_way.extend(obstacle);
-            self.to_write.push(change.path);
-        } else {
-            self.conflicts.push(change);
-        }
-        Ok(())
-    }
+fn has_room(guest: &mut GuestCopy, path: &Path, found: &Found, deleted: &BTreeSet<PathBuf>) -> Result<bool> {
+    Ok(match found {
+        Found::Folder => guest.list(Step::ListFiles(path.into()))?.iter().all(|file| deleted.contains(file)),
+        Found::Obstructed => path.ancestors().any(|folder| deleted.contains(folder)),
+        _ => true,
+    })
 }
 
 fn obstacle_above(guest: &mut GuestCopy, path: &Path) -> Result<Option<PathBuf>> {

@@ -2,7 +2,10 @@
 # Prints why the guest is in use, or nothing.
 # This script's parent is the guest program.
 for server in $PPID $(pgrep --uid dev '^sshd'); do
-  if pgrep --parent "$server" | grep -qvx $$; then echo 'a session is open' && exit; fi
+  # The tool through which the host's edits arrive is nobody's session.
+  if pgrep --list-full --parent "$server" | grep -qvE "^$$ |^[0-9]+ [^ ]+ tool .\"Workspace\""; then
+    echo 'a session is open' && exit
+  fi
 done
 for lock in ~/.local/state/bothy/jobs/*/lock; do
   if [ -e "$lock" ] && ! flock --shared --nonblock "$lock" true; then echo 'a job is running' && exit; fi

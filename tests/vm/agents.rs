@@ -91,6 +91,12 @@ fn attach_and_prompt_start_sessions(project: &Project) {
     }
     assert_eq!(sessions()["terminals"].as_array().unwrap().len(), 1);
     assert_eq!(sessions()["tasks"][0]["id"], job);
+
+    project.write("README", "meanwhile\n");
+    assert_eq!(project.exec("cat README").ok().says("an agent is at work").text(), "first");
+    assert_eq!(project.ps()["sync"]["held_by"], "agent");
+    project.guest("tmux kill-session -t claude");
+    eventually("the VM to follow again", || project.bothy("exec --no-sync -- cat README").ok().text() == "meanwhile");
 }
 
 fn rm_offers_to_export_the_history(project: &Project) {

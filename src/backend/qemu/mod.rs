@@ -9,6 +9,7 @@ mod pool;
 mod seed;
 
 use std::net::Ipv4Addr;
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
@@ -38,6 +39,8 @@ const AGENT_SOCKET: &str = "agent.sock";
 const CONSOLE_LOG: &str = "console.log";
 /// Names the accelerator of its last start, the only one under which its memory can run on.
 const LAST_START: &str = "start.json";
+const VERSION_NOTE: &str = "qemu.json";
+const LARGEST_SCRIPT_BYTES: u64 = 1 << 20;
 const SEED: &str = "seed.img";
 const START_LIMIT: Duration = Duration::from_secs(60);
 const SHUTDOWN_LIMIT: Duration = Duration::from_secs(180);
@@ -45,6 +48,12 @@ const SHUTDOWN_LIMIT: Duration = Duration::from_secs(180);
 #[derive(Deserialize, Serialize)]
 struct LastStart {
     accel: Accel,
+}
+
+#[derive(Deserialize, Serialize)]
+struct KnownVersion {
+    program: String,
+    version: (u32, u32),
 }
 
 pub struct Qemu {
@@ -76,8 +85,24 @@ impl Qemu {
     }
 
     fn version(&self) -> Result<(u32, u32)> {
-        let ask = || command::parse_version(&process::run(Program::Qemu.command()?.arg("--version")).text()?);
-        self.version.get_or_init(ask).clone()
+        // Asking takes a tenth of a new VM's time on the host.
+        let recall_or_ask = || {
+            let (file, path) = (self.store.state_dir.join(VERSION_NOTE), Program::Qemu.path()?);
+            let program = fs_err::metadata(&path)?;
+            let stamp = format!("{} {} {} {}", path.display(), program.ino(), program.ctime(), program.ctime_nsec());
+            if let Ok(Some(KnownVersion { program, version })) = record::read(&file)
+                && program == stamp
+            {
+                return Ok(version);
+            }
+            let version = command::parse_version(&process::run(Program::Qemu.command()?.arg("--version")).text()?)?;
+            // A script may lead to another QEMU tomorrow. It only gets slower without the note.
+            if program.len() > LARGEST_SCRIPT_BYTES && self.store.state_dir.exists() {
+                let _ = record::write(&file, &KnownVersion { program: stamp, version });
+            }
+            Ok(version)
+        };
+        self.version.get_or_init(recall_or_ask).clone()
     }
 
     fn platform(&self, instance: &Instance) -> Result<Platform<'_>> {

@@ -267,6 +267,12 @@ impl Progress for Ui {
         }
     }
 
+    fn linger(&self, title: &str) {
+        if io::stderr().is_terminal() {
+            self.step(title);
+        }
+    }
+
     fn finish(&self) {
         self.end_step(true);
     }

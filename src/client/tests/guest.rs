@@ -219,6 +219,14 @@ impl Guest for FakeGuest<'_> {
         self.add_code().map(|()| (None, Vec::new()))
     }
 
+    fn admit(&self, _: &Path, _: &crate::project::Admission) -> Result<()> {
+        unreachable!("no checkout here names an ignored file")
+    }
+
+    fn run_dir(&self) -> Option<PathBuf> {
+        None
+    }
+
     fn create_empty(&self) -> Result<()> {
         self.add_code()
     }

@@ -18,7 +18,7 @@ use crate::progress::Progress;
 use crate::protocol::Tool;
 use crate::protocol::copy::{NOT_FOUND, Request, STAGE_PREFIX};
 use crate::protocol::tree::stage::{self, Stage, TOP};
-use crate::protocol::tree::{BUFFER_BYTES, Manner, Reader, Writer};
+use crate::protocol::tree::{BUFFER_BYTES, Reader, Writer};
 
 const COPY_LIMIT: Duration = Duration::from_secs(24 * 3600);
 
@@ -66,7 +66,7 @@ fn download(from: &GuestPath, to: &Path, meter: &mut Meter) -> Result<()> {
     let target = stage::target(to, name).map_err(|error| Error::not_found(error.to_string()))?;
     let stage = Stage::new(target.parent().unwrap_or(&target), STAGE_PREFIX, watcher)?;
     from.send(|guest| {
-        Reader::new(BufReader::with_capacity(BUFFER_BYTES, Metered(guest, meter))).unpack(&stage.folder, Manner::Fresh)
+        Reader::new(BufReader::with_capacity(BUFFER_BYTES, Metered(guest, meter))).unpack(&stage.folder)
     })?;
     let top = stage.top()?;
     // The same command, run again, would write to wherever it leads.

@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use crate::guest::program::local_tool;
 use crate::guest::secrets::AGENT_SOCKET;
-use crate::guest_program::task::a_job_is_running;
 use crate::host::process::run;
 use crate::host::{files, wait};
 use crate::protocol::task::{Extent, Listed, PIECE_BYTES, Request, State, Task, Work};
@@ -164,6 +163,15 @@ fn a_file_is_masked_by_its_lines_and_by_what_it_assigns() {
         cat run/secrets/git/*"#;
     let expected = "***\n***\nfalse *** *** ***\n***\n***\n***\n***\nusername=x-access-token\npassword=***\n";
     assert_eq!(guest.setup(script), (0, expected.into()));
+}
+
+#[test]
+fn other_spellings_and_yaml_lists_are_masked() {
+    let guest = Guest::with(&[("A", "ZZ\u{e4}/Z&Z\u{1f511}"), ("B", "#ZZ!ZZZ")]);
+    guest.write("run/secrets/files/LIST", "env:\n  - PASSWORD=ZZZZZ1\n  - password: ZZZZZ2\n");
+    let script = r#"printf '%s\n' 'ZZ\u00e4/Z&Z\ud83d\udd11' 'ZZ\u00e4\/Z&Z\ud83d\udd11' "${A/&/\\u0026}" ZZZZZ1 ZZZZZ2
+        printf '%q\n' "--key=$B""#;
+    assert_eq!(guest.setup(script), (0, "***\n***\n***\n***\n***\n--key=***\n".into()));
 }
 
 #[test]
@@ -381,10 +389,8 @@ fn only_jobs_that_have_ended_are_pruned() {
     guest.start_job("await 1; exit 124");
     assert_eq!(guest.list(true), listed(State::Running));
     assert_eq!(guest.ask(Request::Await(job(), Duration::from_millis(50))), Some(State::Running));
-    assert!(a_job_is_running(guest.0.path()));
     guest.write("1", "");
     assert_eq!(guest.await_job(), State::Exited(124));
-    assert!(!a_job_is_running(guest.0.path()));
     assert_eq!(guest.list(true), listed(State::Exited(124)));
     assert_eq!(guest.ask(Request::Await(job(), LIMIT)), None);
 }

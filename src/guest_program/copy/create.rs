@@ -9,8 +9,8 @@ use crate::guest_program::home::write_through_link;
 use crate::guest_program::system_path;
 use crate::protocol::copy::{ABSENT, Layout, Seed, Source};
 use crate::protocol::message;
+use crate::protocol::tree::Reader;
 use crate::protocol::tree::stage::TOP;
-use crate::protocol::tree::{Manner, Reader};
 
 pub fn run(layout: &Layout) -> io::Result<()> {
     let mut reader = Reader::from_stdin()?;
@@ -48,7 +48,7 @@ pub fn run(layout: &Layout) -> io::Result<()> {
         match &seed.source {
             Source::Empty => fs_err::create_dir(&top)?,
             Source::Clone { url } => staged(&mut |stage| clone(url, &stage.join(TOP)))?,
-            Source::Tree => staged(&mut |stage| reader.unpack(stage, Manner::Fresh))?,
+            Source::Tree => staged(&mut |stage| reader.unpack(stage))?,
         }
     }
     if dir != top {

@@ -9,7 +9,7 @@ use std::process::Command;
 use crate::protocol::Tool;
 use crate::protocol::copy::{NOT_FOUND, Request, STAGE_PREFIX};
 use crate::protocol::tree::stage::{self, Stage, TOP};
-use crate::protocol::tree::{Manner, Reader, Writer};
+use crate::protocol::tree::{Reader, Writer};
 
 /// Returns the exit code.
 pub fn run(request: Request) -> io::Result<u8> {
@@ -27,7 +27,7 @@ pub fn run(request: Request) -> io::Result<u8> {
             let Ok(target) = stage::target(&resolve(&project, &path)?, &name) else { return Ok(NOT_FOUND) };
             let mut reader = Reader::from_stdin()?;
             let stage = watched_stage(target.parent().unwrap_or(&target), STAGE_PREFIX)?;
-            reader.unpack(&stage.folder, Manner::Fresh)?;
+            reader.unpack(&stage.folder)?;
             // The project's own folder may be a link.
             stage::merge(&stage.top()?, &target, false)?;
         }

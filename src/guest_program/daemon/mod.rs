@@ -8,6 +8,7 @@ mod routing;
 mod run;
 mod script;
 mod wake;
+mod watch;
 
 use std::fs::File;
 use std::io::{self, BufReader, Write};
@@ -18,7 +19,7 @@ use std::sync::Arc;
 use tokio::sync::mpsc;
 
 use super::descriptor::Descriptor;
-use super::{region, system_path};
+use super::{profile, region, system_path};
 use crate::protocol::mux::{Mux, Side, Stream};
 use crate::protocol::request::{Failure, Reply, Request};
 use crate::protocol::{BUILD_FILE, greeting, message};
@@ -107,9 +108,18 @@ async fn attend(mux: Mux, mut stream: Stream) -> io::Result<()> {
         Request::Run(request) => return run::serve(request, stream).await,
         Request::Connect(port) => return network::connect(port, stream).await,
         Request::Freeze => return power::while_frozen(stream).await,
+        Request::Watch { anew_at, folders } => {
+            return reply(&mut stream, blocking(move || watch::add(anew_at, &folders)).await).await;
+        }
+        Request::TakeChanges => return reply(&mut stream, blocking(watch::take).await).await,
+        Request::AwaitChanges => watch::await_news(&mut stream).await,
         Request::Listen(address) => network::listen(address, mux).await,
         Request::Script(text) => blocking(move || script::run(&text)).await,
-        Request::Wake(request) => blocking(move || wake::run(&request)).await,
+        Request::Wake(request) => {
+            let woken = blocking(move || wake::run(&request)).await;
+            // While the host sends the checkout, and not when the first command waits.
+            woken.inspect(|()| drop(tokio::task::spawn_blocking(profile::read_ahead)))
+        }
         Request::SetClock(now) => wake::set_clock(now),
         Request::SetRouting(routing) => blocking(move || routing::set(&routing)).await,
         Request::AddLocale(locale) => blocking(move || region::add_locale(&locale)).await,
@@ -122,8 +132,8 @@ async fn attend(mux: Mux, mut stream: Stream) -> io::Result<()> {
     reply(&mut stream, outcome).await
 }
 
-async fn reply(stream: &mut Stream, outcome: io::Result<()>) -> io::Result<()> {
-    let reply: Reply = outcome.map_err(|error| Failure { message: error.to_string() });
+async fn reply<T: serde::Serialize + Sync>(stream: &mut Stream, outcome: io::Result<T>) -> io::Result<()> {
+    let reply: Reply<T> = outcome.map_err(|error| Failure { message: error.to_string() });
     stream.sender.send_message(&reply).await
 }
 

@@ -27,7 +27,7 @@ pub fn run(wake: &Wake) -> io::Result<()> {
     // One whose host was killed may still be under way.
     static ONLY_ONE: Mutex<()> = Mutex::new(());
     let _only_one = ONLY_ONE.lock().unwrap_or_else(PoisonError::into_inner);
-    set_clock(wake.now)?;
+    let began = Instant::now();
     power::thaw();
     let lock = || match std::fs::exists("/etc/bothy/locked")? == wake.locked {
         true => Ok(()),
@@ -36,6 +36,8 @@ pub fn run(wake: &Wake) -> io::Result<()> {
     std::thread::scope(|scope| {
         let disks = scope.spawn(|| mount_disks(&wake.disks, wake.locked).and_then(|()| lock()));
         set_identity(&wake.identity)?;
+        // Not before: systemd takes a processor to think about it.
+        set_clock(wake.now + began.elapsed())?;
         routing::set(&wake.routing)?;
         wake.region.iter().try_for_each(region::set)?;
         if wake.identity.depends_on_ssh {

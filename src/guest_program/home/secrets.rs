@@ -9,7 +9,7 @@ use std::process::Command;
 
 use super::{read_if_present, replace};
 use crate::guest_program::system_path;
-use crate::protocol::home::{Parcel, SECRETS};
+use crate::protocol::home::{KINDS, Parcel, SECRETS};
 
 /// The paths of the links that were made, each with a zero byte.
 const LINKS: &str = "/var/lib/bothy/user/secret-links";
@@ -17,7 +17,7 @@ const LINKS: &str = "/var/lib/bothy/user/secret-links";
 /// Returns the paths in the project that are taken by other files.
 pub fn deliver<'a>(parcel: &'a Parcel, project: &Path) -> io::Result<Vec<&'a str>> {
     let secrets = system_path(SECRETS);
-    for kind in ["vars", "files", "git"] {
+    for kind in KINDS {
         std::fs::DirBuilder::new().recursive(true).mode(0o700).create(secrets.join(kind))?;
         for entry in fs_err::read_dir(secrets.join(kind))?.flatten() {
             if !parcel.entries.contains_key(&format!("{kind}/{}", entry.file_name().display())) {

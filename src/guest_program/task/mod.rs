@@ -55,10 +55,6 @@ pub fn start_is_running() -> bool {
     is_held(&file(&Task::Start, "lock"))
 }
 
-pub fn a_job_is_running(home: &Path) -> bool {
-    names_in(&home.join(JOBS)).any(|id| is_held(&home.join(JOBS).join(id).join("lock")))
-}
-
 /// One of a task's files. A job's are relative to the home folder, and so on the data disk.
 fn file(task: &Task, name: &str) -> PathBuf {
     match task {

@@ -9,8 +9,8 @@ use memchr::memmem;
 
 use super::names_in;
 use crate::guest_program::system_path;
+use crate::protocol::home::{KINDS, SECRETS};
 
-const KINDS: [&str; 3] = ["vars", "files", "git"];
 const MAX_VALUE_BYTES: u64 = 128 << 10;
 const SHORTEST_VALUE: usize = 4;
 /// A part is more often an everyday word, such as the `false` in a .env.
@@ -29,7 +29,7 @@ pub struct Secrets {
 impl Secrets {
     /// Returns whether there are new forms. A task may print a value before its delivery is announced.
     pub fn refresh(&mut self, was_delivered: bool) -> bool {
-        let folders = KINDS.map(|kind| system_path("/run/bothy/user/secrets").join(kind));
+        let folders = KINDS.map(|kind| system_path(SECRETS).join(kind));
         let times = folders.each_ref().map(|folder| folder.metadata().and_then(|folder| folder.modified()).ok());
         if !was_delivered && self.read_at == Some(times) {
             return false;
@@ -83,7 +83,7 @@ fn replaced(text: &[u8], escape: impl Fn(usize, u8) -> Option<Vec<u8>>) -> Vec<u
 }
 
 /// As it is, and as `set -x`, `export -p`, `printf %q` and JSON spell it.
-fn spellings(text: &[u8]) -> [Vec<u8>; 10] {
+fn spellings(text: &[u8]) -> [Vec<u8>; 13] {
     let single_quoted = |text: &[u8]| replaced(text, |_, byte| (byte == b'\'').then(|| br"'\''".into()));
     let words = Vec::from_iter(text.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty()));
     let trace = |word: &&[u8]| match (0..word.len()).any(|at| is_special(word, at)) {
@@ -109,14 +109,28 @@ fn spellings(text: &[u8]) -> [Vec<u8>; 10] {
         traced.strip_suffix(b"'").unwrap_or(traced).into(),
         dollar_quoted(|byte| byte.is_ascii_control()),
         dollar_quoted(|byte| !(b' '..=b'~').contains(&byte)),
-        replaced(text, |_, byte| {
-            let numbered = || (byte < b' ').then(|| format!("\\u{byte:04x}").into());
-            named(byte, b"\x08\x0c\n\r\t\\\"", br#"bfnrt\""#).or_else(numbered)
-        }),
+        json(text, |_| false, "/"),
+        // As Python, PHP and Go do by default.
+        json(text, |letter| letter > '~', "/"),
+        json(text, |letter| !letter.is_ascii(), r"\/"),
+        json(text, |letter| "&<>\u{2028}\u{2029}".contains(letter), "/"),
         backslashed(&|_, byte| !matches!(byte, 1 | 0x80..=0xbf)),
         backslashed(&|_, byte| br#"\"$`"#.contains(&byte)),
-        backslashed(&|at, byte| byte == b',' || is_special(text, at)),
+        // A first `#` or `~` is escaped only at the start of a word, and this form is found in either case.
+        backslashed(&|at, byte| byte == b',' || (is_special(text, at) && !(at == 0 && b"#~".contains(&byte)))),
     ]
+}
+
+fn json(text: &[u8], is_numbered: fn(char) -> bool, slash: &str) -> Vec<u8> {
+    let spell = |letter: char| match "\x08\x0c\n\r\t\\\"".find(letter) {
+        Some(at) => format!("\\{}", &r#"bfnrt\""#[at..=at]),
+        None if letter == '/' => slash.to_owned(),
+        None if letter < ' ' || is_numbered(letter) => {
+            letter.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect()
+        }
+        None => letter.into(),
+    };
+    String::from_utf8_lossy(text).chars().map(spell).collect::<String>().into()
 }
 
 /// Its lines, and what they assign as in a .env, YAML or JSON.
@@ -130,7 +144,9 @@ fn parts(value: &[u8]) -> Vec<Vec<u8>> {
         {
             parts.push(text.into());
         }
-        let exported = line.strip_prefix(b"export").filter(|rest| rest.first().is_some_and(u8::is_ascii_whitespace));
+        let after =
+            |word: &[u8]| line.strip_prefix(word).filter(|rest| rest.first().is_some_and(u8::is_ascii_whitespace));
+        let exported = after(b"export").or(after(b"-"));
         match exported.and_then(|rest| assigned(rest.trim_ascii())).or_else(|| assigned(line)) {
             Some([b'"', rest @ ..]) => quoted.push(until_closing_quote(rest)),
             Some([b'\'', rest @ ..]) => quoted.extend(rest.split(|&byte| byte == b'\'').next()),

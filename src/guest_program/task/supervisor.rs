@@ -116,6 +116,8 @@ impl Supervisor {
         if let Work::Command { note, .. } = &work {
             fs_err::create_dir_all(file(task, ""))?;
             fs_err::write(file(task, "note"), note)?;
+            // Room for its code, as the job may fill the disk.
+            fs_err::write(file(task, "exit"), "    ")?;
         }
         let (lock, path) = fs_err::File::create(file(task, "lock"))?.into_parts();
         // Whoever merely looks at the lock shares it for a moment.
@@ -188,8 +190,7 @@ impl Supervisor {
 }
 
 fn note_exit(task: &Task, code: u8) -> io::Result<()> {
-    std::fs::write(file(task, "exit.new"), format!("{code}\n"))?;
-    std::fs::rename(file(task, "exit.new"), file(task, "exit"))
+    std::fs::File::options().write(true).open(file(task, "exit"))?.write_all(format!("{code}\n").as_bytes())
 }
 
 /// Each delivery of secrets opens and closes it, which wakes every supervisor: a secret may be gone again before the

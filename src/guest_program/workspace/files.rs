@@ -2,46 +2,25 @@
 
 use std::collections::HashMap;
 use std::ffi::OsString;
-use std::fs::{self, File};
-use std::io::ErrorKind::{InvalidFilename, NotADirectory, NotFound};
-use std::io::{self, Read, Write};
+use std::fs;
+use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
-use sha2::{Digest, Sha256};
-
-use crate::protocol::tree::{BUFFER_BYTES, Writer};
-use crate::protocol::workspace::{Content, FileKind, Found, Measure};
+pub use crate::protocol::swap::is_absence;
+use crate::protocol::swap::look;
+use crate::protocol::tree::Writer;
+use crate::protocol::workspace::{Found, Measure};
 
 pub fn describe(paths: &[OsString]) -> impl Iterator<Item = Found> {
-    let (mut obstacles, mut buffer) = (HashMap::new(), vec![0; BUFFER_BYTES]);
+    let mut obstacles = HashMap::new();
     paths.iter().map(Path::new).map(move |path| {
         let is_obstacle = |folder: &Path| folder.symlink_metadata().is_ok_and(|found| !found.is_dir());
         if path.ancestors().skip(1).any(|folder| *obstacles.entry(folder).or_insert_with(|| is_obstacle(folder))) {
             return Found::Obstructed;
         }
-        look_at(path, &mut buffer).unwrap_or_else(|error| if is_absence(&error) { Found::Absent } else { Found::Other })
+        look(path).unwrap_or(Found::Other)
     })
-}
-
-fn look_at(path: &Path, buffer: &mut [u8]) -> io::Result<Found> {
-    let metadata = path.symlink_metadata()?;
-    Ok(match FileKind::of(&metadata) {
-        Some(FileKind::Link) => Found::Link(path.read_link()?.into()),
-        Some(kind) => Found::File(Content { kind, digest: digest(path, buffer)? }),
-        None if metadata.is_dir() => Found::Folder,
-        None => Found::Other,
-    })
-}
-
-fn digest(path: &Path, buffer: &mut [u8]) -> io::Result<[u8; 32]> {
-    let (mut file, mut hasher) = (File::open(path)?, Sha256::new());
-    loop {
-        match file.read(buffer)? {
-            0 => return Ok(hasher.finalize().into()),
-            count => hasher.update(&buffer[..count]),
-        }
-    }
 }
 
 pub fn measure(path: &OsString) -> Option<Measure> {
@@ -95,8 +74,4 @@ pub fn pack(paths: &[OsString], out: &mut impl Write) -> io::Result<()> {
 
 pub fn if_present<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
     outcome.map(Some).or_else(|error| if is_absence(&error) { Ok(None) } else { Err(error) })
-}
-
-pub fn is_absence(error: &io::Error) -> bool {
-    matches!(error.kind(), NotFound | NotADirectory | InvalidFilename)
 }

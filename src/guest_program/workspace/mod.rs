@@ -2,6 +2,7 @@
 
 mod files;
 mod git;
+mod incoming;
 mod refs;
 mod repositories;
 mod scratch;
@@ -14,7 +15,7 @@ use std::os::fd::AsFd;
 use std::path::Path;
 
 use self::scratch::Scratch;
-use crate::protocol::tree::{BUFFER_BYTES, Manner, Reader};
+use crate::protocol::tree::{BUFFER_BYTES, Reader};
 use crate::protocol::workspace::{Request, Step, read_step, write_answer};
 
 /// Returns the exit code.
@@ -45,11 +46,14 @@ fn take(
     match step {
         Step::Remove(paths) => paths.iter().try_for_each(files::remove)?,
         Step::RemoveIfEmpty(paths) => paths.iter().for_each(|path| drop(std::fs::remove_dir(path))),
-        Step::Unpack => input.unpack(".".as_ref(), Manner::InPlace)?,
+        Step::Stage => return incoming::stage(input),
+        Step::Flush(paths) => incoming::flush_with_folders(&paths)?,
+        Step::Unpack(target) => incoming::unpack_into(target.as_ref(), input)?,
         Step::Pack(paths) => files::pack(&paths, out)?,
-        Step::SetRef { name, commit } => refs::set(&[&name, &commit])?,
-        Step::Advance(to) => refs::advance(&to)?,
+        Step::SetRef { name, commit } => refs::set(&[&name, &commit]).and_then(|()| incoming::flush_all())?,
+        Step::Advance(to) => refs::advance(&to).and_then(|()| incoming::flush_all())?,
 
+        Step::Swap(swaps) => return write_answer(out, incoming::swap_all(&swaps)?),
         Step::Describe(paths) => return write_answer(out, files::describe(&paths)),
         Step::Measure(paths) => return write_answer(out, paths.iter().map(files::measure)),
         Step::ListFolders(parent) => return write_answer(out, files::folders_in(parent.as_ref())?),
@@ -61,7 +65,7 @@ fn take(
         Step::ListTracked => return write_answer(out, repositories::tracked()?),
         Step::ListLfsObjects => return write_answer(out, repositories::lfs_objects()?),
         Step::ListBlobIds(paths) => return write_answer(out, repositories::blob_ids(&paths)?),
-        Step::Status { gently } => return write_answer(out, status::facts(scratch, gently)?),
+        Step::Status { gently, within } => return write_answer(out, status::facts(scratch, gently, &within)?),
         Step::ListTips => return write_answer(out, refs::tips()?),
         Step::ListUnpublished { tips, most } => return write_answer(out, refs::unpublished(&tips, most)?),
         Step::ListUnpublishedLfsIds { tips } => return write_answer(out, refs::unpublished_lfs_ids(&tips)?),

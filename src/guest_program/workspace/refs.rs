@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use super::files::if_present;
 use super::git::Git;
+use super::incoming::staged;
 use crate::protocol::workspace::{IndexEntry, Move, Tip};
 
 pub fn tips() -> io::Result<Vec<Tip>> {
@@ -80,7 +81,8 @@ pub fn advance(to: &Move) -> io::Result<()> {
     });
     git.output(&["update-index", "-z", "--index-info"], &Vec::from_iter(entries).concat())?;
     git.configure("lfs.skipDownloadErrors", "true");
-    git.apply_to(&["checkout-index", "--force", "--index"], &to.check_out)?;
+    let (stage, paths) = &to.check_out;
+    git.apply_to(&["checkout-index", "--force", &format!("--prefix={}/", staged(stage).display())], paths)?;
     let Some(branch) = &to.branch else { return set(&["--no-deref", "HEAD", &to.commit]) };
     let name = format!("refs/heads/{branch}");
     set(&[&name, &to.commit, to.branch_tip.as_deref().unwrap_or_default()])?;

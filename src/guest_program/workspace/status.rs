@@ -20,22 +20,27 @@ const LARGE_BYTES: u64 = 10_000_000;
 /// The size and the blob's id of tracked files that git might have to read: they were touched, and kept their mode.
 type Touched = BTreeMap<OsString, (u64, String)>;
 
-pub fn facts(scratch: &mut Scratch, gently: bool) -> io::Result<Vec<Fact>> {
+pub fn facts(scratch: &mut Scratch, gently: bool, within: &[OsString]) -> io::Result<Vec<Fact>> {
     let (mut git, mut grown) = (Git::for_any_folder(scratch)?, Touched::new());
-    if gently {
+    // A look at a few files comes unasked, and must not take the lock from the user's own git.
+    if gently || !within.is_empty() {
         git.export("GIT_OPTIONAL_LOCKS", "0");
+    }
+    if gently {
         git.configure("filter.lfs.process", "");
         git.configure("filter.lfs.required", "false");
     }
-    if is_repository() {
+    if is_repository() && within.is_empty() {
         use_unmarked_index(&mut git, scratch)?;
         if gently {
             grown = overlook_costly_files(&mut git, scratch)?;
         }
     }
     let command = "status --porcelain=v2 -z --branch --no-ahead-behind --no-renames --untracked-files=all \
-        --ignore-submodules=all";
-    let listing = git.output(&Vec::from_iter(command.split(' ')), b"")?;
+        --ignore-submodules=all --";
+    let literal = |path: &OsString| path.to_str().map(|path| format!(":(literal){path}"));
+    let within: Vec<_> = within.iter().map(literal).collect::<Option<_>>().unwrap_or_default();
+    let listing = git.output(&Vec::from_iter(command.split(' ').chain(within.iter().map(String::as_str))), b"")?;
     let facts = fields(&listing).filter(|field| field[0] != b'#').map(|field| parse_change(field, &mut grown));
     let mut facts: Vec<_> = facts.collect::<Option<_>>().ok_or_else(|| io::Error::other("git's status is garbled"))?;
     facts.extend(grown.into_keys().map(|path| Fact::Dirty { path, staged: None }));

@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
+use crate::client::follow;
 use crate::engine::Vm;
 use crate::error::{Error, Result};
 use crate::guest::jobs::JobState;
@@ -26,7 +27,8 @@ const GRACE_SECONDS: u64 = 120;
 pub struct InProject {
     /// A folder of the project. Default: the first served folder.
     path: Option<PathBuf>,
-    /// First send the checkout's commits and edits to the VM. A file that changed there too is left alone.
+    /// Send the checkout's commits and edits even if the VM's following is paused. A file that changed there too is
+    /// left alone.
     #[serde(default)]
     sync: bool,
     #[serde(flatten)]
@@ -82,9 +84,6 @@ fn send_edits(vm: &Vm, progress: &dyn Progress) -> Result<()> {
     let checkout = vm.copied_checkout()?;
     let synced = vm.with_workspace(|workspace| workspace.sync(checkout, &[]))?;
     synced.notes.iter().for_each(|note| progress.note(note));
-    for file in synced.conflicts {
-        progress.warn(&format!("{file} changed in the VM too and was not sent"));
-    }
     Ok(())
 }
 
@@ -95,6 +94,7 @@ impl Command {
     }
 
     fn run(self, vm: &Vm, seconds: u64, progress: &dyn Progress) -> Outcome {
+        follow::catch_up(vm, progress)?;
         progress.step(&format!("Running the command in {}", vm.name));
         let user = vm.user()?;
         let deadline = if self.background { seconds } else { seconds + GRACE_SECONDS }.to_string();
@@ -112,6 +112,7 @@ impl Command {
         if timed_out {
             state = cancel::shielded(|| user.kill_job(&job))?;
         }
+        follow::after_command(vm, true, progress);
         let Tail { output, truncated } = Tail::of_job(&user, &job)?;
         Ok(json!({
             "vm": vm.name, "job": job, "state": state.state, "exit_code": state.exit_code, "timed_out": timed_out,

@@ -63,7 +63,7 @@ pub fn offered(allow_destructive: bool) -> Vec<Tool> {
             Runs,
             command::in_project,
             "Run a command in a project's running VM. Returns its exit code and the last 100 KiB of its output. The VM \
-             has a copy of the checkout: set `sync` to send it your edits first.",
+             follows the checkout, so your edits are there first; a warning says if they are not.",
         ),
         tool("project_down", Stops, project::down, "Stop a VM. Its programs end; its disks stay."),
         tool("vm_list", Reads, vm::list, "List the VMs of the served folders, forks among them."),

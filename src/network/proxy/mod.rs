@@ -37,7 +37,7 @@ use crate::host::{certificates, locked};
 use crate::store;
 
 /// For each direction of each connection: large for speed, and small enough for hundreds at once.
-const BUFFER_BYTES: usize = 64 << 10;
+const BUFFER_BYTES: usize = 32 << 10;
 const MAX_HEADER_BYTES: usize = 32 << 10;
 const MAX_LOOKUP_THREADS: usize = 32;
 const ACCEPT_RETRY_PAUSE: Duration = Duration::from_millis(100);

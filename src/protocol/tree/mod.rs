@@ -18,7 +18,6 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 pub use self::read::Reader;
-pub use self::unpack::Manner;
 pub use self::write::Writer;
 
 /// A good size for the buffer that a [`Reader`] reads from.

@@ -63,7 +63,7 @@ fn a_tree_arrives_with_its_holes_links_modes_and_times() {
     writer.add_tree("out".as_ref(), from).unwrap();
     let bytes = [&writer.finish().unwrap()[..], b"rest"].concat();
     let mut reader = Reader::new(&bytes[..]);
-    reader.unpack(&to, Manner::Fresh).unwrap();
+    reader.unpack(&to).unwrap();
     assert_eq!(reader.source, b"rest");
 
     let to = to.join("out");
@@ -83,27 +83,25 @@ fn a_tree_arrives_with_its_holes_links_modes_and_times() {
 
 #[test]
 fn nothing_lands_outside() {
-    for manner in [Manner::Fresh, Manner::InPlace] {
-        let (root, _, outside) = places();
-        let (victim, endless) = (format!("{outside}/file"), "a/".repeat(1 << 20));
-        for hostile in [
-            &[file("out/../../outside/file")][..],
-            &[file(&victim)],
-            &[file("..")],
-            &[link("out/link", &outside), file("out/link/file")],
-            &[link("out/link", &outside), folder("out/link/new")],
-            &[hard("out/hard", &victim)],
-            &[link("out/link", &outside), hard("out/hard", "out/link/file")],
-            &[file(&endless)],
-        ] {
-            let to = tempfile::tempdir_in(&root).unwrap();
-            assert!(Reader::new(&stream(hostile)[..]).unpack(to.path(), manner).is_err());
-        }
-        let onto_link = stream(&[link("link", &victim), file("link")]);
-        assert_eq!(Reader::new(&onto_link[..]).unpack(root.path(), manner).is_ok(), manner == Manner::InPlace);
-        assert_eq!(fs_err::read_to_string(&victim).unwrap(), "untouched");
-        assert_eq!(fs_err::read_dir(&outside).unwrap().count(), 1);
+    let (root, _, outside) = places();
+    let (victim, endless) = (format!("{outside}/file"), "a/".repeat(1 << 20));
+    for hostile in [
+        &[file("out/../../outside/file")][..],
+        &[file(&victim)],
+        &[file("..")],
+        &[link("out/link", &outside), file("out/link/file")],
+        &[link("out/link", &outside), folder("out/link/new")],
+        &[hard("out/hard", &victim)],
+        &[link("out/link", &outside), hard("out/hard", "out/link/file")],
+        &[file(&endless)],
+    ] {
+        let to = tempfile::tempdir_in(&root).unwrap();
+        assert!(Reader::new(&stream(hostile)[..]).unpack(to.path()).is_err());
     }
+    let onto_link = stream(&[link("link", &victim), file("link")]);
+    assert!(Reader::new(&onto_link[..]).unpack(root.path()).is_err());
+    assert_eq!(fs_err::read_to_string(&victim).unwrap(), "untouched");
+    assert_eq!(fs_err::read_dir(&outside).unwrap().count(), 1);
 }
 
 #[test]
@@ -114,7 +112,7 @@ fn a_stream_that_is_cut_anywhere_or_strays_from_its_file_is_refused() {
     let strays = [(0, 4), (4, 0), (0, 0), (1, u64::MAX)].map(|run| (stray(run), io::ErrorKind::InvalidData));
     for (bytes, kind) in cut.chain(strays) {
         let to = tempfile::tempdir().unwrap();
-        assert_eq!(Reader::new(&bytes[..]).unpack(to.path(), Manner::Fresh).unwrap_err().kind(), kind);
+        assert_eq!(Reader::new(&bytes[..]).unpack(to.path()).unwrap_err().kind(), kind);
     }
 }
 
@@ -125,20 +123,8 @@ fn what_would_not_fit_is_refused_whatever_was_announced() {
     for entries in [vec![Entry::Total(2 << 20), file("a")], lie, many(file), many(folder)] {
         let to = tempfile::tempdir().unwrap();
         let folders = Folders::below(to.path()).unwrap();
-        let error = Reader::new(&stream(&entries)[..]).unpack_within(folders, Manner::Fresh, 1 << 20).unwrap_err();
+        let error = Reader::new(&stream(&entries)[..]).unpack_within(folders, 1 << 20).unwrap_err();
         assert_eq!(error.kind(), io::ErrorKind::StorageFull);
         assert_eq!(to.path().join("a").metadata().map_or(0, |file| file.len()), 0);
     }
-}
-
-#[test]
-fn in_place_a_file_keeps_its_inode_and_gets_the_present_time() {
-    let (_root, to, _) = places();
-    fs_err::write(to.join("a"), "the old text").unwrap();
-    fs_err::create_dir(to.join("b")).unwrap();
-    let before = to.join("a").metadata().unwrap();
-    Reader::new(&stream(&[file("a"), file("b"), file("c/d")])[..]).unpack(&to, Manner::InPlace).unwrap();
-    let after = to.join("a").metadata().unwrap();
-    assert!(after.ino() == before.ino() && after.mtime() != 1000 && after.mode() & 0o7777 == 0o755);
-    assert_eq!(["a", "b", "c/d"].map(|path| fs_err::read_to_string(to.join(path)).unwrap()), ["new"; 3]);
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender, SyncSender, TrySendError};
 use std::thread;
 
-use rustix::fs::{self, AtFlags, FileType, OFlags, Timespec, Timestamps};
+use rustix::fs::{self, AtFlags, OFlags, Timespec, Timestamps};
 
 use super::folders::{Folders, permissions};
 use super::{BUFFER_BYTES, Entry, FileHeader, Reader, about};
@@ -22,27 +22,18 @@ const BATCH_FILES: usize = 128;
 /// Their paths are kept in memory.
 const MAX_HARD_LINK_BYTES: usize = 256 << 20;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Manner {
-    /// Into an empty folder, with the files' own times. What would not fit is refused.
-    Fresh,
-    /// Into the files that exist, with the present time, so that watchers and build tools notice.
-    InPlace,
-}
-
 impl<R: BufRead> Reader<R> {
-    /// Unpacks all up to the tree's end.
-    pub fn unpack(&mut self, root: &Path, manner: Manner) -> io::Result<()> {
+    /// Unpacks all up to the tree's end. It replaces nothing, and refuses what would not fit.
+    pub fn unpack(&mut self, root: &Path) -> io::Result<()> {
         let folders = Folders::below(root).map_err(about(root))?;
         let disk = fs::fstatvfs(&folders.root)?;
         // Some file systems give no sizes. Of the others, a little stays free for everybody else.
-        let is_limited = manner == Manner::Fresh && disk.f_blocks > 0;
-        let room = if is_limited { disk.f_bavail.saturating_mul(disk.f_frsize) / 50 * 49 } else { u64::MAX };
-        self.unpack_within(folders, manner, room)
+        let room = if disk.f_blocks > 0 { disk.f_bavail.saturating_mul(disk.f_frsize) / 50 * 49 } else { u64::MAX };
+        self.unpack_within(folders, room)
     }
 
-    pub(super) fn unpack_within(&mut self, folders: Folders, manner: Manner, room: u64) -> io::Result<()> {
-        let mut unpacker = Unpacker { reader: self, folders, manner, room, used: 0 };
+    pub(super) fn unpack_within(&mut self, folders: Folders, room: u64) -> io::Result<()> {
+        let mut unpacker = Unpacker { reader: self, folders, room, used: 0 };
         let (to_helper, batches) = mpsc::sync_channel::<Batch>(2);
         let hard_links = thread::scope(|scope| {
             let helper = scope.spawn(|| batches.into_iter().try_for_each(Batch::write));
@@ -57,7 +48,6 @@ impl<R: BufRead> Reader<R> {
 struct Unpacker<'a, R> {
     reader: &'a mut Reader<R>,
     folders: Folders,
-    manner: Manner,
     room: u64,
     used: u64,
 }
@@ -72,7 +62,7 @@ impl<R: BufRead> Unpacker<'_, R> {
             match self.reader.entry()? {
                 Entry::Total(bytes) => self.check_room(bytes)?,
                 Entry::Folder { path, mode } => drop(self.folders.enter(path.as_ref(), mode).map_err(about(&path))?),
-                Entry::File(header) if self.manner == Manner::Fresh && header.size <= SMALL_BYTES => {
+                Entry::File(header) if header.size <= SMALL_BYTES => {
                     self.take_room(header.size.max(1))?;
                     let (folder, _) = self.folders.place(&header.path).map_err(about(&header.path))?;
                     if !Arc::ptr_eq(&folder, &batch.folder) || batch.is_full() {
@@ -98,10 +88,7 @@ impl<R: BufRead> Unpacker<'_, R> {
 
     fn file(&mut self, header: &FileHeader) -> io::Result<()> {
         let (folder, name) = self.folders.place(&header.path)?;
-        let mut file = match self.manner {
-            Manner::Fresh => create(&folder, name, header.mode)?,
-            Manner::InPlace => reopen(&folder, name, header.mode)?,
-        };
+        let mut file = create(&folder, name, header.mode)?;
         self.take_room(1)?;
         let mut end = 0;
         while end < header.size {
@@ -115,7 +102,7 @@ impl<R: BufRead> Unpacker<'_, R> {
             self.reader.pass_run(length, &file)?;
             end = start + length;
         }
-        if self.manner == Manner::Fresh { set_time(&file, header) } else { Ok(()) }
+        set_time(&file, header)
     }
 
     fn link(&mut self, path: &OsStr, target: &OsStr) -> io::Result<()> {
@@ -130,11 +117,7 @@ impl<R: BufRead> Unpacker<'_, R> {
 
     fn vacant<'a>(&mut self, path: &'a OsStr) -> io::Result<(Arc<OwnedFd>, &'a OsStr)> {
         self.take_room(1)?;
-        let (folder, name) = self.folders.place(path)?;
-        if self.manner == Manner::InPlace {
-            remove(&folder, name);
-        }
-        Ok((folder, name))
+        self.folders.place(path)
     }
 
     fn take_room(&mut self, bytes: u64) -> io::Result<()> {
@@ -202,27 +185,6 @@ impl Batch {
 fn create(folder: &OwnedFd, name: &OsStr, mode: u32) -> io::Result<File> {
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
     Ok(fs::openat(folder, name, flags, permissions(mode))?.into())
-}
-
-/// Empties the file of that name, or makes one in place of whatever else is there.
-fn reopen(folder: &OwnedFd, name: &OsStr, mode: u32) -> io::Result<File> {
-    let Ok(found) = fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW) else { return create(folder, name, mode) };
-    let flags = OFlags::WRONLY | OFlags::TRUNC | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    if FileType::from_raw_mode(found.st_mode).is_file()
-        && let Ok(file) = fs::openat(folder, name, flags, fs::Mode::empty())
-    {
-        if fs::Mode::from_raw_mode(found.st_mode) != permissions(mode & 0o755) {
-            fs::fchmod(&file, permissions(mode & 0o755))?;
-        }
-        return Ok(file.into());
-    }
-    remove(folder, name);
-    create(folder, name, mode)
-}
-
-/// If it stays, making its successor fails.
-fn remove(folder: &OwnedFd, name: &OsStr) {
-    let _ = fs::unlinkat(folder, name, AtFlags::empty()).or_else(|_| fs::unlinkat(folder, name, AtFlags::REMOVEDIR));
 }
 
 fn set_time(file: &File, header: &FileHeader) -> io::Result<()> {

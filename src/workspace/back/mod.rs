@@ -1,6 +1,7 @@
 //! Brings the guest's uncommitted edits to the checkout: first a plan that holds their bytes, then exactly that.
 
 mod apply;
+mod consent;
 mod plan;
 
 use std::path::PathBuf;
@@ -11,21 +12,31 @@ use super::content::Content;
 use crate::protocol::workspace::Found;
 
 pub struct BackPlan {
-    edits: Vec<Edit>,
+    pub(super) edits: Vec<Edit>,
     /// Lines about what stays in the guest.
     refusals: Vec<String>,
     /// The files' bytes, by digest.
     downloads: TempDir,
 }
 
-struct Edit {
+pub(super) struct Edit {
     /// Relative to the top of the copy.
-    path: PathBuf,
+    pub path: PathBuf,
     name: String,
-    in_guest: Found,
+    pub in_guest: Found,
     /// When the plan was made.
     on_host: Option<Content>,
-    is_conflict: bool,
+    pub is_conflict: bool,
+}
+
+/// What came of a plan.
+#[derive(Debug, Default)]
+pub struct Brought {
+    pub files: Vec<String>,
+    /// They changed on the host in the last moment, and stay as they are.
+    pub passed_over: Vec<String>,
+    /// The item in the trash with the host's versions.
+    pub trashed: Option<String>,
 }
 
 impl Edit {

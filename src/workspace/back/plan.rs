@@ -1,6 +1,7 @@
 //! Finds the guest's edits, and refuses those that are not safe to make on the host.
 
 use std::collections::BTreeSet;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::{BackPlan, Edit};
@@ -9,73 +10,124 @@ use crate::host::git::Repository;
 use crate::protocol::workspace::{Found, Step};
 use crate::workspace::Workspace;
 use crate::workspace::content::Content;
+use crate::workspace::decide::{Verdict, decide};
 use crate::workspace::guest_copy::{GuestCopy, nonsense};
 use crate::workspace::layout::shown;
 use crate::workspace::safe_path::{is_plain, link_stays_inside, names_git};
-use crate::workspace::scan::{metadata_if_present, obstacle};
+use crate::workspace::scan::{by_repository, metadata_if_present, obstacle};
+use crate::workspace::scope::{MOST_PATHS_FOR_GIT, Scope};
 use crate::workspace::sent::Sent;
+use crate::workspace::tracker::Tracker;
 
 impl Workspace<'_> {
-    pub fn plan_back(&self, checkout: &Path) -> Result<BackPlan> {
-        let sent = self.record(checkout)?;
-        let top = sent.host_top(checkout)?;
-        let mut plan = BackPlan { edits: Vec::new(), refusals: Vec::new(), downloads: self.scratch()? };
-        let planned = self.visit(&self.guest_top(&sent), |guest| {
-            let paths = plan.candidates(guest, &sent)?;
-            for (in_guest, path) in guest.describe(&paths)?.into_iter().zip(paths) {
-                plan.consider(&top, &sent, path, in_guest)?;
-            }
-            plan.refuse_unsafe(&top, &sent.subfolder)?;
-            let files = plan.edits.iter().filter_map(|edit| match edit.in_guest {
-                Found::File(content) => Some((edit.path.clone(), content.digest)),
-                _ => None,
-            });
-            guest.download(&files.collect::<Vec<_>>(), plan.downloads.path())
+    /// `known` are files that the guest was seen to change, which git there may take for clean.
+    pub fn plan_back(&self, checkout: &Path, known: &[PathBuf]) -> Result<BackPlan> {
+        let mut tracker = Tracker::open(self, checkout)?;
+        let planned = self.visit(&tracker.guest_top(), |guest| {
+            let plan = tracker.plan_back(guest, &Scope::Everything, known)?;
+            plan.fetch(guest).map(|()| plan)
         });
-        planned.context("cannot read the VM's edits")?;
-        Ok(plan)
+        planned.context("cannot read the VM's edits")
+    }
+}
+
+impl Tracker<'_> {
+    pub fn plan_back(&mut self, guest: &mut GuestCopy, scope: &Scope, known: &[PathBuf]) -> Result<BackPlan> {
+        self.settle(guest)?;
+        let mut plan = BackPlan { edits: Vec::new(), refusals: Vec::new(), downloads: self.workspace.scratch()? };
+        let paths = plan.candidates(guest, &self.sent, scope, known)?;
+        let mut agreed = Vec::new();
+        for (in_guest, path) in guest.describe(&paths)?.into_iter().zip(paths) {
+            let base = self.sent.content(&path);
+            if in_guest.is(base) {
+                continue;
+            }
+            let on_host = Content::read(&self.top, &path)?;
+            let verdict =
+                if in_guest == Found::Other { Verdict::ToHost } else { decide(base, on_host, in_guest.content()) };
+            let edit =
+                Edit { name: self.shown(&path), path, in_guest, on_host, is_conflict: verdict == Verdict::Conflict };
+            match verdict {
+                Verdict::ToHost | Verdict::Conflict => plan.edits.push(edit),
+                Verdict::Agreed => agreed.push(edit),
+                Verdict::ToGuest => {}
+            }
+        }
+        plan.take_renames(&self.top, agreed);
+        plan.refuse_unsafe(&self.top, &self.sent.subfolder).map(|()| plan)
     }
 }
 
 impl BackPlan {
-    /// What git calls dirty, and what came untracked from the host, whose deletion git would not notice.
-    fn candidates(&mut self, guest: &mut GuestCopy, sent: &Sent) -> Result<Vec<PathBuf>> {
+    /// The guest's versions have to outlast a power cut, or what is left of them would pass for a new edit.
+    pub fn fetch(&self, guest: &mut GuestCopy) -> Result<()> {
+        let files = self.edits.iter().filter_map(|edit| match edit.in_guest {
+            Found::File(content) => Some((edit.path.clone(), content.digest)),
+            _ => None,
+        });
+        guest.download(&files.collect::<Vec<_>>(), self.downloads.path())?;
+        guest.change(Step::Flush, &Vec::from_iter(self.edits.iter().map(|edit| edit.path.clone())))
+    }
+
+    /// What git calls dirty, and files on record whose change git would not notice.
+    fn candidates(
+        &mut self,
+        guest: &mut GuestCopy,
+        sent: &Sent,
+        scope: &Scope,
+        known: &[PathBuf],
+    ) -> Result<Vec<PathBuf>> {
         let repositories: BTreeSet<_> = sent.heads.keys().map(Path::new).chain([Path::new("")]).collect();
+        let is_repository = |folder: &Path| repositories.contains(folder);
+        let touched = match scope {
+            Scope::Everything => None,
+            Scope::Paths(paths) => Some(still_of_interest(guest, sent, paths)?),
+        };
+        let groups = touched.as_ref().map(|paths| by_repository(paths, is_repository));
         let mut paths = BTreeSet::new();
         for &folder in &repositories {
+            let Some(only) = groups.as_ref().map_or(Some(&[][..]), |groups| groups.get(folder).map(|paths| &paths[..]))
+            else {
+                continue;
+            };
             if folder != Path::new("") && guest.describe(&[folder.join(".git")])? != [Found::Folder] {
                 continue;
             }
-            let status = guest.within(folder).status()?;
+            let status = guest.within(folder).status_of(if only.len() > MOST_PATHS_FOR_GIT { &[] } else { only })?;
             paths.extend(status.dirty.keys().map(|path| folder.join(path)));
             let nested = status.untracked_repositories.iter().map(|path| folder.join(path));
-            for path in nested.filter(|path| !repositories.contains(path.as_path())) {
+            for path in nested.filter(|path| !is_repository(path)) {
                 self.refuse(&shown(&sent.subfolder, &path), "it is a repository of its own");
             }
-            // After a commit in the guest, a missing file may be a committed deletion.
+            // After a commit in the guest, a clean file may hold what was committed.
             if status.head.as_ref() == sent.heads.get(&folder.display().to_string()) {
-                let tracked = guest.within(folder).list(Step::ListTracked)?;
+                let tracked = if groups.is_none() { guest.within(folder).list(Step::ListTracked)? } else { Vec::new() };
                 let tracked: BTreeSet<_> = tracked.into_iter().map(|path| folder.join(path)).collect();
-                let is_own = |path: &Path| path.ancestors().find(|above| repositories.contains(above)) == Some(folder);
-                paths.extend(
-                    sent.files.keys().map(PathBuf::from).filter(|path| !tracked.contains(path) && is_own(path)),
-                );
+                let recorded = sent.within(scope).into_iter().map(|(path, _)| PathBuf::from(path));
+                let unnoticed = recorded.filter(|path| !tracked.contains(path));
+                let is_own = |path: &PathBuf| path.ancestors().find(|above| is_repository(above)) == Some(folder);
+                paths.extend(unnoticed.chain(known.iter().filter(|path| sent.reaches(path)).cloned()).filter(is_own));
             }
         }
+        paths.retain(|path| scope.covers(path) || !is_plain(path));
         if paths.iter().all(|path| is_plain(path)) { Ok(paths.into_iter().collect()) } else { Err(nonsense()) }
     }
 
-    fn consider(&mut self, top: &Path, sent: &Sent, path: PathBuf, in_guest: Found) -> Result<()> {
-        let as_sent = sent.content(&path);
-        if in_guest.is(as_sent) {
-            return Ok(());
-        }
-        let on_host = Content::read(top, &path)?;
-        if !in_guest.is(on_host) {
-            let name = shown(&sent.subfolder, &path);
-            self.edits.push(Edit { path, name, in_guest, on_host, is_conflict: on_host != as_sent });
-        }
-        Ok(())
+    /// Where the host's names ignore case or accents, a file that the guest has renamed is found under its new name too.
+    fn take_renames(&mut self, top: &Path, mut agreed: Vec<Edit>) {
+        let deleted = self.deleted_files(top);
+        let is_renamed =
+            |edit: &Edit| !edit.is_deletion() && identity(top, &edit.path).is_some_and(|it| deleted.contains(&it));
+        agreed.retain(is_renamed);
+        self.edits.extend(agreed);
+        self.edits
+            .iter_mut()
+            .filter(|edit| is_renamed(edit))
+            .for_each(|edit| (edit.on_host, edit.is_conflict) = (None, false));
+    }
+
+    pub(super) fn deleted_files(&self, top: &Path) -> BTreeSet<(u64, u64)> {
+        self.edits.iter().filter(|edit| edit.is_deletion()).filter_map(|edit| identity(top, &edit.path)).collect()
     }
 
     fn refuse_unsafe(&mut self, top: &Path, subfolder: &str) -> Result<()> {
@@ -97,13 +149,14 @@ impl BackPlan {
 
         let paths = |deleted| self.edits.iter().filter(move |edit| edit.is_deletion() == deleted);
         let [deleted, written] = [true, false].map(|deleted| paths(deleted).map(|edit| edit.path.clone()).collect());
-        let written: BTreeSet<_> = written;
+        let (written, deleted_files): (BTreeSet<_>, _) = (written, self.deleted_files(top));
         self.refuse_where(|edit| {
             let is_below_new_file = edit.path.ancestors().skip(1).any(|folder| written.contains(folder));
             Ok(match obstacle(top, &edit.path) {
                 _ if edit.is_deletion() => None,
                 _ if is_below_new_file => Some("a link or file is on its path"),
                 Some(obstacle) => (!deleted.contains(obstacle)).then_some("a link or file is on its path on the host"),
+                None if identity(top, &edit.path).is_some_and(|it| deleted_files.contains(&it)) => None,
                 None if edit.on_host.is_some() || is_cleared(top, &edit.path, &deleted)? => None,
                 None => Some("something else is in its place on the host"),
             })
@@ -123,6 +176,18 @@ impl BackPlan {
     fn refuse(&mut self, name: &str, reason: &str) {
         self.refusals.push(format!("skip {name}: {reason}"));
     }
+}
+
+/// Of a file that has no other name.
+pub(super) fn identity(top: &Path, path: &Path) -> Option<(u64, u64)> {
+    let file = top.join(path).symlink_metadata().ok().filter(|file| !file.is_dir() && file.nlink() == 1)?;
+    Some((file.dev(), file.ino()))
+}
+
+/// Without the temporary files that have come and gone.
+fn still_of_interest(guest: &mut GuestCopy, sent: &Sent, paths: &BTreeSet<PathBuf>) -> Result<Vec<PathBuf>> {
+    let (recorded, unknown): (Vec<_>, Vec<_>) = paths.iter().partition(|path| sent.reaches(path));
+    Ok(guest.measure(&unknown)?.into_keys().chain(recorded.into_iter().cloned()).collect())
 }
 
 /// Whether nothing is at `path` once the `deleted` files and the folders that they leave empty are gone.

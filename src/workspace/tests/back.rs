@@ -3,13 +3,13 @@ use crate::workspace::back::BackPlan;
 
 impl World {
     fn plan_back(&self) -> BackPlan {
-        self.workspace().plan_back(&self.checkout).unwrap()
+        self.workspace().plan_back(&self.checkout, &[]).unwrap()
     }
 
-    fn bring_back(&self) -> Vec<String> {
+    pub fn bring_back(&self) -> Vec<String> {
         let plan = self.plan_back();
         let lines = plan.lines();
-        self.workspace().apply_back(&self.checkout, plan).unwrap();
+        self.workspace().apply_back(&self.checkout, plan, &self.bin(), "shop").unwrap();
         lines
     }
 }
@@ -39,9 +39,16 @@ fn exactly_what_was_shown_is_applied() {
     let (plan, stale) = (world.plan_back(), world.plan_back());
     assert_eq!(plan.lines(), ["change a (changed on the host too)", "delete b"]);
     world.guest("echo later | tee a c");
-    world.workspace().apply_back(&world.checkout, plan).unwrap();
+    world.workspace().apply_back(&world.checkout, plan, &world.bin(), "shop").unwrap();
     assert_eq!(world.host("ls; cat a"), "a\nshown");
-    assert!(world.workspace().apply_back(&world.checkout, stale).unwrap_err().message.contains("has changed"));
+    assert!(
+        world
+            .workspace()
+            .apply_back(&world.checkout, stale, &world.bin(), "shop")
+            .unwrap_err()
+            .message
+            .contains("has changed")
+    );
 }
 
 #[test]

@@ -38,7 +38,7 @@ fn a_large_file_is_compared_if_its_size_fits() {
     let world = World::repository("truncate -s 10M tracked; git add tracked; git commit -qm large; cp tracked sent");
     world.copy();
     world.guest("cp tracked both; cp tracked back");
-    world.workspace().apply_back(&world.checkout, world.workspace().plan_back(&world.checkout).unwrap()).unwrap();
+    world.bring_back();
     world.host("rm sent tracked back");
     assert_eq!(world.unsaved(), [""; 0]);
     world.guest("for file in both tracked; do echo mine | dd of=$file conv=notrunc status=none; done");

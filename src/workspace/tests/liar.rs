@@ -27,7 +27,7 @@ fn a_guest_that_lies_gets_nothing_written() {
     let plan_with = |answers: &[Vec<u8>]| {
         fs_err::write(world.home.join("answers"), answers.concat()).unwrap();
         let liar = Prepared(&world, "cat answers; exec cat >/dev/null");
-        Workspace { shell: &liar, ..world.workspace() }.plan_back(&world.checkout)
+        Workspace { shell: &liar, ..world.workspace() }.plan_back(&world.checkout, &[])
     };
     let dirty = |path: &str, staged: Option<&str>| {
         answer([Fact::Dirty { path: path.into(), staged: staged.map(String::from) }])

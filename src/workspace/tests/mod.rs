@@ -2,7 +2,11 @@
 
 mod back;
 mod create;
+#[cfg(target_os = "linux")]
+mod cuts;
 mod fast_forward;
+#[cfg(target_os = "linux")]
+mod follow;
 mod full_disk;
 mod large_files;
 mod liar;
@@ -104,7 +108,11 @@ impl World {
     }
 
     fn workspace(&self) -> Workspace<'_> {
-        Workspace { shell: self, dir: DIR, state_dir: &self.state }
+        Workspace { shell: self, dir: DIR, state_dir: &self.state, is_trusted: true }
+    }
+
+    fn bin(&self) -> Bin {
+        Bin { folder: self.root.path().join("replaced"), quota: crate::size::Bytes::gib(1) }
     }
 
     #[track_caller]

@@ -118,7 +118,7 @@ fn a_clone_is_not_synced() {
 fn another_folder_does_not_undo_what_the_first_one_sent() {
     let world = World::repository("git clone -q . ../origin; echo edit >README; echo draft >draft").copied();
     world.host(r#"here=$PWD; cd ..; mv "$here" old; git clone -q origin "$here"; echo new >"$here/src/lib.txt""#);
-    assert_eq!(world.workspace().plan_back(&world.checkout).unwrap().lines().len(), 2);
+    assert_eq!(world.workspace().plan_back(&world.checkout, &[]).unwrap().lines().len(), 2);
     let synced = world.sync(&[]);
     assert_eq!(synced.conflicts, ["README", "src/lib.txt"]);
     assert_eq!(world.sync(&[]), synced);
@@ -172,7 +172,7 @@ fn commits_that_wait_are_tried_again_until_the_guest_has_them() {
 #[test]
 fn unsent_edits_are_found_without_the_guest() {
     let world = World::repository("echo draft >draft").copied();
-    let has_unsent_edits = || world.workspace().has_unsent_edits(&world.checkout).unwrap();
+    let has_unsent_edits = || !world.workspace().unsent(&world.checkout).unwrap().is_empty();
     world.host("touch README .env");
     assert!(!has_unsent_edits());
     world.host("echo edit >README");

@@ -88,7 +88,7 @@ fn what_cannot_be_read_hides_no_other_work_and_is_no_deletion() {
     );
     let shell = Prepared(&world, r#"[ $UID != 0 ] || set -- setpriv --bounding-set=-all --inh-caps=-all "$@""#);
     let workspace = Workspace { shell: &shell, ..world.workspace() };
-    let (unsaved, back) = (workspace.unsaved(Some(&world.checkout)), workspace.plan_back(&world.checkout));
+    let (unsaved, back) = (workspace.unsaved(Some(&world.checkout)), workspace.plan_back(&world.checkout, &[]));
     world.guest("chmod 700 m/.git drafts README");
     let lines = unsaved.unwrap().lines();
     assert!(["a", "z"].iter().all(|name| lines.contains(&format!("~/{DIR}/{name}: 1 uncommitted change (mine)"))));

@@ -2,6 +2,7 @@
 
 mod faults;
 mod folders;
+mod following;
 mod live;
 mod power;
 mod rebuild;

@@ -1,6 +1,6 @@
 //! Work goes in and comes out, and is never lost unasked.
 
-use crate::support::{Project, Scenario, Signal, check_all, files_under};
+use crate::support::{Project, Scenario, Signal, check_all, eventually, files_under};
 
 #[test]
 #[ignore = "needs VM tools"]
@@ -8,11 +8,12 @@ fn work_moves_between_host_and_guest() {
     let scenario = Scenario::begin();
     let project = scenario.checkout("t-work", "");
     project.up();
+    project.bothy("sync --pause").ok();
     check_all!(
         &project,
         [
             the_portable_git_config_comes_along,
-            sync_sends_commits_and_edits_and_wakes_watchers,
+            sync_sends_commits_and_edits,
             watch_keeps_sending,
             sync_asks_before_it_overwrites,
             sync_back_asks_and_applies,
@@ -30,9 +31,7 @@ fn the_portable_git_config_comes_along(project: &Project) {
     assert!(!project.guest("git config --list").contains("host-only-helper"));
 }
 
-fn sync_sends_commits_and_edits_and_wakes_watchers(project: &Project) {
-    // A path unit waits on inotify.
-    project.guest("sudo systemd-run --quiet --path-property=PathChanged=\"$PWD/README\" touch /run/watcher-fired");
+fn sync_sends_commits_and_edits(project: &Project) {
     project.host(
         "git mv src/lib.txt src/moved.txt
         git commit -qm moved
@@ -45,7 +44,6 @@ fn sync_sends_commits_and_edits_and_wakes_watchers(project: &Project) {
     let question = "git rev-parse HEAD; ls src; cat README 'new file'";
     assert_eq!(project.guest(question), project.host(question));
     assert_eq!(project.guest("test ! -e .env; cat guest-only; rm guest-only"), "mine");
-    project.await_guest("ls /run/watcher-fired", "/run/watcher-fired");
 
     project.host("rm 'new file'");
     project.bothy("sync").ok();
@@ -58,6 +56,7 @@ fn watch_keeps_sending(project: &Project) {
         project.write("src/watched", text);
         project.await_guest("cat src/watched", text);
     }
+    eventually("its report", || watcher.stderr().contains("sent src/watched"));
     watcher.signal(Signal::INT);
     assert!(matches!(watcher.wait().status.code(), Some(0 | 130)));
 }

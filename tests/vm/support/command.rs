@@ -59,6 +59,12 @@ impl Cmd {
         Self { limit, ..self }
     }
 
+    /// For a reader that cannot wait for a poll.
+    #[allow(dead_code, reason = "only the benchmark uses it")]
+    pub fn into_command(self) -> Command {
+        self.command
+    }
+
     pub fn start(mut self) -> Running {
         let line = self.line();
         let spawned = self.command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();

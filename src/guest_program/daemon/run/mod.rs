@@ -13,7 +13,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::{Mutex, mpsc};
 
 use self::start::Started;
-use super::{blocking, processes};
+use super::{blocking, processes, watch};
 use crate::guest_program::descriptor::Descriptor;
 use crate::guest_program::{kernel, spawn};
 use crate::protocol::mux::{Receiver, Sender, Stream};
@@ -36,7 +36,7 @@ pub async fn serve(request: Run, Stream { sender, mut receiver }: Stream) -> io:
             Ok(started) => started,
             Err(error) => {
                 send(&sender, Event::Stderr, format!("{error}\n").into()).await?;
-                return sender.lock().await.send_message(&Event::Exit(Exit { code: 1, out_of_memory: false })).await;
+                return sender.lock().await.send_message(&Event::Exit(Exit::with(1))).await;
             }
         };
     let input = Descriptor::new(input)?;
@@ -83,7 +83,7 @@ pub async fn serve(request: Run, Stream { sender, mut receiver }: Stream) -> io:
     let code = spawn::reap(session)?;
     let out_of_memory = code == KILLED && processes::memory_ran_out_since(began);
     let mut sender = sender.into_inner();
-    sender.send_message(&Event::Exit(Exit { code, out_of_memory })).await?;
+    sender.send_message(&Event::Exit(Exit { code, out_of_memory, has_changes: watch::has_news() })).await?;
     // A broken pipe would end what it has left running.
     for output in outputs.into_iter().filter(|output| !has_terminal && output.has_writer()) {
         tokio::spawn(async move { tokio::io::copy(&mut &output, &mut tokio::io::sink()).await });

@@ -8,10 +8,10 @@ use std::path::{Component, Path, PathBuf};
 use walkdir::{DirEntry, WalkDir};
 
 use crate::error::{Error, Result};
+use crate::host::files::names_in;
 use crate::host::git::Repository;
 use crate::host::process::run;
 use crate::host::programs::Program;
-use crate::store;
 
 /// What the names begin with of the parts of a git folder that reach a VM.
 const SENT: [&str; 7] = ["index", "info", "lfs", "packed-refs", "refs", "shallow", "sharedindex."];
@@ -39,7 +39,7 @@ fn is_registered_worktree(repository: &Repository, common: &Path) -> bool {
 pub fn stays_within(repository: &Repository, is_allowed: &dyn Fn(&Path) -> bool) -> Result<bool> {
     let common = &repository.common_dir;
     for folder in BTreeSet::from([&repository.git_dir, common]) {
-        let mut parts = store::names_in(folder)?;
+        let mut parts = names_in(folder)?;
         parts.retain(|name| SENT.iter().any(|sent| name.starts_with(sent)));
         if !is_allowed(&fs_err::canonicalize(folder)?)
             || parts.iter().any(|part| leads_out(&folder.join(part), is_allowed))
