@@ -109,6 +109,13 @@ install_aarch64() {
   [[ -e $formats/qemu-aarch64 ]] || as_root cp /usr/lib/binfmt.d/qemu-aarch64.conf $formats/register
 }
 
+install_browser() {
+  local program
+  for program in chromium npm; do
+    command -v "$program" >/dev/null || { apt_update && apt_install "$program"; }
+  done
+}
+
 install_language_server() {
   [[ -x $language_server ]] || timeout 600 npm install --prefix "$language_server_folder" \
     --ignore-scripts --no-audit --no-fund "yaml-language-server@$language_server_version"

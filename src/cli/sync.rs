@@ -11,7 +11,7 @@ use crate::workspace::{Bin, Synced, some_of};
 
 const NAMED_FILES: usize = 20;
 
-/// Send the checkout's changes now, bring the VM's back, or pause its following
+/// Send edits now, bring the VM's back, or pause its following
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
@@ -50,7 +50,7 @@ impl SyncFlag {
     /// For a command of the user's.
     pub fn ready<'a>(self, vm: Vm<'a>, context: &Context) -> Result<Vm<'a>> {
         let vm = vm.connected(context.ui)?;
-        if self.no_sync { Ok(vm) } else { follow::catch_up(&vm, context.ui).map(|()| vm) }
+        if self.no_sync { follow::begin(&vm) } else { follow::catch_up(&vm, context.ui) }.map(|()| vm)
     }
 }
 

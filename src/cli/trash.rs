@@ -10,7 +10,7 @@ use crate::progress::Progress;
 use crate::size::Bytes;
 use crate::workspace::Bin;
 
-/// Get back a VM, snapshot, state or file that was removed in the last week
+/// Get back a VM, snapshot or file that went in the last week
 #[derive(clap::Args)]
 pub struct Args {
     #[command(subcommand)]

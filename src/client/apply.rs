@@ -75,7 +75,7 @@ impl Proposal<'_> {
         cancel::check()?;
 
         let mut effects = Effects::default();
-        if plan.makes_a_system() {
+        if matches!(plan.steps.first(), Some(Step::Create(_))) {
             follow::note_no_agent(&vm)?;
         }
         take_all(&mut vm, steps, &supplies, &mut effects, !skips_sync, progress)?;
@@ -124,9 +124,7 @@ fn take_all(
     let scripts = steps.iter().position(|step| matches!(step, Step::RunSetup(_) | Step::LaunchStart(_)));
     let (before, after) = steps.split_at(scripts.unwrap_or(steps.len()));
     take_each(vm, before, supplies, effects, progress)?;
-    if catches_up && vm.is_connected() {
-        follow::catch_up(vm, progress)?;
-    }
+    if catches_up { follow::catch_up(vm, progress) } else { follow::begin(vm) }?;
     if !after.is_empty() {
         cancel::check()?;
     }

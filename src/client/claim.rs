@@ -134,7 +134,7 @@ impl<'a> Vm<'a> {
         }
         vm.only(Step::Connect, progress)?;
         progress.finish();
-        Ok(vm.vm)
+        super::follow::begin(&vm).map(|()| vm.vm)
     }
 
     pub(super) fn fate(&self, dropped: Dropped) -> Result<Fate> {

@@ -32,6 +32,8 @@ pub trait Engine: Send + Sync {
     /// record speaks for it, and the error comes along.
     fn observe(&self, vm: &str, folder: &Option<Folder>, head: &Option<Head>, patience: &Duration) -> Result<Seen>;
     fn standing(&self, vm: &str) -> Result<Standing>;
+    /// The folder with the socket that leads to its guest, if that is connected.
+    fn run_dir(&self, vm: &str) -> Result<Option<PathBuf>>;
 
     /// `None` only for a claim that does not wait.
     fn lock(&self, claim: &Claim, progress: &dyn Progress) -> Result<Option<Token>>;
@@ -142,6 +144,11 @@ impl Engine for Machines {
         let vm = self.named(vm)?;
         let (limits, work) = (vm.record.limits(), vm.record.work());
         Ok(Standing { is_running: vm.is_running(), stops_for_copies: vm.backend().layers().is_none(), limits, work })
+    }
+
+    fn run_dir(&self, vm: &str) -> Result<Option<PathBuf>> {
+        let vm = self.named(vm)?;
+        Ok(vm.guest()?.run_dir().filter(|_| vm.is_connected()))
     }
 
     fn lock(&self, claim: &Claim, progress: &dyn Progress) -> Result<Option<Token>> {

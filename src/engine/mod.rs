@@ -164,11 +164,6 @@ impl<'a> Vm<'a> {
         Ok(self.guest()?.network_log())
     }
 
-    /// For the sockets and locks of the processes that serve it.
-    pub fn run_dir(&self) -> Option<PathBuf> {
-        self.guest().ok()?.run_dir()
-    }
-
     fn guest(&self) -> Result<Box<dyn Guest + 'a>> {
         self.guest_on(self.instance())
     }

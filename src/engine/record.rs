@@ -180,7 +180,7 @@ impl Code {
 
 impl Record {
     /// Names its folder of sockets and logs.
-    pub fn short_id(&self) -> String {
+    pub(super) fn short_id(&self) -> String {
         self.id.simple().to_string()[..12].to_owned()
     }
 

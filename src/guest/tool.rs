@@ -37,7 +37,6 @@ impl OverLink {
     }
 
     fn listen(&mut self) -> io::Result<()> {
-        self.guest.get_mut().allow(BULK_LIMIT);
         let event = message::read(&mut self.guest)?;
         let mut pass = |length: usize, sink: &mut dyn Write| {
             io::copy(&mut self.guest.by_ref().take(length as u64), sink).map(drop)
@@ -56,6 +55,7 @@ impl OverLink {
 
 impl Read for OverLink {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.guest.get_mut().allow(BULK_LIMIT);
         while self.output.is_empty() && self.code.is_none() {
             self.listen()?;
         }
@@ -65,6 +65,7 @@ impl Read for OverLink {
 
 impl Write for OverLink {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.guest.get_mut().allow(BULK_LIMIT);
         while self.under_way >= INPUT_WINDOW && self.code.is_none() {
             self.listen()?;
         }
@@ -72,7 +73,6 @@ impl Write for OverLink {
             return Err(io::ErrorKind::BrokenPipe.into());
         }
         let (bytes, guest) = (&bytes[..bytes.len().min(MAX_INPUT_BYTES)], self.guest.get_mut());
-        guest.allow(BULK_LIMIT);
         guest.write_all(&[&message::encode(&Control::Input(bytes.len()))?, bytes].concat())?;
         self.under_way += bytes.len();
         Ok(bytes.len())
@@ -85,6 +85,7 @@ impl Write for OverLink {
 
 impl Conversation for OverLink {
     fn finish(&mut self) -> Result<()> {
+        self.guest.get_mut().allow(BULK_LIMIT);
         // It may have ended already.
         let _ = message::write(self.guest.get_mut(), &Control::EndInput);
         while self.code.is_none() {

@@ -1,5 +1,6 @@
 //! Moves a repository in the guest to a commit of the host. Working files are the caller's concern.
 
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -12,7 +13,7 @@ use super::layout::{shown, some_of};
 use super::sent::Sent;
 use crate::error::{Error, Result};
 use crate::host::git::{Repository, fields, output};
-use crate::protocol::workspace::{IndexEntry, Move, Step};
+use crate::protocol::workspace::{Content, Found, IndexEntry, Move, Step};
 
 /// A path that differs between the two commits.
 pub struct Difference {
@@ -20,7 +21,7 @@ pub struct Difference {
     was_file: bool,
     pub is_file: bool,
     /// The guest's working file is as its own commit has it.
-    pub is_clean: bool,
+    is_clean: bool,
     mode: String,
     id: String,
 }
@@ -86,6 +87,23 @@ impl Advance {
     /// Leaves out submodules, which are repositories of their own.
     pub fn files(&self) -> impl Iterator<Item = &Difference> {
         self.differences.iter().filter(|difference| difference.was_file || difference.is_file)
+    }
+
+    /// The files that the guest has as its own commit has them, where that is not what `sent` says of them.
+    /// `folder` is the repository's.
+    pub fn committed(
+        &self,
+        guest: &mut GuestCopy,
+        folder: &Path,
+        sent: &Sent,
+    ) -> Result<BTreeMap<PathBuf, Option<Content>>> {
+        let clean = Vec::from_iter(self.files().filter(|file| file.is_clean).map(|file| &file.path));
+        let mut versions = Vec::from_iter(clean.iter().zip(guest.describe(&clean)?));
+        versions.retain(|(path, found)| *found != Found::Other && !found.is(sent.content(&folder.join(path))));
+        // Git is asked again after the look, or an edit since its first answer would pass for committed.
+        let dirty = if versions.is_empty() { BTreeMap::new() } else { guest.status()?.dirty };
+        versions.retain(|(path, _)| !dirty.contains_key(**path));
+        Ok(versions.into_iter().map(|(path, found)| (folder.join(path), found.content())).collect())
     }
 
     /// Moves the index and the head, and has git stage the files in `check_out`. Returns the folder that holds them.

@@ -53,7 +53,12 @@ impl Config {
     }
 
     pub fn get(&self, key: &str) -> Option<&str> {
-        self.0.iter().rev().find(|(name, _)| name == key).map(|(_, value)| value.as_str())
+        self.values(key).last()
+    }
+
+    /// Also those that a later one overrides, such as one of bothy's own.
+    pub fn values(&self, key: &str) -> impl Iterator<Item = &str> {
+        self.0.iter().filter(move |(name, _)| name == key).map(|(_, value)| value.as_str())
     }
 
     pub fn has_section(&self, section: &str) -> bool {

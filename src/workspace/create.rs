@@ -53,7 +53,7 @@ impl Workspace<'_> {
             let (mut scan, sent) = (Scan::of(top, scratch)?, Sent::new(checkout, subfolder.clone())?);
             let mut gate = Gate::load(self.state_dir)?;
             gate.sift(&mut scan, &Scope::Everything, &sent, self.is_trusted)?;
-            if gate.note_lists(&scan) {
+            if gate.note_lists(&scan)? {
                 gate.save(self.state_dir)?;
             }
             // While the guest starts its tool and makes the working files.

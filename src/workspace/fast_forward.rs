@@ -13,7 +13,7 @@ use super::triage::{Change, Triage};
 use super::{Head, Workspace, note_repository};
 use crate::error::{Context, Result};
 use crate::host::git::Repository;
-use crate::protocol::workspace::Swap;
+use crate::protocol::workspace::{Step, Swap};
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum FastForward {
@@ -71,19 +71,25 @@ fn forward(
 
     send_objects(guest, repository, &advance.commit, &[status.head.as_ref()], sent, scratch)?;
     let stage = advance.apply(guest, &Vec::from_iter(triage.to_write.iter().map(|(path, _)| path)))?;
+    // Only the guest knows what its filters made of the committed files.
+    let staged = Vec::from_iter(triage.to_write.iter().map(|(path, _)| Path::new("..").join(&stage).join(path)));
+    let contents =
+        triage.to_delete.iter().map(|_| None).chain(guest.describe(&staged)?.into_iter().map(|found| found.content()));
     let deletions = triage.to_delete.iter().map(|(path, expected)| Swap::deleting(path, *expected));
     let writes = triage.to_write.iter().map(|(path, expected)| Swap::writing(path, stage.join(path), *expected));
     let outcomes = guest.swap(deletions.chain(writes).collect())?;
     triage.tidy(guest, &repository.top)?;
 
     // A file that the guest has edited in the last moment stays its own.
-    let swapped = triage.to_delete.iter().chain(&triage.to_write).zip(outcomes).filter(|(_, has_arrived)| *has_arrived);
-    let paths = swapped.map(|((path, _), _)| path).chain(triage.already_there.iter().map(|change| &change.path));
-    // Only the guest knows what its filters made of the committed files.
-    let paths = Vec::from_iter(paths);
-    for (path, found) in paths.iter().zip(guest.describe(&paths)?) {
-        sent.agree(path, found.content(), Stamp::default());
+    for (((path, _), content), has_arrived) in
+        triage.to_delete.iter().chain(&triage.to_write).zip(contents).zip(outcomes)
+    {
+        if has_arrived {
+            sent.agree(path, content, Stamp::default());
+        }
     }
+    guest.change(Step::Flush, &Vec::from_iter(triage.already_there.iter().map(|change| change.path.clone())))?;
+    triage.already_there.iter().for_each(|change| sent.agree(&change.path, change.on_host, Stamp::default()));
     sent.agree_on_head(Path::new(""), to);
     Ok(FastForward::Done)
 }
@@ -100,13 +106,13 @@ fn plan(
         Ok(advance) => advance,
         Err(reason) => return Ok(Err(reason)),
     };
+    let committed = advance.committed(guest, Path::new(""), sent)?;
     let changes = advance.files().map(|file| {
         Ok(Change {
             path: file.path.clone(),
             is_deletion: !file.is_file,
             on_host: Content::read(&repository.top, &file.path)?,
-            sent: sent.content(&file.path),
-            is_expendable: file.is_clean,
+            base: committed.get(&file.path).copied().unwrap_or_else(|| sent.content(&file.path)),
             is_approved: false,
         })
     });

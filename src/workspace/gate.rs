@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::Workspace;
-use super::scan::{IGNORE_LIST, INCLUDE_LIST, Scan, ignored_among, obstacle};
+use super::scan::{IGNORE_LIST, INCLUDE_LIST, Scan, ignored_among, make_stand_in, obstacle};
 use super::scope::Scope;
 use super::sent::Sent;
 use super::tracker::Tracker;
@@ -19,6 +19,9 @@ use crate::project::Admission;
 use crate::store::record;
 
 pub const FILE: &str = "gate.json";
+
+/// The lists above a repository do not count in it, so it stands among them as an exception.
+const REPOSITORY: &str = ".git";
 
 /// The text of each `.gitignore`.
 type Lists = BTreeMap<String, String>;
@@ -65,29 +68,38 @@ impl Gate {
         Ok(waiting)
     }
 
+    /// Whether `path` is an admitted file, or a folder on the way to one.
+    pub fn admits_within(&self, path: &Path) -> bool {
+        let Some(folder) = path.join("").to_str().map(str::to_owned) else { return false };
+        self.admitted.contains(folder.trim_end_matches('/'))
+            || self.admitted.range(folder.clone()..).next().is_some_and(|first| first.starts_with(&folder))
+    }
+
     /// After a look at everything. Says whether there is anything to save.
-    pub fn note_lists(&mut self, scan: &Scan) -> bool {
-        let paths = scan.files.keys().filter(|path| Path::new(path).ends_with(IGNORE_LIST));
-        let now: Lists =
-            paths.filter_map(|path| Some((path.to_str()?.to_owned(), read(&scan.top, path.as_ref())?))).collect();
+    pub fn note_lists(&mut self, scan: &Scan) -> Result<bool> {
+        let marks = scan.repositories.iter().map(|(folder, _)| folder.join(REPOSITORY));
+        let paths = scan.ignore_lists()?.into_iter().chain(marks);
+        let now: Lists = paths.filter_map(|path| Some((path.to_str()?.to_owned(), read(&scan.top, &path)?))).collect();
         let is_new = self.lists.last() != Some(&now);
         if is_new {
             self.lists.retain(|earlier| !only_ignores_more(earlier, &now));
             self.lists.push(now);
         }
-        is_new
+        Ok(is_new)
     }
 
     fn were_ignored(&self, scan: &Scan, paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
         let folders = BTreeSet::from_iter(paths.iter().flat_map(|path| path.ancestors().skip(1)));
-        let files = folders.iter().filter_map(|folder| folder.join(IGNORE_LIST).into_os_string().into_string().ok());
+        let files = folders.iter().flat_map(|folder| [IGNORE_LIST, REPOSITORY].map(|name| folder.join(name)));
+        let files = files.filter_map(|file| file.into_os_string().into_string().ok());
         let now = Vec::from_iter(files.map(|file| (read(&scan.top, file.as_ref()), file)));
         let mut ignored = BTreeSet::new();
         for lists in self.lists.iter().filter(|lists| now.iter().any(|(text, file)| lists.get(file) != text.as_ref())) {
             // Git judges by what it finds in a folder.
             let then = tempfile::tempdir_in(&scan.scratch).context(scan.scratch.display())?;
             for (file, text) in now.iter().filter_map(|(_, file)| Some((then.path().join(file), lists.get(file)?))) {
-                fs_err::create_dir_all(file.parent().unwrap_or(&file)).and_then(|()| fs_err::write(&file, text))?;
+                fs_err::create_dir_all(file.parent().unwrap_or(&file))?;
+                if file.ends_with(REPOSITORY) { make_stand_in(&file)? } else { fs_err::write(&file, text)? }
             }
             ignored.extend(ignored_among(then.path(), &scan.scratch, paths)?);
         }
@@ -168,6 +180,9 @@ fn has_include_list(top: &Path, subfolder: &str) -> Result<bool> {
 
 /// Like git, it follows no link.
 fn read(top: &Path, file: &Path) -> Option<String> {
+    if file.ends_with(REPOSITORY) {
+        return Repository::at(top.join(file).parent()?).map(|_| "!".to_owned());
+    }
     let is_plain = top.join(file).symlink_metadata().ok()?.is_file() && obstacle(top, file).is_none();
     std::fs::read(top.join(file)).ok().filter(|_| is_plain).map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
 }

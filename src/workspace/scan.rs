@@ -104,16 +104,40 @@ impl Scan {
 
     /// What stays behind, with a folder standing for all that is in it.
     pub fn ignored(&self) -> Result<Vec<String>> {
-        let nested = self.repositories.iter().map(|(path, _)| path.as_path()).filter(|path| *path != Path::new(""));
         let mut ignored = Vec::new();
-        for folder in [Path::new("")].into_iter().chain(nested) {
+        for folder in self.listed_folders() {
             let listing = output(self.list_others(folder)?.args(["--exclude-standard", "--ignored", "--directory"]))?;
             ignored.extend(fields(&listing).map(|path| folder.join(OsStr::from_bytes(path)).display().to_string()));
         }
-        ignored.retain(|path| !self.files.contains_key(OsStr::new(path)));
+        let has_come = |path: &String| {
+            let next = self.files.range(OsString::from(path)..).next().map(|(file, _)| Path::new(file));
+            next.is_some_and(|file| file.starts_with(path))
+        };
+        ignored.retain(|path| !has_come(path));
         ignored.sort();
         ignored.dedup_by(|path, earlier| earlier.ends_with('/') && path.starts_with(earlier.as_str()));
         Ok(ignored)
+    }
+
+    /// Those that git has read, even one that ignores itself.
+    pub fn ignore_lists(&self) -> Result<BTreeSet<PathBuf>> {
+        let mut lists = BTreeSet::from_iter(
+            self.files.keys().map(Path::new).filter(|it| it.ends_with(IGNORE_LIST)).map(Path::to_owned),
+        );
+        for folder in self.listed_folders() {
+            let listing =
+                output(self.list_others(folder)?.args(["--exclude-standard", &format!("--exclude=!{IGNORE_LIST}")]))?;
+            lists.extend(
+                fields(&listing)
+                    .map(|path| folder.join(OsStr::from_bytes(path)))
+                    .filter(|it| it.ends_with(IGNORE_LIST)),
+            );
+        }
+        Ok(lists)
+    }
+
+    fn listed_folders(&self) -> BTreeSet<&Path> {
+        self.repositories.iter().map(|(path, _)| path.as_path()).chain([Path::new("")]).collect()
     }
 
     /// The untracked files that `.worktreeinclude` names.
@@ -232,12 +256,15 @@ fn git_for(folder: &Path, scratch: &Path) -> Result<Command> {
     let mut command = git_in(folder)?;
     if Repository::at(folder).is_none() {
         let stand_in = std::path::absolute(scratch.join("stand-in.git"))?;
-        fs_err::create_dir_all(stand_in.join("objects"))?;
-        fs_err::create_dir_all(stand_in.join("refs"))?;
-        fs_err::write(stand_in.join("HEAD"), "ref: refs/heads/main\n")?;
+        make_stand_in(&stand_in)?;
         command.env("GIT_DIR", &stand_in).env("GIT_WORK_TREE", ".");
     }
     Ok(command)
+}
+
+pub fn make_stand_in(git_dir: &Path) -> Result<()> {
+    ["objects", "refs"].iter().try_for_each(|folder| fs_err::create_dir_all(git_dir.join(folder)))?;
+    Ok(fs_err::write(git_dir.join("HEAD"), "ref: refs/heads/main\n")?)
 }
 
 /// The link or file that stands where `path` needs a folder.

@@ -1,6 +1,6 @@
 //! Sends the host's commits and edits to the guest.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -124,9 +124,11 @@ impl Delivery<'_, '_> {
                 newcomers.push(moved);
             }
         }
-        let files = advances.iter().flat_map(|(moved, advance)| advance.files().map(move |file| (&moved.path, file)));
-        let clean = files.filter(|(_, file)| file.is_clean).map(|(path, file)| path.join(&file.path)).collect();
-        self.send_files(guest, &clean, overwrite)?;
+        let mut committed = BTreeMap::new();
+        for (Moved { path, .. }, advance) in &advances {
+            committed.extend(advance.committed(&mut guest.within(path), path, &self.tracker.sent)?);
+        }
+        self.send_files(guest, &committed, overwrite)?;
         for (moved, advance) in advances {
             advance.apply(&mut guest.within(&moved.path), &[])?;
             self.tracker.sent.agree_on_head(&moved.path, &moved.head);
@@ -190,11 +192,16 @@ impl Delivery<'_, '_> {
         Ok(())
     }
 
-    /// `clean` are the files that the new commits change and that the guest has not edited.
-    fn send_files(&mut self, guest: &mut GuestCopy, clean: &BTreeSet<PathBuf>, overwrite: &[String]) -> Result<()> {
+    /// `committed` are the guest's versions of files that the new commits change.
+    fn send_files(
+        &mut self,
+        guest: &mut GuestCopy,
+        committed: &BTreeMap<PathBuf, Option<Content>>,
+        overwrite: &[String],
+    ) -> Result<()> {
         let tracker = &mut *self.tracker;
         // The record is no guide to a file that the guest changed in a commit which the host has since built on.
-        for path in clean {
+        for path in committed.keys() {
             let edit = Edit { content: tracker.sent.content(path), stamp: Stamp::default(), is_conflict: false };
             tracker.unsent.entry(path.clone()).or_insert(edit).is_conflict = false;
         }
@@ -202,8 +209,7 @@ impl Delivery<'_, '_> {
         let changes = tracker.unsent.iter().filter(|(_, edit)| !edit.is_conflict).map(|(path, edit)| Change {
             is_deletion: edit.content.is_none(),
             on_host: edit.content,
-            sent: tracker.sent.content(path),
-            is_expendable: clean.contains(path),
+            base: committed.get(path).copied().unwrap_or_else(|| tracker.sent.content(path)),
             is_approved: approved.contains(&tracker.shown(path)),
             path: path.clone(),
         });

@@ -90,7 +90,7 @@ impl<'a> Tracker<'a> {
             }
         };
         if has_new_lists {
-            has_new_lists = self.gate.note_lists(&scan);
+            has_new_lists = self.gate.note_lists(&scan)?;
             self.repositories.clone_from(&scan.repositories);
         }
         self.waiting.retain(|path| !scope.covers(path));
@@ -100,7 +100,9 @@ impl<'a> Tracker<'a> {
 
     /// Whether it is, or holds, a file that follows.
     pub fn knows(&self, path: &Path) -> bool {
-        self.sent.reaches(path) || reaches(path, self.unsent.range::<Path, _>(from(path)).map(|(path, _)| path))
+        self.sent.reaches(path)
+            || self.gate.admits_within(path)
+            || reaches(path, self.unsent.range::<Path, _>(from(path)).map(|(path, _)| path))
     }
 
     /// The usual save: files that follow already, and an editor's temporary ones that are gone.

@@ -14,10 +14,8 @@ pub struct Change {
     pub is_deletion: bool,
     /// The host's file. A guest that has the same needs nothing.
     pub on_host: Option<Content>,
-    /// What the guest last got from the host.
-    pub sent: Option<Content>,
-    /// Whatever file is there may go: it is committed, say.
-    pub is_expendable: bool,
+    /// The version that may go: what the guest last got from the host, or has committed.
+    pub base: Option<Content>,
     /// The user agreed to lose what is there, even a folder.
     pub is_approved: bool,
 }
@@ -40,15 +38,17 @@ impl Triage {
             changes.into_iter().zip(found).partition(|(change, _)| change.is_deletion);
         let (mut triage, mut deleted) = (Self::default(), BTreeSet::new());
         for (change, found) in deletions.into_iter().chain(writes) {
-            let base = if change.is_expendable { found.content() } else { change.sent };
-            let verdict =
-                if found == Found::Other { Verdict::Conflict } else { decide(base, change.on_host, found.content()) };
+            let verdict = if found == Found::Other {
+                Verdict::Conflict
+            } else {
+                decide(change.base, change.on_host, found.content())
+            };
             let expected = match found.content() {
                 _ if change.is_approved => Expected::Anything,
                 content => content.map_or(Expected::Nothing, Expected::File),
             };
             if verdict == Verdict::Agreed || (change.is_deletion && found.is(None)) {
-                triage.already_there.push(change);
+                triage.already_there.push(Change { on_host: found.content(), ..change });
             } else if verdict != Verdict::ToGuest && !change.is_approved {
                 triage.conflicts.push(change.path);
             } else if change.is_deletion {

@@ -44,13 +44,13 @@ pub(super) fn is_at_work(vm: &Vm) -> Result<bool> {
     Ok(is_at_work)
 }
 
-/// For a guest that has just got its power, and so runs none.
+/// For a guest that is new, and so runs none.
 pub fn note_no_agent(vm: &Vm) -> Result<()> {
     open(vm).map(drop)
 }
 
 fn open(vm: &Vm) -> Result<Option<(File, bool)>> {
-    let Some(path) = vm.run_dir().map(|folder| folder.join(NOTE)) else { return Ok(None) };
+    let Some(path) = vm.machines.engine().run_dir(&vm.name)?.map(|folder| folder.join(NOTE)) else { return Ok(None) };
     let is_new = !path.exists();
     Ok(Some((fs_err::OpenOptions::new().create(true).append(true).open(path)?.into_file(), is_new)))
 }

@@ -29,6 +29,7 @@ use crate::plan::Step;
 use crate::progress::{Progress, Silent};
 use crate::protocol::{VERSION, message};
 use crate::store;
+use crate::store::lock::Lock;
 use crate::workspace::Synced;
 
 /// The hidden command that runs [`serve`].
@@ -58,6 +59,17 @@ enum Ask {
 pub fn catch_up(vm: &Vm, progress: &dyn Progress) -> Result<()> {
     standing(vm, Ask::CatchUp, progress)?.and_then(|standing| standing.warning()).inspect(|line| progress.warn(line));
     Ok(())
+}
+
+/// Starts the follower if there is none, and waits for nothing that it does.
+pub fn begin(vm: &Vm) -> Result<()> {
+    let Some(folder) = run_dir(vm).filter(|folder| !follower_in(folder).is_alive()) else { return Ok(()) };
+    let _only_starter = lock_start(&folder)?;
+    if follower_in(&folder).is_alive() { Ok(()) } else { start(vm, &folder) }
+}
+
+fn lock_start(folder: &Path) -> Result<Lock> {
+    Lock::acquire(&folder.join("follower-start.lock"), || {})
 }
 
 /// `None` for a VM that has no checkout to follow.
@@ -113,13 +125,9 @@ pub fn set_following(vm: Vm, wanted: Following, progress: &dyn Progress) -> Resu
     }
     vm.only(Step::SetFollowing { paused: wanted.paused, both_ways: wanted.both_ways }, progress)?;
     // This also outwaits a round that began under the old setting.
-    if vm.is_connected() { survey_if(wanted.both_ways, &vm, progress) } else { Ok(()) }
-}
-
-fn survey_if(wants_survey: bool, vm: &Vm, progress: &dyn Progress) -> Result<()> {
-    let standing = standing(vm, if wants_survey { Ask::Survey } else { Ask::CatchUp }, progress)?;
+    let standing = standing(&vm, if wanted.both_ways { Ask::Survey } else { Ask::CatchUp }, progress)?;
     standing.and_then(|standing| standing.warning()).inspect(|line| progress.warn(line));
-    after_command(vm, false, progress);
+    after_command(&vm, false, progress);
     Ok(())
 }
 
@@ -135,7 +143,7 @@ fn standing(vm: &Vm, question: Ask, progress: &dyn Progress) -> Result<Option<St
 /// A VM that was made for one command has just got its copy.
 fn run_dir(vm: &Vm) -> Option<PathBuf> {
     let has_copy = vm.record.code.delivered && !vm.record.holds_no_work() && vm.copied_checkout().is_ok();
-    vm.run_dir().filter(|_| has_copy)
+    has_copy.then(|| vm.machines.engine().run_dir(&vm.name).ok())??
 }
 
 fn ask<T: DeserializeOwned>(vm: &Vm, folder: &Path, question: Ask, progress: &dyn Progress) -> Result<(T, Patient)> {
@@ -145,7 +153,7 @@ fn ask<T: DeserializeOwned>(vm: &Vm, folder: &Path, question: Ask, progress: &dy
     };
     attempt().or_else(|_| {
         cancel::check()?;
-        let _only_starter = vm.machines.store.lock(&format!("follower-{}", vm.record.short_id()), "a sync", &Silent)?;
+        let _only_starter = lock_start(folder)?;
         attempt().or_else(|_| cancel::check().and_then(|()| start(vm, folder)).and_then(|()| attempt()))
     })
 }

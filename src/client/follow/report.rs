@@ -90,7 +90,7 @@ impl Standing {
 
     fn reasons(&self) -> Vec<String> {
         let (Differences { unsent, conflicts, waiting, .. }, vm) = (&self.differences, &self.vm);
-        let why = self.failure.as_deref().or(self.hold.map(Hold::reason)).unwrap_or("the VM is not running");
+        let why = self.failure.as_deref().or(self.hold.map(Hold::reason)).unwrap_or("the VM has not taken it yet");
         let reasons = [
             (unsent, format!("{} not sent, as {why} (`bothy sync{vm}` sends)", some_of(unsent))),
             (conflicts, format!("{} changed on both sides (`bothy sync{vm}` asks)", some_of(conflicts))),

@@ -31,7 +31,7 @@ const ASKER_LIMIT: Duration = Duration::from_secs(5);
 pub fn serve(machines: &Machines, name: &str) -> Result<()> {
     rustix::process::setsid().map_err(std::io::Error::from)?;
     let vm = machines.named(name)?;
-    let folder = vm.run_dir().ok_or_else(|| Error::failed("the VM has no folder to run in"))?;
+    let folder = machines.engine().run_dir(name)?.ok_or_else(|| Error::failed("the VM is not connected"))?;
     fs_err::write(folder.join("follower.pid"), format!("{}\n", std::process::id()))?;
     let (listener, guest) = (UnixListener::bind(folder.join(SOCKET))?, vm.user()?.connection);
     let checkout = vm.copied_checkout()?;
@@ -104,6 +104,7 @@ impl Server<'_> {
         // Nothing is ever said on it, so it is readable only once the link has ended.
         let link = self.guest.hold()?;
         let (mut awaited, mut await_at, mut guest) = (None::<UnixStream>, None, Burst::default());
+        self.retry_at = Some(Instant::now());
         loop {
             if awaited.is_none() && await_at.is_none() && self.follower.is_some() {
                 awaited = Some(self.guest.post(&Request::AwaitChanges)?);

@@ -47,6 +47,7 @@ impl Engine for Wire {
         find(key: Key as Key) -> Option<(String, Record)>;
         observe(vm: str as String, folder: Option<Folder> as Option<Folder>, head: Option<Head> as Option<Head>, patience: Duration as Duration) -> Seen;
         standing(vm: str as String) -> Standing;
+        run_dir(vm: str as String) -> Option<std::path::PathBuf>;
         lock(claim: Claim as Claim; progress) -> Option<Token>;
         unlock(token: Token as Token) -> ();
         take(token: Token as Token, step: Step as Step, supplies: Supplies as Supplies; progress) -> Taken;

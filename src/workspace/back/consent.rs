@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use super::BackPlan;
 use crate::error::Result;
 use crate::host::git::Repository;
-use crate::protocol::workspace::Found;
+use crate::host::home;
+use crate::protocol::workspace::{FileKind, Found};
 use crate::workspace::config::Config;
 use crate::workspace::safe_path::folded_names;
 use crate::workspace::scan::ignored_among;
@@ -54,8 +55,15 @@ fn is_acted_on(name: &str) -> bool {
 fn guarded_places(tracker: &Tracker) -> Result<Vec<Vec<String>>> {
     let top = fs_err::canonicalize(&tracker.top)?;
     let hooks = |(_, repository): &(PathBuf, Repository)| -> Result<Vec<PathBuf>> {
-        let chosen = Config::of(repository)?.get("core.hookspath").map(|path| repository.top.join(path));
-        Ok(chosen.into_iter().chain([repository.common_dir.join("hooks")]).collect())
+        let place = |path: &str| match path.strip_prefix("~/").zip(home::canonical()) {
+            Some((below, home)) => home.join(below),
+            None => repository.top.join(path),
+        };
+        Ok(Config::of(repository)?
+            .values("core.hookspath")
+            .map(place)
+            .chain([repository.common_dir.join("hooks")])
+            .collect())
     };
     let mut places = tracker.repositories.iter().map(hooks).collect::<Result<Vec<_>>>()?.concat();
     let beside_project = [top.clone(), top.join(&tracker.sent.subfolder)].into_iter().flat_map(std::fs::read_dir);
@@ -65,6 +73,13 @@ fn guarded_places(tracker: &Tracker) -> Result<Vec<Vec<String>>> {
             .filter(|entry| folded_names(entry.file_name().as_ref()).any(|name| is_acted_on(&name)))
             .map(|entry| entry.path()),
     );
+    let links = tracker
+        .sent
+        .files
+        .iter()
+        .filter(|(_, file)| file.content.kind == FileKind::Link)
+        .map(|(path, _)| Path::new(path));
+    places.extend(links.filter(|link| folded_names(link).any(|name| is_acted_on(&name))).map(|link| top.join(link)));
     let inside =
         Vec::from_iter(places.iter().flat_map(std::fs::read_dir).flatten().flatten().map(|entry| entry.path()));
     let real = places.into_iter().chain(inside).map(|place| resolved(&place));

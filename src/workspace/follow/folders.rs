@@ -1,5 +1,6 @@
 //! Finding the folders that are worth watching, on either side.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
@@ -9,7 +10,10 @@ use crate::workspace::safe_path::{is_plain, names_git};
 use crate::workspace::scan::ignored_among;
 
 /// A guest could name folders without end.
-const MOST_FOLDERS: usize = 500_000;
+const MOST_BYTES_OF_NAMES: usize = 32 << 20;
+const MAX_PATH_BYTES: usize = 4096;
+/// So that the answer fits a message.
+const FOLDERS_AT_ONCE: usize = 500;
 
 impl Follower<'_> {
     /// Level by level from `roots`, and not into what the host ignores. `watch` gives the folders in those that it gets.
@@ -18,16 +22,22 @@ impl Follower<'_> {
         roots: Vec<PathBuf>,
         mut watch: impl FnMut(&mut Self, &[PathBuf]) -> Result<Vec<OsString>>,
     ) -> Result<()> {
-        let (mut level, mut count) = (roots, 0);
+        let (mut level, mut bytes) = (Vec::from_iter(roots.iter().map(|folder| folder.join(""))), 0);
         while !level.is_empty() {
-            count += level.len();
-            if count > MOST_FOLDERS {
-                return Err(Error::failed(format!("there are over {MOST_FOLDERS} folders that git does not ignore")));
+            self.drop_ignored(&mut level)?;
+            for some in std::mem::take(&mut level).chunks(FOLDERS_AT_ONCE) {
+                let asked = BTreeSet::from_iter(some.iter().map(PathBuf::as_path));
+                for path in watch(self, some)?.into_iter().map(PathBuf::from) {
+                    bytes += size_of::<PathBuf>() + path.as_os_str().len();
+                    if bytes > MOST_BYTES_OF_NAMES {
+                        return Err(Error::failed("there are too many folders that git does not ignore"));
+                    }
+                    let is_inside = path.parent().is_some_and(|parent| asked.contains(parent));
+                    if is_inside && path.as_os_str().len() < MAX_PATH_BYTES && is_plain(&path) && !names_git(&path) {
+                        level.push(path.join(""));
+                    }
+                }
             }
-            let mut as_folders = Vec::from_iter(level.iter().map(|folder| folder.join("")));
-            self.drop_ignored(&mut as_folders)?;
-            let below = if as_folders.is_empty() { Vec::new() } else { watch(self, &as_folders)? };
-            level = below.into_iter().map(PathBuf::from).filter(|path| is_plain(path) && !names_git(path)).collect();
         }
         Ok(())
     }

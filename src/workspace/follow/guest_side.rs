@@ -15,9 +15,6 @@ use crate::workspace::safe_path::{is_plain, names_git};
 use crate::workspace::scan::is_folder;
 use crate::workspace::scope::Scope;
 
-/// So that the answer fits a message.
-const FOLDERS_AT_ONCE: usize = 500;
-
 /// The guest's watch.
 pub trait Lookout {
     /// Returns the folders in these. See [`Request::Watch`].
@@ -44,11 +41,7 @@ impl Follower<'_> {
     }
 
     fn watch_in_guest(&mut self, mut anew_at: Option<PathBuf>, roots: Vec<PathBuf>) -> Result<()> {
-        self.descend(roots, |follower, level| {
-            let each =
-                level.chunks(FOLDERS_AT_ONCE).map(|some| follower.lookout.watch(anew_at.take().as_deref(), some));
-            Ok(each.collect::<Result<Vec<_>>>()?.concat())
-        })
+        self.descend(roots, |follower, some| follower.lookout.watch(anew_at.take().as_deref(), some))
     }
 
     /// Those of `folders` that a sync has just made hold nothing of the guest's own.
@@ -69,14 +62,14 @@ impl Follower<'_> {
     }
 
     fn take_in(&mut self, changes: Changes) -> bool {
-        let mut matters = changes.has_gaps;
+        let mut news = if changes.has_gaps { Scope::Everything } else { Scope::default() };
         if changes.has_gaps {
             self.touched = Scope::Everything;
         }
         for marked in changes.paths.into_iter().map(PathBuf::from) {
             let path = PathBuf::from_iter(marked.components());
             if is_plain(&path) && !names_git(&path) && !self.is_ignored(&marked) {
-                matters = true;
+                news.add(&path);
                 self.touched.add(&path);
                 if is_folder(&marked) && matches!(self.touched, Scope::Paths(_)) {
                     self.touched_folders.insert(path);
@@ -84,9 +77,9 @@ impl Follower<'_> {
             }
         }
         // The guest may have given its side up.
-        let conflicts = self.tracker.unsent.iter_mut().filter(|(path, _)| self.touched.covers(path));
+        let conflicts = self.tracker.unsent.iter_mut().filter(|(path, _)| news.covers(path));
         conflicts.for_each(|(_, edit)| edit.is_conflict = false);
-        matters
+        !news.is_empty()
     }
 
     /// The next review covers what no event tells of: all from before the watch began, and commits.

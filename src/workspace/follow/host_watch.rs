@@ -38,7 +38,7 @@ mod platform {
     pub struct HostWatch(Watch);
 
     impl HostWatch {
-        pub fn new(top: &Path) -> Result<Self> {
+        pub fn new(top: &Path, _state_dir: &Path) -> Result<Self> {
             if rustix::fs::statfs(top).is_ok_and(|disk| SHARED_FILE_SYSTEMS.contains(&(disk.f_type as u32))) {
                 return Err(Error::failed("the checkout's file system has no file events"));
             }
@@ -88,19 +88,21 @@ mod platform {
         events: mpsc::Receiver<notify::Result<Event>>,
         bell: UnixStream,
         /// Events come late but in order, so all have come once that of a new file here has.
-        marks: (tempfile::TempDir, PathBuf),
+        marks: PathBuf,
+        /// Adding a root starts the stream anew, and drops what it had not delivered.
+        has_restarted: bool,
     }
 
     impl HostWatch {
-        pub fn new(top: &Path) -> Result<Self> {
+        pub fn new(top: &Path, state_dir: &Path) -> Result<Self> {
             let disk = rustix::fs::statfs(top).map_err(std::io::Error::from)?;
             if disk.f_flags & libc::MNT_LOCAL as u32 == 0 {
                 return Err(Error::failed("the checkout's file system has no file events"));
             }
             let ((sender, events), (bell, ringer)) = (mpsc::channel(), UnixStream::pair()?);
             bell.set_nonblocking(true).and(ringer.set_nonblocking(true))?;
-            let folder = tempfile::tempdir()?;
-            let marks = folder.path().canonicalize()?;
+            fs_err::create_dir_all(state_dir.join("marks"))?;
+            let marks = state_dir.join("marks").canonicalize()?;
             let own = marks.clone();
             let watcher = notify::recommended_watcher(move |event: notify::Result<Event>| {
                 let is_mark = event.as_ref().is_ok_and(|event| event.paths.iter().any(|path| path.starts_with(&own)));
@@ -112,7 +114,8 @@ mod platform {
                 roots: Vec::new(),
                 events,
                 bell,
-                marks: (folder, marks.clone()),
+                marks: marks.clone(),
+                has_restarted: false,
             };
             watch.add(&top.canonicalize()?).and_then(|_| watch.add(&marks)).map(|_| watch)
         }
@@ -121,20 +124,22 @@ mod platform {
             if folder.is_absolute() && !self.roots.iter().any(|root| folder.starts_with(root)) {
                 self.watcher.watch(folder, RecursiveMode::Recursive).map_err(failure)?;
                 self.roots.push(folder.to_owned());
+                self.has_restarted = true;
             }
             Ok(false)
         }
 
         pub fn take(&mut self) -> Result<Changes> {
             while self.bell.read(&mut [0; 4096]).is_ok_and(|count| count > 0) {}
-            let (mark, mut changes) = (tempfile::NamedTempFile::new_in(&self.marks.1)?, Changes::default());
+            let (mark, mut changes) = (tempfile::NamedTempFile::new_in(&self.marks)?, Changes::default());
+            changes.has_gaps = std::mem::take(&mut self.has_restarted);
             loop {
                 let event = self.events.recv_timeout(MARK_LIMIT).map_err(failure)?.map_err(failure)?;
                 changes.has_gaps |= event.need_rescan();
                 if event.paths.iter().any(|path| path == mark.path()) {
                     return Ok(changes);
                 }
-                for path in event.paths.iter().filter(|path| !path.starts_with(&self.marks.1)) {
+                for path in event.paths.iter().filter(|path| !path.starts_with(&self.marks)) {
                     let path = if path.is_dir() { path.join("") } else { path.clone() };
                     let below = path.strip_prefix(&self.roots[0]).map_or(path.clone(), |below| below.to_owned());
                     if !below.file_name().is_none_or(is_staged) {

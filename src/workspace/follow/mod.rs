@@ -14,14 +14,14 @@ use serde::{Deserialize, Serialize};
 pub(super) use self::guest_side::Lookout;
 use self::host_watch::HostWatch;
 use super::guest_copy::{GuestCopy, Session};
-use super::scan::{IGNORE_LIST, INCLUDE_LIST};
+use super::scan::{IGNORE_LIST, INCLUDE_LIST, is_folder};
 use super::scope::Scope;
 use super::sync::Moved;
 use super::tracker::Tracker;
 use super::{Synced, Workspace, home};
 use crate::error::{Error, Result};
 use crate::protocol::watch::subfolders;
-use crate::protocol::workspace::Found;
+use crate::protocol::workspace::{FileKind, Found};
 
 /// More at once are a branch switch, a build or the like, which is worth waiting out.
 const MOST_PATHS_OF_A_SAVE: usize = 16;
@@ -55,7 +55,7 @@ pub struct Follower<'a> {
     /// Files and folders, so that their events cost no run of git.
     ignored: BTreeSet<PathBuf>,
     session: Option<Session>,
-    /// The guest's paths that have yet to be looked at. A folder ends in a slash.
+    /// The guest's paths that have yet to be looked at.
     touched: Scope,
     touched_folders: BTreeSet<PathBuf>,
     has_seen_the_guest: bool,
@@ -68,7 +68,7 @@ impl<'a> Follower<'a> {
         let tracker = Tracker::open(workspace, checkout)?;
         let (commit_notes, ignored, touched, touched_folders, changed) = Default::default();
         let mut follower = Self {
-            watch: HostWatch::new(&tracker.top),
+            watch: HostWatch::new(&tracker.top, workspace.state_dir),
             due: Scope::Everything,
             commits_are_due: true,
             session: None,
@@ -178,9 +178,17 @@ impl<'a> Follower<'a> {
                 folders.extend(self.tracker.repositories.iter().flat_map(|(_, it)| host_watch::folders_of(it)))
             }
             Scope::Paths(paths) => {
-                let is_file = |path: &&PathBuf| top.join(path).symlink_metadata().is_ok_and(|it| !it.is_dir());
-                let is_unlisted = |path: &&PathBuf| !self.tracker.knows(path) && !self.tracker.waiting.contains(*path);
-                self.remember_ignored(paths.iter().filter(is_unlisted).filter(is_file).cloned().collect());
+                let is_file =
+                    |path: &PathBuf| top.join(path).symlink_metadata().is_ok_and(|it| FileKind::of(&it).is_some());
+                let is_waiting = |path: &Path| path.ancestors().any(|above| self.tracker.waiting.contains(above));
+                let unlisted =
+                    paths.iter().filter(|path| !self.tracker.knows(path) && !is_waiting(path) && is_file(path));
+                let mut unlisted = unlisted.cloned().collect();
+                self.drop_ignored(&mut unlisted)?;
+                // It has only just come, or git has it under another spelling.
+                if !unlisted.is_empty() {
+                    self.due = Scope::Everything;
+                }
             }
         }
         for folder in folders {
@@ -200,12 +208,9 @@ impl<'a> Follower<'a> {
 
     fn is_ignored(&self, path: &Path) -> bool {
         // A file and a folder of one name may fare differently, and only a folder is stored with its slash.
-        let is_same_kind = |known: &PathBuf| super::scan::is_folder(known) == super::scan::is_folder(path);
+        let is_same_kind = |known: &PathBuf| is_folder(known) == is_folder(path);
         (self.ignored.get(path).is_some_and(is_same_kind)
-            || path
-                .ancestors()
-                .skip(1)
-                .any(|above| self.ignored.get(above).is_some_and(|it| super::scan::is_folder(it))))
+            || path.ancestors().skip(1).any(|above| self.ignored.get(above).is_some_and(|it| is_folder(it))))
             && !self.tracker.knows(path)
     }
 

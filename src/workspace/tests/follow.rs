@@ -175,6 +175,7 @@ fn a_file_that_the_guest_is_writing_is_not_pulled_from_under_it() {
 fn both_ways_brings_home_only_what_no_tool_acts_on() {
     let world = World::repository(
         "mkdir scripts tools; git config core.hooksPath tools/hooks; ln -s scripts/env.sh .envrc
+        ln -s ../scripts/deep src/.envrc
         ln -s ../../scripts/check .git/hooks/pre-push; echo local >>.git/info/exclude; touch both",
     );
     let world = world.copied();
@@ -184,18 +185,18 @@ fn both_ways_brings_home_only_what_no_tool_acts_on() {
         world.guest(
             "echo formatted >README; rm src/lib.txt; mkdir -p tools/hooks scripts .vscode; echo new >scripts/new
             echo guest >both; ln -s README link; : >.git/info/exclude
-            for file in tools/hooks/pre-commit scripts/{env.sh,check} .vscode/tasks.json .project.yaml .gitignore \
+            for file in tools/hooks/pre-commit scripts/{env.sh,check,deep} .vscode/tasks.json .project.yaml .gitignore \
                 CLAUDE.md local; do echo x >$file; done",
         );
         follower.doubt_the_guest();
         let (brought, left) = follower.after_command(Some(&bin));
         assert_eq!(
             (brought.unwrap(), left.len()),
-            (vec!["README".into(), "scripts/new".into(), "src/lib.txt".into()], 10)
+            (vec!["README".into(), "scripts/new".into(), "src/lib.txt".into()], 11)
         );
         assert_eq!(
             world.host("git status --porcelain -uall"),
-            " M README\n D src/lib.txt\n?? .envrc\n?? both\n?? scripts/new"
+            " M README\n D src/lib.txt\n?? .envrc\n?? both\n?? scripts/new\n?? src/.envrc"
         );
         assert_eq!(follower.catch_up().unwrap(), Synced { conflicts: vec!["both".into()], ..Synced::default() });
 
@@ -242,7 +243,21 @@ fn a_file_that_was_ignored_waits_for_a_plan_whatever_the_lists_do() {
         assert_eq!(world.admit(), [".env", "keys/id", "keys/new", "private/"]);
         follower.catch_up().unwrap();
         assert_eq!(world.guest("cat .env keys/id private/README"), "changed\nsecret\nfirst");
+        assert_eq!(world.admit(), [""; 0]);
         assert_eq!(admission(&world.checkout, Some((&world.state, DIR)), true).unwrap(), None);
+    });
+}
+
+#[test]
+fn neither_a_new_repository_nor_a_lost_list_lets_an_ignored_file_in() {
+    let world = World::repository("mkdir sub own; echo '*' >own/.gitignore; touch sub/{code,.env} own/key").copied();
+    world.following(|follower| {
+        for script in ["git init -q sub", "touch sub/more", "rm own/.gitignore"] {
+            world.host(script);
+            follower.catch_up().unwrap();
+        }
+        assert_eq!(follower.differences().waiting, ["own/key", "sub/.env"]);
+        assert_eq!(world.guest("ls -A sub; test ! -e own"), ".git\ncode\nmore");
     });
 }
 
@@ -262,6 +277,10 @@ fn named_files_follow_once_a_plan_has_shown_them() {
         world.host("echo 3 >certs/pem");
         assert_eq!(follower.catch_up().unwrap().sent, ["certs/pem"]);
         assert_eq!(world.admit(), ["a.key", "certs/new"]);
+        for script in ["rm -r certs", "mkdir certs", "echo 2 >certs/new"] {
+            world.host(script);
+            follower.catch_up().unwrap();
+        }
 
         world.host("sed -i 1d .worktreeinclude; echo production >.env");
         assert_eq!(follower.catch_up().unwrap(), Synced { sent: vec![".worktreeinclude".into()], ..Synced::default() });

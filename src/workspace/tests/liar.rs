@@ -18,7 +18,7 @@ fn tree(files: &[&str]) -> Vec<u8> {
         let header = FileHeader { path: "../escaped".into(), mode: 0o644, modified: None, size: text.len() as u64 };
         writer.add_file(header, text.as_bytes()).unwrap();
     }
-    [writer.finish().unwrap(), answer(None::<()>)].concat()
+    [writer.finish().unwrap(), answer(None::<()>), answer(None::<()>)].concat()
 }
 
 #[test]

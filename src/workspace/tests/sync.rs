@@ -1,18 +1,18 @@
 use super::*;
 
 #[test]
-fn commits_edits_and_deletions_arrive_in_place_in_one_session() {
+fn commits_edits_and_deletions_arrive_in_one_session() {
     let world = World::repository("echo draft >draft; mkdir -p old/deep; touch old/deep/a").copied();
     world.host(
         r#"git mv src/lib.txt src/moved.txt; git commit -qm moved; echo edited >>README; chmod +x README
         rm -r draft old; echo new >$'né\n\'w'; echo dash >./-; ln -s README link; touch .env"#,
     );
-    let inodes = world.guest("ls -di README src");
+    let inodes = world.guest("ls -di src");
     let synced = world.sync(&[]);
     assert_eq!(synced.sent, ["-", "README", "link", "né\\n'w", "src/moved.txt"]);
     assert_eq!(synced.deleted, ["draft", "old/deep/a", "src/lib.txt"]);
     assert_eq!((synced.commits, synced.conflicts.len(), synced.notes.len()), (1, 0, 0));
-    assert_eq!(world.guest("test -x README; ls -di README src"), inodes);
+    assert_eq!(world.guest("test -x README; ls -di src"), inodes);
     world.host("rm .env");
     world.assert_alike(EVERYTHING);
 
@@ -32,9 +32,25 @@ fn what_the_guest_changed_is_a_conflict_until_approved() {
     assert_eq!(world.guest("cat README src/lib.txt both own | uniq"), "guest");
 
     assert_eq!(world.sync(&[]).conflicts, synced.conflicts);
-    assert_eq!(world.sessions.load(Ordering::Relaxed), 2);
     assert_eq!(world.sync(&["README", "src/lib.txt"]).conflicts, ["both"]);
     assert_eq!(world.guest("test ! -e src/lib.txt; cat README both"), "host\nguest");
+}
+
+#[test]
+fn an_edit_while_the_commits_are_sent_is_a_conflict() {
+    let world = World::repository("").copied();
+    world.host("echo pulled >README; git commit -qam pulled");
+    // It edits the file just after git has called it clean.
+    world.guest(
+        r#"mkdir ~/bin; printf '#!/bin/sh\n%s "$@" || exit\n' "$(command -v git)" >~/bin/git; chmod +x ~/bin/git
+        echo 'case $* in *status*) echo mine >README; esac' >>~/bin/git"#,
+    );
+    let shell = Prepared(&world, "PATH=~/bin:$PATH");
+    assert_eq!(
+        Workspace { shell: &shell, ..world.workspace() }.sync(&world.checkout, &[]).unwrap().conflicts,
+        ["README"]
+    );
+    assert_eq!(world.guest("cat README"), "mine");
 }
 
 #[test]
