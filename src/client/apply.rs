@@ -91,7 +91,7 @@ pub fn carry_out(vm: &mut Claimed, operation: Operation, progress: &dyn Progress
     carry_out_with(vm, operation, Supplies::default(), progress)
 }
 
-/// A project file that cannot be read keeps only `start` from running.
+/// A project file that cannot be read keeps only `start` from running, and is the error once all else is done.
 pub fn carry_out_with(
     vm: &mut Claimed,
     operation: Operation,
@@ -108,8 +108,9 @@ pub fn carry_out_with(
     effects.warnings.iter().for_each(|warning| progress.warn(warning));
     taken?;
     plan.warnings.iter().for_each(|warning| progress.warn(warning));
-    in_file.err().inspect(|error| progress.warn(&format!("`start` was not run: {}", error.message)));
-    Ok(effects)
+    let undo = effects.trashed.iter().map(|id| format!("; to undo it within a week: bothy trash restore {id}"));
+    let done = format!("all but `start` is done{}", undo.collect::<String>());
+    in_file.map(|_| effects).map_err(|error| error.hint(done))
 }
 
 /// With `catches_up`, the guest has the checkout's edits before the project's scripts run, and follows from then on.
