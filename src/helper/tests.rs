@@ -58,7 +58,7 @@ fn a_run_of_format_1_keeps_the_variables_of_its_helper() {
     let helper = Helper { run_dir: folder.path().to_owned() };
     std::fs::write(folder.path().join(CONFIG_FILE), "{}").unwrap();
     let mut earlier = Command::new("/bin/sh");
-    earlier.args(["-c", "echo $$ >helper.pid; exec /bin/sleep 120"]).current_dir(&folder).env_clear();
+    earlier.args(["-c", "echo $$ >helper.pid; kill -STOP $$"]).current_dir(&folder).env_clear();
     helper.process().spawn(earlier.envs([("https_proxy", "http://a=b.test"), ("TOKEN", "secret")])).unwrap();
     wait::until_true("its pid", ANSWER_LIMIT, || helper.keep_environment()).unwrap();
     helper.disconnect().unwrap();

@@ -169,9 +169,14 @@ fn has_include_list(top: &Path, subfolder: &str) -> Result<bool> {
     for file in Path::new(subfolder).ancestors().map(|folder| folder.join(INCLUDE_LIST)) {
         let Some(text) = read(top, &file) else { continue };
         // Git would silently match nothing.
-        if text.contains('\0') {
-            let error = Error::usage(format!("{} is not saved as UTF-8", top.join(file).display()));
-            return Err(error.hint("it looks like UTF-16; save it as UTF-8"));
+        let fault = match () {
+            () if text.contains('\0') => Some("is not saved as UTF-8"),
+            () if text.replace("\r\n", "").contains('\r') => Some("has lines that end in CR alone"),
+            () => None,
+        };
+        if let Some(fault) = fault {
+            let error = Error::usage(format!("{} {fault}", top.join(file).display()));
+            return Err(error.hint("save it as UTF-8, with LF or CRLF at the ends of its lines"));
         }
         has_one = true;
     }

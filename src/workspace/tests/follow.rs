@@ -292,6 +292,8 @@ fn named_files_follow_once_a_plan_has_shown_them() {
 
     world.host(r"printf '\xff\xfe.\0e\0n\0v\0' >.worktreeinclude");
     assert!(admission(&world.checkout, None, true).unwrap_err().message.contains("UTF-8"));
+    world.host(r"printf '.env\rcerts/\r' >.worktreeinclude");
+    assert!(admission(&world.checkout, None, true).unwrap_err().message.contains("CR"));
 }
 
 #[test]

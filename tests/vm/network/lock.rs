@@ -60,6 +60,7 @@ fn an_untrusted_project_gets_nothing_that_it_asks_for() {
     let file = "workspace: mount\nrepo: stranger/other\nsecrets: [T_TOKEN]\nnetwork: {allow: [apt, github, evil.test]}";
     let project = scenario.checkout("t-stranger", file);
     project.bothy("secrets set T_TOKEN --vm t-stranger").input("for a friend").ok();
+    project.host("echo TOKEN=1 >.env; echo .env >.worktreeinclude");
     let plan = changes(&project.bothy("up --untrusted --yes --json").ok().json()["changes"]);
     assert!(plan.contains(&"untrusted:create".into()) && plan.contains(&"code:create".into()), "{plan:?}");
 
@@ -71,6 +72,8 @@ fn an_untrusted_project_gets_nothing_that_it_asks_for() {
     assert_eq!(project.guest("cat README; echo \"${T_TOKEN-none}\""), "first\nnone");
     project.bothy("secrets set T_TOKEN env:HOME --vm t-stranger").exits(5);
     project.bothy("ssh-agent on").exits(5);
+    project.bothy("sync --both-ways").exits(5);
+    project.guest("test -e .worktreeinclude -a ! -e .env");
 
     project.bothy("rm t-stranger --yes --force").ok();
     project.bothy("secrets rm T_TOKEN --vm t-stranger").ok();

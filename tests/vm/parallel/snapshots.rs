@@ -22,6 +22,7 @@ fn snapshots_go_back_and_forks_are_independent() {
             tags_are_never_flags_or_paths,
             a_restore_asks_survives_a_rebuild_and_keeps_the_policy,
             a_fork_has_its_own_identity_and_no_secrets,
+            a_fork_does_not_follow_and_says_so,
             removing_the_source_leaves_a_fork_whole,
         ]
     );
@@ -120,6 +121,7 @@ fn a_restore_asks_survives_a_rebuild_and_keeps_the_policy(project: &Project) {
     project.up();
     assert_eq!(project.scenario.image("ledger")["used_by"], serde_json::json!(["t-saved"]));
 
+    project.bothy("sync --pause").ok();
     project.bothy("snapshot restore first --vm t-saved").exits(3);
     project.bothy("snapshot restore first --vm t-saved --yes").ok();
     assert_eq!(
@@ -128,7 +130,7 @@ fn a_restore_asks_survives_a_rebuild_and_keeps_the_policy(project: &Project) {
     );
     assert_eq!(project.ps()["network"]["allow"], serde_json::json!(["a.test"]));
     assert_eq!(project.plan(), ["packs:rebuild"]);
-    project.bothy("sync").ok();
+    project.bothy("sync --resume").ok();
     assert_eq!(project.guest("cat README"), "sent after the snapshot");
 }
 
@@ -163,6 +165,15 @@ fn a_fork_has_its_own_identity_and_no_secrets(project: &Project) {
     in_vm(project, "t-granted", "echo changed >~/note; sync");
     project.bothy("rm t-granted --yes --force").ok();
     assert_eq!(project.guest("cat ~/note"), "present");
+}
+
+fn a_fork_does_not_follow_and_says_so(project: &Project) {
+    project.write("later", "edit");
+    assert_eq!(project.guest("cat later"), "edit");
+    project.bothy("exec --vm t-earlier -- test -e later").exits(1).says("later").says("bothy sync t-earlier");
+    project.bothy("sync t-earlier --resume").exits(2);
+    project.bothy("sync t-earlier").ok();
+    assert_eq!(in_vm(project, "t-earlier", "cat later"), "edit");
 }
 
 fn removing_the_source_leaves_a_fork_whole(project: &Project) {
