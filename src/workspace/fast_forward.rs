@@ -113,6 +113,7 @@ fn plan(
             is_deletion: !file.is_file,
             on_host: Content::read(&repository.top, &file.path)?,
             base: committed.get(&file.path).copied().unwrap_or_else(|| sent.content(&file.path)),
+            size: sent.size(&file.path).max(repository.top.join(&file.path).metadata().map_or(0, |it| it.len())),
             is_approved: false,
         })
     });

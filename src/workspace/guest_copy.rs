@@ -21,6 +21,9 @@ use crate::protocol::tree::{Entry, Reader};
 use crate::protocol::workspace::{Found, Measure, Request, Step, Swap, read_answer, write_step};
 use crate::store;
 
+/// A larger file is read unasked only if the host has had one like it. A sparse one may have any size.
+pub const ALWAYS_READ_BYTES: u64 = 64 << 20;
+
 type OnPaths = fn(Vec<OsString>) -> Step;
 
 /// One run of the tool.
@@ -108,6 +111,18 @@ impl GuestCopy<'_> {
 
     pub fn describe(&mut self, paths: &[impl AsRef<OsStr>]) -> Result<Vec<Found>> {
         self.ask_each(Step::Describe, paths)
+    }
+
+    /// A file is read only if `allowed` holds for its position and size. Any other counts as [`Found::Other`].
+    pub fn describe_up_to(&mut self, paths: &[&PathBuf], allowed: impl Fn(usize, u64) -> bool) -> Result<Vec<Found>> {
+        let measures = self.ask_each::<Option<Measure>>(Step::Measure, paths)?.into_iter().enumerate();
+        let are_read = Vec::from_iter(measures.map(|(at, measure)| measure.is_none_or(|it| allowed(at, it.size))));
+        let read = Vec::from_iter(paths.iter().zip(&are_read).filter(|(_, is_read)| **is_read).map(|(path, _)| path));
+        let mut found = self.describe(&read)?.into_iter();
+        Ok(are_read
+            .into_iter()
+            .map(|is_read| is_read.then(|| found.next()).flatten().unwrap_or(Found::Other))
+            .collect())
     }
 
     /// Of those of `paths` that exist.

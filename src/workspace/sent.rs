@@ -91,6 +91,11 @@ impl Sent {
         self.files.get(path.as_os_str()).map(|file| file.content)
     }
 
+    /// Zero if it is not known.
+    pub fn size(&self, path: &Path) -> u64 {
+        self.files.get(path.as_os_str()).map_or(0, |file| file.stamp.size)
+    }
+
     /// Whether `path` is a file on record, or holds one.
     pub fn reaches(&self, path: &Path) -> bool {
         self.at_and_below(path).next().is_some()

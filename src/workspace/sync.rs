@@ -94,7 +94,7 @@ impl Tracker<'_> {
         guest.change(Step::Flush, &paths)?;
         for ((path, content), found) in offered.into_iter().zip(found) {
             let base = if found.is(content) { content } else { self.sent.content(&path) };
-            self.sent.agree(&path, base, Stamp::default());
+            self.sent.agree(&path, base, Stamp { size: self.sent.size(&path), ..Stamp::default() });
         }
         if paths.is_empty() { Ok(()) } else { self.look(&Scope::Paths(paths.into_iter().collect())).map(drop) }
     }
@@ -210,6 +210,7 @@ impl Delivery<'_, '_> {
             is_deletion: edit.content.is_none(),
             on_host: edit.content,
             base: committed.get(path).copied().unwrap_or_else(|| tracker.sent.content(path)),
+            size: edit.stamp.size.max(tracker.sent.size(path)),
             is_approved: approved.contains(&tracker.shown(path)),
             path: path.clone(),
         });
@@ -263,7 +264,8 @@ impl Delivery<'_, '_> {
                 let told = if content.is_some() { &mut self.report.sent } else { &mut self.report.deleted };
                 told.push(self.tracker.shown(&path));
             } else {
-                self.tracker.sent.agree(&path, self.tracker.sent.content(&path), Stamp::default());
+                let sent = &mut self.tracker.sent;
+                sent.agree(&path, sent.content(&path), Stamp { size: sent.size(&path), ..Stamp::default() });
                 self.leave_alone(&path);
             }
         }

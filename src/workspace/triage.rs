@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::content::Content;
 use super::decide::{Verdict, decide};
-use super::guest_copy::GuestCopy;
+use super::guest_copy::{ALWAYS_READ_BYTES, GuestCopy};
 use crate::error::Result;
 use crate::protocol::workspace::{Expected, Found, Step};
 
@@ -16,6 +16,8 @@ pub struct Change {
     pub on_host: Option<Content>,
     /// The version that may go: what the guest last got from the host, or has committed.
     pub base: Option<Content>,
+    /// The larger of those two, as far as it is known.
+    pub size: u64,
     /// The user agreed to lose what is there, even a folder.
     pub is_approved: bool,
 }
@@ -33,7 +35,8 @@ pub struct Triage {
 
 impl Triage {
     pub fn of(guest: &mut GuestCopy, changes: Vec<Change>) -> Result<Self> {
-        let found = guest.describe(&changes.iter().map(|change| &change.path).collect::<Vec<_>>())?;
+        let paths = Vec::from_iter(changes.iter().map(|change| &change.path));
+        let found = guest.describe_up_to(&paths, |at, size| size <= ALWAYS_READ_BYTES + 2 * changes[at].size)?;
         let (deletions, writes): (Vec<_>, Vec<_>) =
             changes.into_iter().zip(found).partition(|(change, _)| change.is_deletion);
         let (mut triage, mut deleted) = (Self::default(), BTreeSet::new());

@@ -13,6 +13,8 @@ use crate::protocol::workspace::Found;
 
 pub struct BackPlan {
     pub(super) edits: Vec<Edit>,
+    /// They are too large for a look that nobody has asked for.
+    pub(super) unread: Vec<PathBuf>,
     /// Lines about what stays in the guest.
     refusals: Vec<String>,
     /// The files' bytes, by digest.

@@ -11,7 +11,7 @@ use crate::protocol::workspace::{Found, Step};
 use crate::workspace::Workspace;
 use crate::workspace::content::Content;
 use crate::workspace::decide::{Verdict, decide};
-use crate::workspace::guest_copy::{GuestCopy, nonsense};
+use crate::workspace::guest_copy::{ALWAYS_READ_BYTES, GuestCopy, nonsense};
 use crate::workspace::layout::shown;
 use crate::workspace::safe_path::{is_plain, link_stays_inside, names_git};
 use crate::workspace::scan::{by_repository, metadata_if_present, obstacle};
@@ -24,7 +24,7 @@ impl Workspace<'_> {
     pub fn plan_back(&self, checkout: &Path, known: &[PathBuf]) -> Result<BackPlan> {
         let mut tracker = Tracker::open(self, checkout)?;
         let planned = self.visit(&tracker.guest_top(), |guest| {
-            let plan = tracker.plan_back(guest, &Scope::Everything, known)?;
+            let plan = tracker.plan_back(guest, &Scope::Everything, known, false)?;
             plan.fetch(guest).map(|()| plan)
         });
         planned.context("cannot read the VM's edits")
@@ -32,12 +32,30 @@ impl Workspace<'_> {
 }
 
 impl Tracker<'_> {
-    pub fn plan_back(&mut self, guest: &mut GuestCopy, scope: &Scope, known: &[PathBuf]) -> Result<BackPlan> {
+    /// A look that `is_unasked` reads no huge file.
+    pub fn plan_back(
+        &mut self,
+        guest: &mut GuestCopy,
+        scope: &Scope,
+        known: &[PathBuf],
+        is_unasked: bool,
+    ) -> Result<BackPlan> {
         self.settle(guest)?;
-        let mut plan = BackPlan { edits: Vec::new(), refusals: Vec::new(), downloads: self.workspace.scratch()? };
-        let paths = plan.candidates(guest, &self.sent, scope, known)?;
+        let mut plan = BackPlan {
+            edits: Vec::new(),
+            unread: Vec::new(),
+            refusals: Vec::new(),
+            downloads: self.workspace.scratch()?,
+        };
+        let paths = plan.candidates(guest, &self.sent, scope, known, is_unasked)?;
+        let allowed = |at: usize, size| !is_unasked || size <= ALWAYS_READ_BYTES || size == self.sent.size(&paths[at]);
+        let found = guest.describe_up_to(&Vec::from_iter(&paths), allowed)?;
         let mut agreed = Vec::new();
-        for (in_guest, path) in guest.describe(&paths)?.into_iter().zip(paths) {
+        for (in_guest, path) in found.into_iter().zip(paths) {
+            if is_unasked && in_guest == Found::Other {
+                plan.unread.push(path);
+                continue;
+            }
             let base = self.sent.content(&path);
             if in_guest.is(base) {
                 continue;
@@ -76,12 +94,18 @@ impl BackPlan {
         sent: &Sent,
         scope: &Scope,
         known: &[PathBuf],
+        is_unasked: bool,
     ) -> Result<Vec<PathBuf>> {
         let repositories: BTreeSet<_> = sent.heads.keys().map(Path::new).chain([Path::new("")]).collect();
         let is_repository = |folder: &Path| repositories.contains(folder);
-        let touched = match scope {
-            Scope::Everything => None,
-            Scope::Paths(paths) => Some(still_of_interest(guest, sent, paths)?),
+        let (touched, has_huge_file) = match scope {
+            Scope::Everything => (None, is_unasked),
+            Scope::Paths(paths) => {
+                let measures = guest.measure(&Vec::from_iter(paths))?;
+                // Without the temporary files that have come and gone.
+                let paths = paths.iter().filter(|path| measures.contains_key(*path) || sent.reaches(path)).cloned();
+                (Some(Vec::from_iter(paths)), measures.values().any(|measure| measure.size > ALWAYS_READ_BYTES))
+            }
         };
         let groups = touched.as_ref().map(|paths| by_repository(paths, is_repository));
         let mut paths = BTreeSet::new();
@@ -93,7 +117,10 @@ impl BackPlan {
             if folder != Path::new("") && guest.describe(&[folder.join(".git")])? != [Found::Folder] {
                 continue;
             }
-            let status = guest.within(folder).status_of(if only.len() > MOST_PATHS_FOR_GIT { &[] } else { only })?;
+            let status = match has_huge_file || only.len() > MOST_PATHS_FOR_GIT {
+                true => guest.within(folder).status_gently()?,
+                false => guest.within(folder).status_of(only)?,
+            };
             paths.extend(status.dirty.keys().map(|path| folder.join(path)));
             let nested = status.untracked_repositories.iter().map(|path| folder.join(path));
             for path in nested.filter(|path| !is_repository(path)) {
@@ -182,12 +209,6 @@ impl BackPlan {
 pub(super) fn identity(top: &Path, path: &Path) -> Option<(u64, u64)> {
     let file = top.join(path).symlink_metadata().ok().filter(|file| !file.is_dir() && file.nlink() == 1)?;
     Some((file.dev(), file.ino()))
-}
-
-/// Without the temporary files that have come and gone.
-fn still_of_interest(guest: &mut GuestCopy, sent: &Sent, paths: &BTreeSet<PathBuf>) -> Result<Vec<PathBuf>> {
-    let (recorded, unknown): (Vec<_>, Vec<_>) = paths.iter().partition(|path| sent.reaches(path));
-    Ok(guest.measure(&unknown)?.into_keys().chain(recorded.into_iter().cloned()).collect())
 }
 
 /// Whether nothing is at `path` once the `deleted` files and the folders that they leave empty are gone.

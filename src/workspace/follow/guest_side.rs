@@ -9,6 +9,7 @@ use crate::error::Result;
 use crate::guest::connection::Connection;
 use crate::protocol::request::Request;
 use crate::protocol::watch::Changes;
+use crate::protocol::workspace::Found;
 use crate::workspace::back::BackPlan;
 use crate::workspace::replaced::Bin;
 use crate::workspace::safe_path::{is_plain, names_git};
@@ -120,12 +121,13 @@ impl Follower<'_> {
             return Ok(Some(Vec::new()));
         }
         let known = Vec::from_iter(self.changed.keys().cloned());
-        let mut plan = self.in_guest(|tracker, guest| tracker.plan_back(guest, scope, &known))?;
+        let mut plan = self.in_guest(|tracker, guest| tracker.plan_back(guest, scope, &known, true))?;
         self.has_seen_the_guest |= matches!(scope, Scope::Everything);
         let mut earlier = BTreeMap::from_iter(self.changed.extract_if(.., |path, _| scope.covers(path)));
-        for edit in &plan.edits {
-            let is_told = earlier.remove(&edit.path).is_some_and(|(found, is_told)| is_told && found == edit.in_guest);
-            self.changed.insert(edit.path.clone(), (edit.in_guest.clone(), is_told));
+        let edits = plan.edits.iter().map(|edit| (&edit.path, edit.in_guest.clone()));
+        for (path, in_guest) in edits.chain(plan.unread.iter().map(|path| (path, Found::Other))) {
+            let is_told = earlier.remove(path).is_some_and(|(found, is_told)| is_told && found == in_guest);
+            self.changed.insert(path.clone(), (in_guest, is_told));
         }
         match bin.filter(|_| plan.has_edits()) {
             Some((bin, vm)) => self.bring_home(&mut plan, bin, vm),

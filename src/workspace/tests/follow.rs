@@ -146,6 +146,23 @@ fn the_guests_edits_are_told_once_and_only_those_that_git_would_see() {
 }
 
 #[test]
+fn a_huge_file_is_named_without_being_read() {
+    let world = World::repository("").copied();
+    world.following(|follower| {
+        world.guest("truncate -s 200G disk README");
+        follower.doubt_the_guest();
+        assert_eq!(
+            follower.after_command(Some(&world.bin())),
+            (Some(Vec::new()), vec!["README".into(), "disk".into()])
+        );
+        world.guest("truncate -s 400G README");
+        assert_eq!(follower.after_command(None).1, [""; 0]);
+        world.host("echo edit >README");
+        assert_eq!(follower.catch_up().unwrap().conflicts, ["README"]);
+    });
+}
+
+#[test]
 fn a_conflict_waits_until_one_side_gives_way() {
     let world = World::repository("").copied();
     world.following(|follower| {

@@ -35,7 +35,8 @@ fn a_guest_that_lies_gets_nothing_written() {
     let head =
         |branch: &str, commit: &str| answer([Fact::Head { branch: Some(branch.into()), commit: Some(commit.into()) }]);
     let mine = Found::File(Content { kind: FileKind::Plain, ..Content::link("mine") });
-    let sends = |tree: Vec<u8>| vec![dirty("README", None), answer([&mine]), tree];
+    let unmeasured = || answer([None::<()>]);
+    let sends = |tree: Vec<u8>| vec![dirty("README", None), unmeasured(), answer([&mine]), tree];
     let encoded = |entry: Entry| crate::protocol::message::encode(&entry).unwrap();
     let huge = FileHeader { path: "README".into(), mode: 0o644, modified: None, size: u64::MAX };
 
@@ -45,7 +46,7 @@ fn a_guest_that_lies_gets_nothing_written() {
         (vec![dirty("README", Some("--all"))], "makes no sense"),
         (vec![head("main", "--all")], "makes no sense"),
         (vec![head("\x1b[2J", &"a".repeat(40))], "makes no sense"),
-        (vec![dirty("README", None), answer([&mine, &mine])], "makes no sense"),
+        (vec![dirty("README", None), unmeasured(), answer([&mine, &mine])], "makes no sense"),
         (vec![dirty("README", None), vec![255; 4]], "makes no sense"),
         (vec![dirty("README", None)], "a step failed"),
         (vec![answer((0..3 << 20).map(|_| Fact::Busy))], "too long"),

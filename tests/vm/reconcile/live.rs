@@ -165,6 +165,7 @@ fn a_failed_setup_is_reported_until_it_succeeds(project: &Project) {
 fn new_commits_arrive_before_start(project: &Project) {
     reset(project);
     assert_eq!(project.ps()["code"], "same");
+    project.bothy("sync --pause").ok();
     project.host("echo news >NEWS && git add NEWS && git commit -qm news");
     assert_eq!(project.ps()["code"], "behind");
     project.bothy("up").exits(3);
@@ -172,6 +173,7 @@ fn new_commits_arrive_before_start(project: &Project) {
     project.await_guest("cat ~/seen", "news");
     assert_eq!(project.guest("git rev-parse HEAD"), project.host("git rev-parse HEAD"));
 
+    project.bothy("sync --resume").ok();
     project.guest("git commit -q --allow-empty -m guest");
     project.host("git commit -q --allow-empty -m host");
     assert_eq!(project.ps()["code"], "differs");
