@@ -10,7 +10,7 @@ use crate::engine::{NetworkStatus, PATIENCE, Row, Vm};
 use crate::error::{Kind, Result};
 use crate::helper::Forward;
 use crate::host::cancel;
-use crate::plan::{Code, Plan, State, Step};
+use crate::plan::{Code, Observed, Plan, State, Step};
 use crate::progress::Progress;
 
 pub struct Status {
@@ -47,20 +47,25 @@ pub fn status(vm: Vm, progress: &dyn Progress) -> Result<Status> {
     let network = vm.record.network_status();
     let unreached = cancel::within("the guest", PATIENCE, || reconnect_unless_busy(vm, progress)).err();
     cancel::check()?;
-    let sync = sync_standing(&machines.named(&name)?, progress);
-    cancel::check()?;
-    let has_unsent_edits = sync.as_ref().is_some_and(Standing::differs);
     let look = |target| propose::propose(machines, Request { target, flags: Flags::default() }, Access::Look, progress);
-    let mut proposal = match look(Target::Named(name.clone(), Overrides::default())) {
+    let look_at_project = || match look(Target::Named(name.clone(), Overrides::default())) {
         Err(error) if error.kind == Kind::Usage => {
             let mut proposal = look(Target::AsItIs(name.clone()))?;
             proposal.plan.warnings.push(format!("pending changes are unknown: {error}"));
-            proposal
+            Ok(proposal)
         }
-        proposal => proposal?,
+        proposal => proposal,
     };
+    let mut proposal = look_at_project()?;
 
     let can_tell = state == State::Running && unreached.is_none() && !proposal.is_unanswered;
+    let sync = sync_standing(&machines.named(&name)?, can_tell, progress);
+    cancel::check()?;
+    let has_unsent_edits = sync.as_ref().is_some_and(Standing::differs);
+    let may_have_moved = |seen: &Observed| seen.follows && matches!(seen.code, Code::Behind { .. } | Code::Differs);
+    if can_tell && proposal.observed.as_ref().is_some_and(may_have_moved) {
+        proposal = look_at_project()?;
+    }
     proposal.plan.warnings.extend(unreached.map(|error| format!("{error}; {}", rebuild_advice(&name))));
     let observed = proposal.observed.as_ref();
     if state == State::Running && observed.is_some_and(|observed| observed.secrets_are_due) {
@@ -91,8 +96,8 @@ pub fn status(vm: Vm, progress: &dyn Progress) -> Result<Status> {
     })
 }
 
-fn sync_standing(vm: &Vm, progress: &dyn Progress) -> Option<Standing> {
-    if vm.is_connected() {
+fn sync_standing(vm: &Vm, can_ask: bool, progress: &dyn Progress) -> Option<Standing> {
+    if can_ask && vm.is_connected() {
         return cancel::within("the guest", PATIENCE, || follow::survey(vm, progress))
             .unwrap_or_else(|error| Some(Standing { failure: Some(error.message), ..Standing::of(vm) }));
     }

@@ -96,8 +96,7 @@ fn a_broken_system_is_no_obstacle(project: &Project) {
     // Now it takes connections and never answers.
     let machinery = project.machinery();
     let _hanging = project.exec("sync; sudo kill -STOP $PPID").start();
-    eventually("the guest to hang", || !items(&project.ps()["warnings"]).is_empty());
-    is_reported();
+    eventually("the hang to be reported", || project.ps()["warnings"].to_string().contains("bothy rebuild"));
     machinery.cut_power();
     let disk = string(&read_json(project.scenario.record("t-rebuild"))["system"]["disk"]);
     let file = if on_lima() { format!("lima/{disk}/disk") } else { format!("pool/{disk}.qcow2") };
