@@ -55,7 +55,7 @@ fn a_background_process_is_not_waited_for_and_lives_on(project: &Project) {
 }
 
 fn variables_are_passed_outside_any_command_line(project: &Project) {
-    let script = "echo \"$A $B $FROM_FILE\"; cat /proc/[0-9]*/cmdline | grep -ac 'host[-]only' || true";
+    let script = "echo \"$A $B $FROM_FILE\"; cat /proc/[0-9]*/cmdline 2>/dev/null | grep -ac 'host[-]only' || true";
     let exec = |flags: &str| {
         let exec = project.bothy(&format!("exec {flags} -e A=1=2 -e B -e FROM_FILE= -- sh -c"));
         exec.arg(script).env("B", "host-only").ok().text()
