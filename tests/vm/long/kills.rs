@@ -147,7 +147,31 @@ fn while_switching(images: &[&str], question: &str, files_and_answers: [(&str, &
 
 #[test]
 #[ignore = "needs VM tools"]
-fn during_a_snapshot_a_restore_and_a_fork() {
+fn during_a_snapshot() {
+    let scenario = tidy_scenario(&[""]);
+    let files = scenario.state_files();
+    let project = scenario.checkout("t-saved", "");
+    project.up();
+    let work = project.plant_work();
+    project.guest("echo saved >~/note; echo saved | sudo tee /etc/note; sync");
+    // On qemu a snapshot is one short step, so the signals are spread over its length.
+    for delay in if on_lima() { vec![12_000] } else { Vec::from_iter((0..600).step_by(40)) } {
+        let blow = Blow { step: 1, delay: Duration::from_millis(delay), signal: Signal::KILL };
+        strike(project.bothy("snapshot save --yes"), &blow);
+        if !on_lima() {
+            // `exec` repairs nothing, so a guest that was left frozen has to thaw by itself.
+            project.guest("touch ~/thawed");
+        }
+        project.up();
+        project.assert_whole(&work);
+        assert_eq!(project.guest("cat ~/note /etc/note"), "saved\nsaved");
+    }
+    assert_all_can_be_cleared(&scenario, "t-saved", &files);
+}
+
+#[test]
+#[ignore = "needs VM tools"]
+fn during_a_restore_and_a_fork() {
     let scenario = tidy_scenario(&[""]);
     let files = scenario.state_files();
     let project = scenario.checkout("t-saved", "");
@@ -160,16 +184,6 @@ fn during_a_snapshot_a_restore_and_a_fork() {
         project.guest("cat ~/note /etc/note")
     };
     note("saved");
-    // On qemu a snapshot is one short step, so the signals are spread over its length.
-    for delay in if on_lima() { vec![12_000] } else { Vec::from_iter((0..600).step_by(40)) } {
-        let blow = Blow { step: 1, delay: Duration::from_millis(delay), signal: Signal::KILL };
-        strike(project.bothy("snapshot save --yes"), &blow);
-        if delay == 200 {
-            // `exec` repairs nothing, so a guest that was left frozen has to thaw by itself.
-            project.guest("touch ~/thawed");
-        }
-        assert_eq!(notes_after_up(), "saved\nsaved");
-    }
     let tag = project.bothy("snapshot save --yes").ok().text();
     at_every_step(|disturb| {
         note("later");
