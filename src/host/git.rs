@@ -29,7 +29,7 @@ const SETTINGS: [&str; 6] = [
 ];
 
 /// Set when bothy itself is run by a hook or an alias.
-const INHERITED: [&str; 8] = [
+const INHERITED: [&str; 9] = [
     "GIT_DIR",
     "GIT_WORK_TREE",
     "GIT_COMMON_DIR",
@@ -38,6 +38,7 @@ const INHERITED: [&str; 8] = [
     "GIT_ALTERNATE_OBJECT_DIRECTORIES",
     "GIT_NAMESPACE",
     "GIT_CONFIG",
+    "GIT_LITERAL_PATHSPECS",
 ];
 
 #[derive(Clone, Debug)]

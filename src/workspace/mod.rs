@@ -25,6 +25,7 @@ mod saved;
 mod scan;
 mod scope;
 mod sent;
+mod spelling;
 mod survey;
 mod sync;
 #[cfg(test)]

@@ -11,6 +11,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use super::content::FileKind;
 use super::scope::Scope;
+use super::spelling::Speller;
 use crate::error::Result;
 use crate::host::git::{BULK_LIMIT, Repository, fields, git_in, output};
 use crate::host::process::run;
@@ -63,6 +64,7 @@ pub struct Scan {
     pub untracked: Vec<PathBuf>,
     pub scratch: PathBuf,
     now_seconds: i64,
+    speller: Option<Speller>,
 }
 
 impl Scan {
@@ -70,7 +72,16 @@ impl Scan {
         let (files, repositories, empty_folders, untracked) = Default::default();
         let now_seconds = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_secs().cast_signed());
         let (top, scratch) = (top.to_owned(), std::path::absolute(scratch)?);
-        Ok(Self { top, files, repositories, empty_folders, untracked, scratch, now_seconds })
+        Ok(Self {
+            speller: Speller::if_needed(&top),
+            top,
+            files,
+            repositories,
+            empty_folders,
+            untracked,
+            scratch,
+            now_seconds,
+        })
     }
 
     pub fn of(top: &Path, scratch: &Path) -> Result<Self> {
@@ -90,7 +101,12 @@ impl Scan {
 
     /// Whatever git says of it.
     pub fn add_file(&mut self, path: &Path) -> Result<()> {
-        if obstacle(&self.top, path).is_none() { self.add_if_file(path).map(drop) } else { Ok(()) }
+        let is_there = obstacle(&self.top, path).is_none() && self.on_disk(path.to_owned()) == path;
+        if is_there { self.add_if_file(path).map(drop) } else { Ok(()) }
+    }
+
+    fn on_disk(&mut self, path: PathBuf) -> PathBuf {
+        self.speller.as_mut().map(|speller| speller.on_disk(&self.top, &path)).unwrap_or(path)
     }
 
     /// With all that is below it.
@@ -160,11 +176,14 @@ impl Scan {
 
     /// All of it, if there are no `paths`.
     fn add_listed(&mut self, folder: &Path, paths: &[&Path]) -> Result<()> {
-        let listing =
-            output(self.list_others(folder)?.args(["--exclude-standard", "--cached", "-t", "--"]).args(paths))?;
+        let magic = OsStr::new(if self.speller.is_some() { ":(literal,icase)" } else { ":(literal)" });
+        let patterns = paths.iter().map(|path| OsString::from_iter([magic, path.as_os_str()]));
+        let mut command = git_for(&self.top.join(folder), &self.scratch)?;
+        command.args(["ls-files", "-z", "--others", "--exclude-standard", "--cached", "-t", "--"]).args(patterns);
+        let listing = output(&mut command)?;
         let mut real_folder = PathBuf::new();
         for (tag, name) in fields(&listing).filter_map(|field| field.split_at_checked(2)) {
-            let path = folder.join(OsStr::from_bytes(name.strip_suffix(b"/").unwrap_or(name)));
+            let path = self.on_disk(folder.join(OsStr::from_bytes(name.strip_suffix(b"/").unwrap_or(name))));
             let parent = path.parent().unwrap_or(folder);
             if parent.as_os_str() != real_folder.as_os_str() {
                 // The index still lists the files of a folder that a link has replaced.

@@ -102,6 +102,25 @@ fn what_editors_and_git_do_arrives() {
     });
 }
 
+/// It takes a `TMPDIR` that ignores case, as on a Mac, for git to miss these.
+#[test]
+fn a_change_of_case_arrives_without_git_mv() {
+    let world = World::repository("mkdir Lib; echo one >Lib/Part; git add -A; git commit -qm more").copied();
+    world.following(|follower| {
+        for script in [
+            "mv Lib/Part Lib/other; mv Lib/other Lib/part",
+            "echo two >>Lib/part; echo new >Lib/new",
+            "mv Lib other; mv other lib",
+            "echo three >>lib/part",
+        ] {
+            world.host(script);
+            assert_eq!(follower.catch_up().unwrap().conflicts, [""; 0], "{script}");
+            let question = "grep -r '' --exclude-dir=.git . | LC_ALL=C sort";
+            assert_eq!(world.guest(question), world.host(question), "{script}");
+        }
+    });
+}
+
 #[test]
 fn a_branch_switch_of_5000_files_and_an_overflowed_queue_arrive() {
     let fill = "for n in {1..50}; do mkdir -p d/$n; for m in {1..100}; do echo $1$n$m >d/$n/$m; done; done";
