@@ -3,6 +3,7 @@ sql() { psql --quiet --no-align --tuples-only --set ON_ERROR_STOP=1 "$@"; }
 
 createdb trial
 sql postgres://postgres:any@localhost/trial -c 'CREATE EXTENSION pgcrypto; CREATE TABLE answer AS SELECT 42'
+sql trial -c 'CREATE EXTENSION earthdistance CASCADE; CREATE EXTENSION pg_stat_statements'
 [ "$(sql trial -c 'TABLE answer')" = 42 ]
 dropdb trial
 

@@ -37,6 +37,16 @@ mv $data.new $data
 END
 chmod 755 /usr/local/lib/postgresql-first-start
 
+# The owner of a database may create an extension that is marked as trusted. Later packages bring further ones.
+cat >/usr/local/lib/postgresql-trust-extensions <<'END'
+#!/bin/sh
+grep -LsE '^trusted *= *true' /usr/share/postgresql/*/extension/*.control |
+  xargs --no-run-if-empty sed -i --follow-symlinks '$a trusted = true'
+END
+chmod 755 /usr/local/lib/postgresql-trust-extensions
+echo 'DPkg::Post-Invoke {"/usr/local/lib/postgresql-trust-extensions || true";};' >/etc/apt/apt.conf.d/90bothy-postgresql
+/usr/local/lib/postgresql-trust-extensions
+
 cat >/etc/systemd/system/postgresql.service <<END
 [Unit]
 Description=PostgreSQL

@@ -65,10 +65,15 @@ impl Catalog {
     }
 }
 
-/// A file that the user wrote, with the marks that editors on Windows leave taken off.
+/// With the marks that editors on Windows leave taken off.
+pub fn as_typed(text: &str) -> String {
+    text.trim_start_matches('\u{feff}').replace("\r\n", "\n")
+}
+
+/// A file that the user wrote.
 fn read_own(path: &Path) -> Result<Option<String>> {
     match fs_err::read_to_string(path) {
-        Ok(text) => Ok(Some(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))),
+        Ok(text) => Ok(Some(as_typed(&text))),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         Err(error) => Err(Error::usage(error.to_string())),
     }

@@ -13,7 +13,7 @@ use crate::yaml;
 const CORE_PACK: &str = "core";
 pub(super) const MANIFEST: &str = "pack.yaml";
 
-#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Eq, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct PackManifest {
     /// Left out of what is hashed, so that rewording it rebuilds nothing.
@@ -39,7 +39,7 @@ pub struct PackManifest {
     pub preset: Option<String>,
 }
 
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Eq, Serialize)]
 pub struct Pack {
     pub name: String,
     pub manifest: PackManifest,
@@ -52,6 +52,22 @@ pub struct Pack {
     /// Whether it comes from the user's config folder.
     #[serde(skip)]
     pub own: bool,
+}
+
+impl PackManifest {
+    pub fn check(&self, origin: &Path) -> Result<()> {
+        if let Some(folder) = self.state.iter().find(|folder| !is_state_folder(Path::new(folder))) {
+            let rule = "must be an absolute path, two or more folders deep and outside /home";
+            return Err(Error::usage(format!("{}: the state folder `{folder}` {rule}", origin.display())));
+        }
+        if let Some((account, _)) = self.accounts.iter().find(|(_, id)| !(100..1000).contains(*id)) {
+            return Err(Error::usage(format!("{}: the id of `{account}` must be from 100 to 999", origin.display())));
+        }
+        if let Some(package) = self.apt.iter().find(|name| name.contains(char::is_whitespace)) {
+            return Err(Error::usage(format!("{}: `{package}` is not one package's name", origin.display())));
+        }
+        Ok(())
+    }
 }
 
 impl Catalog {
@@ -67,16 +83,7 @@ impl Catalog {
         };
         let origin = own_dir.as_deref().unwrap_or(Path::new(name)).join(MANIFEST);
         let manifest: PackManifest = yaml::parse(&read(MANIFEST)?.unwrap_or_default(), &origin)?;
-        if let Some(folder) = manifest.state.iter().find(|folder| !is_state_folder(Path::new(folder))) {
-            let rule = "must be an absolute path, two or more folders deep and outside /home";
-            return Err(Error::usage(format!("{}: the state folder `{folder}` {rule}", origin.display())));
-        }
-        if let Some((account, _)) = manifest.accounts.iter().find(|(_, id)| !(100..1000).contains(*id)) {
-            return Err(Error::usage(format!("{}: the id of `{account}` must be from 100 to 999", origin.display())));
-        }
-        if let Some(package) = manifest.apt.iter().find(|name| name.contains(char::is_whitespace)) {
-            return Err(Error::usage(format!("{}: `{package}` is not one package's name", origin.display())));
-        }
+        manifest.check(&origin)?;
         let names = self.pack_names();
         if let Some(need) = manifest.needs.iter().find(|need| !names.contains(*need)) {
             return Err(unknown_name("pack", need, names.iter().map(String::as_str)).context(origin.display()));

@@ -23,11 +23,18 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
         Some(file) if file.symlink_metadata().is_err() => {
             return Err(Error::not_found(format!("there is no file {}", file.display())));
         }
+        Some(file) if project::LOCAL_FILE_NAMES.iter().any(|name| file.ends_with(name)) => {
+            let checkout = project::find(file.parent().unwrap_or(&file), false)?;
+            let checkout = checkout.filter(|checkout| checkout.local_file().is_ok_and(|local| local.is_some()));
+            let unread = || Error::usage(format!("{} is not in a project's top folder", file.display()));
+            client::project_of(machines, &checkout.ok_or_else(unread)?)?
+        }
         Some(file) => project::load(&file, &machines.catalog, &machines.settings.defaults)?,
         None => client::project_of(machines, &context.checkout()?)?,
     };
     // It fails if the user's own template or packs would.
     machines.recipe((&project).into(), machines.settings.backend)?;
+    let project = Project { packs: project.pack_names(), ..project };
     if args.json {
         ui.json(json!({"project": project}));
     } else {
@@ -42,12 +49,17 @@ fn as_written(project: &Project) -> Value {
     keys["memory"] = json!(project.memory.to_string());
     keys["disk"] = json!(project.disk.to_string());
     keys["ports"] = project.ports.iter().map(ToString::to_string).collect();
-    if let Value::Object(keys) = &mut keys {
-        keys.retain(|_, value| ![Value::Null, json!([]), json!({})].contains(value));
-    }
+    project.services.keys().for_each(|name| drop_empty(&mut keys["services"][name]));
+    drop_empty(&mut keys);
     if let Some(network) = project.network.as_ref().filter(|network| network.allow.is_none()) {
         // In a file, an empty `allow` allows nothing.
         keys["network"] = json!({"locked": network.locked});
     }
     keys
+}
+
+fn drop_empty(keys: &mut Value) {
+    if let Value::Object(keys) = keys {
+        keys.retain(|_, value| ![Value::Null, json!([]), json!({})].contains(value));
+    }
 }

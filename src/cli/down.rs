@@ -11,6 +11,9 @@ use crate::progress::Progress;
 pub struct Args {
     #[command(flatten)]
     name: VmName,
+    /// Stop every VM that runs
+    #[arg(long, conflicts_with_all = ["name", "vm", "idle"])]
+    all: bool,
     /// Save its memory, so that the next `up` continues its programs (qemu only)
     #[arg(long)]
     suspend: bool,
@@ -20,12 +23,22 @@ pub struct Args {
 }
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
-    let ui = context.ui;
     if let Some(limit) = args.idle {
         return stop_idle(args.name.get(), limit, context);
     }
-    let vm = context.vm(args.name.get())?;
-    let state = client::down(vm.clone(), args.suspend, ui)?;
+    if !args.all {
+        return stop(context.vm(args.name.get())?, args.suspend, context);
+    }
+    let running = Vec::from_iter(context.machines.readable_vms()?.into_iter().filter(Vm::is_running));
+    if running.is_empty() {
+        context.ui.say("No VM is running.");
+    }
+    each(running, |vm| stop(vm, args.suspend, context))
+}
+
+fn stop(vm: Vm, suspend: bool, context: &Context) -> Result<()> {
+    let ui = context.ui;
+    let state = client::down(vm.clone(), suspend, ui)?;
     ui.finish();
     ui.say(&format!("{} is {}.", vm.name, state.name()));
     Ok(())
@@ -36,13 +49,17 @@ fn stop_idle(name: Option<&str>, limit: Duration, context: &Context) -> Result<(
     // A timer may be the only one that listens.
     client::expire_overdue(machines, &machines.notices());
     let vms = name.map_or_else(|| machines.readable_vms(), |name| Ok(vec![machines.named(name)?]))?;
-    let outcomes = vms.into_iter().filter(Vm::is_running).map(|vm| {
+    each(vms.into_iter().filter(Vm::is_running), |vm| {
         let name = vm.name.clone();
         let reason = client::stop_if_idle(vm, limit, ui)?;
         ui.finish();
         ui.say(&reason.map_or_else(|| format!("{name} is stopped."), |reason| format!("{name} runs on: {reason}.")));
         Ok(())
-    });
-    // One that fails must not keep the others running.
-    Vec::from_iter(outcomes).into_iter().collect()
+    })
+}
+
+/// One that fails must not keep the others running.
+fn each<'a>(vms: impl IntoIterator<Item = Vm<'a>>, stop: impl Fn(Vm) -> Result<()>) -> Result<()> {
+    let named = |vm: Vm| stop(vm.clone()).map_err(|error| error.context(&vm.name));
+    Vec::from_iter(vms.into_iter().map(named)).into_iter().collect()
 }

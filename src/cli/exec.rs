@@ -81,7 +81,7 @@ fn attend(vm: &Vm, user: &User, entry: Entry, sync: SyncFlag, context: &Context)
     exit_with(exit.code)
 }
 
-fn subfolder(vm: &Vm, context: &Context) -> Option<String> {
+pub fn subfolder(vm: &Vm, context: &Context) -> Option<String> {
     let here = context.dir.canonicalize().ok()?;
     let below = here.strip_prefix(vm.checkout_root()?).ok()?.to_str()?;
     (!below.is_empty()).then(|| below.to_owned())

@@ -43,7 +43,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
         fork.record.ports.iter().for_each(|port| ui.say(&format!("  {}", plan_view::describe_port(port))));
     }
     if args.json {
-        let row = |fork: &Vm| json!({"vm": fork.name, "ports": Forward::listing(&fork.record.ports)});
+        let row = |fork: &Vm| json!({"vm": fork.name, "ports": Forward::listing(&fork.record.ports, true)});
         ui.json(json!({"source": args.source, "forks": Vec::from_iter(forks.iter().map(row))}));
     }
     Ok(())

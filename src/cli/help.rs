@@ -12,7 +12,7 @@ use crate::store::record;
 
 /// The order of `--help`. clap itself has one list for all commands.
 const GROUPS: [(&str, &[&str]); 8] = [
-    ("Every day", &["up", "down", "exec", "ssh", "code", "sync", "ps", "logs"]),
+    ("Every day", &["up", "down", "exec", "ssh", "code", "open", "sync", "ps", "logs"]),
     ("Setting up", &["init", "recipes", "packs", "check", "schema", "config", "doctor"]),
     ("VMs and images", &["ls", "info", "restart", "rebuild", "adopt", "rm", "trash", "autostop", "images", "gc"]),
     ("Network and secrets", &["network", "secrets", "ssh-agent", "ports", "forward"]),

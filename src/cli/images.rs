@@ -55,7 +55,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
             }
         },
         Command::Build { refresh } => {
-            let project = client::project_of(machines, &context.checkout()?)?;
+            let project = client::project_to_build(machines, &context.checkout()?, ui)?;
             let built =
                 machines.refresh_image((&project).into(), project.size(), refresh.then(jiff::Timestamp::now), ui)?;
             ui.finish();

@@ -26,6 +26,7 @@ mod ls;
 mod mcp;
 mod network;
 mod new_file;
+mod open;
 mod packs;
 mod plan_view;
 mod ports;
@@ -91,6 +92,7 @@ enum Command {
     Exec(exec::Args),
     Ssh(ssh::Args),
     Code(code::Args),
+    Open(open::Args),
     /// Show one VM: its state, ports and pending changes
     Ps(Query),
     Ls(ls::Args),
@@ -224,6 +226,7 @@ fn run(Cli { globals, command }: Cli, ui: &Ui) -> Result<()> {
         Command::Jobs(args) => jobs::run(args, context),
         Command::Wait(args) => jobs::wait(args, context),
         Command::Kill(args) => jobs::kill(args, context),
+        Command::Open(args) => open::run(args, context),
         Command::Cp(args) => cp::run(args, context),
         Command::Ports(args) => ports::run(args, context),
         Command::Forward(args) => ports::forward(args, context),

@@ -1,6 +1,7 @@
 use super::{Context, Query, plan_view};
-use crate::client::{self, Status};
+use crate::client::{self, ServiceRow, Status};
 use crate::error::Result;
+use crate::plan::State;
 use crate::progress::Progress;
 
 pub fn run(args: Query, context: &Context) -> Result<()> {
@@ -11,12 +12,19 @@ pub fn run(args: Query, context: &Context) -> Result<()> {
         ui.json(status.report());
         return Ok(());
     }
-    let Status { state, start, code, sync, network, ports, plan, .. } = status;
+    let Status { state, start, setup, services, code, sync, network, ports, plan, .. } = status;
 
     let row = |label: &str, text: &str| ui.print(&format!("{label:9}{text}"));
     row("vm", &plan.vm);
     row("state", state.name());
     row("network", &network.describe());
+    if !matches!(setup, "none" | "done") {
+        row("setup", setup);
+    }
+    let width = services.iter().map(|service| service.name.len()).max().unwrap_or(0);
+    services
+        .iter()
+        .for_each(|service| row("service", format!("{:width$}  {}", service.name, describe(service)).trim_end()));
     if let Some(start) = start {
         row("start", start);
     }
@@ -32,10 +40,24 @@ pub fn run(args: Query, context: &Context) -> Result<()> {
         row("sync", &sync.mode());
         sync.details().iter().for_each(|detail| row("", detail));
     }
-    ports.iter().for_each(|port| row("port", &plan_view::describe_port(port)));
+    for port in &ports {
+        let closed = || format!("{} in the VM; closed", port.guest);
+        row("port", &if state == State::Running { plan_view::describe_port(port) } else { closed() });
+    }
     if plan.needs_approval() || !plan.withheld.is_empty() {
         ui.print("");
         plan_view::print(&plan, ui);
     }
     Ok(())
+}
+
+fn describe(service: &ServiceRow) -> String {
+    let Some(state) = service.state else { return String::new() };
+    let restarts = match service.restarts {
+        0 => String::new(),
+        1 => ", 1 restart".to_owned(),
+        count => format!(", {count} restarts"),
+    };
+    let code = service.exit_code.filter(|&code| code != 0).map(|code| format!(", last exit code {code}"));
+    format!("{}{restarts}{}", state.name(), code.unwrap_or_default())
 }

@@ -29,7 +29,7 @@ impl Applied {
         let mut report = json!(self.plan);
         report["warnings"] = json!([&self.plan.warnings[..], &self.warnings].concat());
         report["built"] = json!(self.built);
-        report["ports"] = Forward::listing(&self.ports);
+        report["ports"] = Forward::listing(&self.ports, true);
         report
     }
 }
@@ -104,7 +104,8 @@ pub fn carry_out_with(
         if plan_for(StartInFile::Same).powers_on() { checkout::start_in_file(vm) } else { Ok(StartInFile::Same) };
     let plan = plan_for(in_file.clone().unwrap_or(StartInFile::Unreadable));
     let (supplies, mut effects) = (Supplies { limits: plan.limits.clone(), ..supplies }, Effects::default());
-    let taken = take_all(vm, &plan.steps, &supplies, &mut effects, plan.powers_on(), progress);
+    let catches_up = plan.powers_on() || plan.steps.iter().any(Step::runs_the_project);
+    let taken = take_all(vm, &plan.steps, &supplies, &mut effects, catches_up, progress);
     effects.warnings.iter().for_each(|warning| progress.warn(warning));
     taken?;
     plan.warnings.iter().for_each(|warning| progress.warn(warning));
@@ -122,7 +123,7 @@ fn take_all(
     catches_up: bool,
     progress: &dyn Progress,
 ) -> Result<()> {
-    let scripts = steps.iter().position(|step| matches!(step, Step::RunSetup(_) | Step::LaunchStart(_)));
+    let scripts = steps.iter().position(Step::runs_the_project);
     let (before, after) = steps.split_at(scripts.unwrap_or(steps.len()));
     take_each(vm, before, supplies, effects, progress)?;
     if catches_up { follow::catch_up(vm, progress) } else { follow::begin(vm) }?;

@@ -2,7 +2,9 @@
 
 use std::path::Path;
 
+use super::Flags;
 use super::claim::{Lease, free_name, of_folder};
+use super::consent::consent;
 use super::remembered::Remembered;
 use crate::engine::{Claim, Machines, Record, Supplies, Vm, find};
 use crate::error::{Error, Result};
@@ -37,10 +39,16 @@ pub fn name_to_come(machines: &Machines, checkout: &Checkout) -> Result<Option<S
 
 /// A repository without a project file gets the defaults.
 pub fn project_of(machines: &Machines, checkout: &Checkout) -> Result<Project> {
-    match &checkout.file {
-        Some(file) => project::load(file, &machines.catalog, &machines.settings.defaults),
-        None => Ok(Project::with_defaults(&project::name_from_folder(&checkout.root), &machines.settings.defaults)),
-    }
+    project::load_checkout(checkout, &machines.catalog, &machines.settings.defaults)
+}
+
+/// With the image that `up` would give it.
+pub fn project_to_build(machines: &Machines, checkout: &Checkout, progress: &dyn Progress) -> Result<Project> {
+    let folder = Folder::at(&checkout.root)?;
+    let (project, vm) = (project_of(machines, checkout)?, of_folder(machines, &folder).unwrap_or_default());
+    let (project, _, lost) = consent(machines, project, Some(&folder.path), vm.as_ref(), &Flags::default())?;
+    lost.iter().for_each(|warning| progress.warn(warning));
+    Ok(project)
 }
 
 pub fn checkout_of(vm: &Vm) -> Result<Option<Checkout>> {

@@ -13,14 +13,14 @@ use crate::plan::{Consent, Offer};
 use crate::project::{Folder, Project};
 use crate::secrets::Route;
 
-/// Also cuts a stranger's project down.
+/// Also cuts a stranger's project down, and a locked one's packs. The last result says what those have lost.
 pub fn consent(
     machines: &Machines,
     project: Project,
     folder: Option<&Path>,
     vm: Option<&Vm>,
     flags: &Flags,
-) -> Result<(Project, Consent)> {
+) -> Result<(Project, Consent, Vec<String>)> {
     let approvals = folder.map(|folder| Approvals::of(&machines.store, folder));
     // A throwaway gets no more than the folder's own VM has, even if the folder has just moved.
     let elder = folder
@@ -33,13 +33,15 @@ pub fn consent(
     if untrusted && flags.ssh_agent {
         return Err(Error::usage("an untrusted VM cannot have the ssh agent").hint("`bothy up --trusted` lifts that"));
     }
-    let project = match untrusted {
+    let mut project = match untrusted {
         true => machines.catalog.package_presets(&project.packs).map(|presets| project.distrusted(presets))?,
         false => project,
     };
     let remembered = approvals.filter(|_| vm.is_none()).map(|approvals| approvals.limits()).transpose()?;
     let mut remembered = remembered.unwrap_or_default();
     elder.iter().for_each(|elder| remembered.narrow_to(&elder.record.limits()));
+    let is_locked = project.limits().locked || remembered.locked || vm.is_some_and(|vm| vm.record.system.locked);
+    let lost = if is_locked { project.suit_the_lock() } else { Vec::new() };
 
     let asked = project.limits().allow;
     let lists = [&asked, &remembered.allow].into_iter().chain(vm.map(|vm| &vm.record.allow)).flatten();
@@ -55,7 +57,7 @@ pub fn consent(
         presets,
         ..Consent::default()
     };
-    Ok((project, consent))
+    Ok((project, consent, lost))
 }
 
 fn offer(Held { name, secret, granted, .. }: Held) -> (String, Offer) {

@@ -11,6 +11,7 @@ mod doctor;
 mod expiry;
 pub mod follow;
 mod inspection;
+mod logs;
 mod network;
 mod operations;
 mod propose;
@@ -23,14 +24,15 @@ mod tests;
 mod trash;
 
 pub use self::agents::export_history;
-pub use self::checkout::{adopt, name_to_come, of_checkout, project_of};
+pub use self::checkout::{adopt, checkout_of, name_to_come, of_checkout, project_of, project_to_build};
 pub use self::doctor::{Health, examine};
 pub use self::expiry::{await_expiry, expire_overdue, stop_if_idle};
 pub use self::inspection::{Inspection, inspect, remove_unseen};
+pub use self::logs::{Log, LogSource};
 pub use self::network::{allow, deny, event_row, needed_since, open_network, unlock};
 pub use self::operations::{
-    Caller, Removal, down, end_forward, fork, forward, reconcile, remove, remove_snapshot, restart, restore,
-    save_snapshot,
+    Caller, Removal, down, end_forward, fork, forward, reconcile, remove, remove_snapshot, restart, restart_service,
+    restore, save_snapshot,
 };
 pub use self::propose::{Access, Flags, Overrides, Proposal, Request, Target, propose};
 pub use self::secrets::{
@@ -38,5 +40,5 @@ pub use self::secrets::{
     set_ssh_agent, spread_secret, sync_secrets,
 };
 pub use self::ssh_include::{add_ssh_include, has_ssh_include, ssh_include_line, users_ssh_config};
-pub use self::status::{Status, status};
+pub use self::status::{ServiceRow, Status, status};
 pub use self::trash::{Restored, restore_item};

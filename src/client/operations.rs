@@ -6,6 +6,7 @@
 use super::apply::{Applied, carry_out, carry_out_with};
 use super::claim::{Claimed, Lease};
 use super::inspection::{Inspection, inspect};
+use super::logs::check_service;
 use super::propose::{Access, Proposal, Request, Target, propose};
 use crate::engine::snapshot::free_tag;
 use crate::engine::{Dropped, Effects, Fate, Garbage, Machines, Supplies, Vm};
@@ -80,6 +81,13 @@ pub fn down(vm: Vm, suspend: bool, progress: &dyn Progress) -> Result<State> {
 /// Stops it and starts it as it is.
 pub fn restart(vm: Vm, progress: &dyn Progress) -> Result<()> {
     carry_out(&mut vm.locked(progress)?, Operation::Restart, progress).map(drop)
+}
+
+/// Returns once it is ready.
+pub fn restart_service(vm: Vm, name: &str, progress: &dyn Progress) -> Result<()> {
+    let mut vm = vm.connected(progress)?.locked(progress)?;
+    check_service(&vm, name)?;
+    carry_out(&mut vm, Operation::RestartService(name.to_owned()), progress).map(drop)
 }
 
 /// Without a tag, it gets the first free number. Returns the tag. `ask` is for a VM that has to stop for it.

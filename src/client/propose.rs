@@ -156,7 +156,8 @@ pub fn propose<'a>(
         crate::project::allow_rule(rule, &project.packs, &machines.catalog)?;
     }
     let path = folder.as_ref().map(|folder| &*folder.path);
-    let (project, mut consent) = consent::consent(machines, project, path, vm.as_deref(), &request.flags)?;
+    let (project, mut consent, lost_to_the_lock) =
+        consent::consent(machines, project, path, vm.as_deref(), &request.flags)?;
     if for_one_command {
         consent::lend_grants(&mut consent, grants_from.as_ref())?;
     }
@@ -201,6 +202,9 @@ pub fn propose<'a>(
     let owner =
         for_one_command.then(|| Lease::on(machines, Claim::Owner(desired.vm_name.clone()), progress)).transpose()?;
     let mut plan = plan::plan(&desired, observed.as_ref());
+    if plan.makes_a_system() {
+        plan.warnings.extend(lost_to_the_lock);
+    }
     if let Some(error) = silence.clone().filter(|_| !plan.makes_a_system()) {
         let advice = rebuild_advice(&desired.vm_name);
         if !looks && !plan.powers_on() {
@@ -268,14 +272,15 @@ fn subject_of_checkout<'a>(
     Ok(Subject { project, vm, folder: Some(folder), folder_lock, name_lock: None })
 }
 
-/// It gets a copy, and neither ports nor `start`: those are for a VM that stays.
+/// It gets a copy, and no ports, `start` or services: those are for a VM that stays.
 fn subject_of_throwaway<'a>(machines: &'a Machines, checkout: &Checkout, grants: bool) -> Result<Subject<'a>> {
     let project = checkout::project_of(machines, checkout)?;
     let stem = project.name[..project.name.len().min(MAX_NAME_LENGTH - 11)].trim_end_matches('-');
     let name = format!("{stem}-run-{}", &crate::store::new_id()[..6]);
     let name_lock = Lease::unless_busy(machines, &name)?;
     let secrets = if grants { project.secrets.clone() } else { Vec::new() };
-    let project = Project { name, workspace: Workspace::Copy, ports: Vec::new(), start: None, secrets, ..project };
+    let project = Project { name, workspace: Workspace::Copy, secrets, ..project };
+    let project = Project { ports: Vec::new(), start: None, services: Default::default(), ..project };
     Ok(Subject { project, vm: None, folder: Some(Folder::at(&checkout.root)?), folder_lock: None, name_lock })
 }
 

@@ -1,5 +1,6 @@
 //! One VM in detail: what it is doing, and how it differs from its project.
 
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::claim::Lease;
@@ -10,13 +11,17 @@ use crate::engine::{NetworkStatus, PATIENCE, Row, Vm};
 use crate::error::{Kind, Result};
 use crate::helper::Forward;
 use crate::host::cancel;
-use crate::plan::{Code, Observed, Plan, State, Step};
+use crate::plan::{Code, Observed, Outcome, Plan, State, Step};
 use crate::progress::Progress;
+use crate::protocol::service;
 
 pub struct Status {
     pub state: State,
     /// `running`, `exited` or `none`; unknown for a VM that is not running, or does not answer.
     pub start: Option<&'static str>,
+    /// `running`, `done`, `failed`, `unfinished` or `none`.
+    pub setup: &'static str,
+    pub services: Vec<ServiceRow>,
     /// `same`, `behind` or `differs`, where there are two commits to compare.
     pub code: Option<&'static str>,
     /// `None` for a VM without a copy of a checkout.
@@ -28,12 +33,23 @@ pub struct Status {
     pub plan: Plan,
 }
 
+#[derive(Serialize)]
+pub struct ServiceRow {
+    pub name: String,
+    /// Unknown for a VM that is not running, or does not answer.
+    pub state: Option<service::State>,
+    pub restarts: u32,
+    /// Of the last run that has ended.
+    pub exit_code: Option<u8>,
+}
+
 impl Status {
     /// As scripts and agents read it.
     pub fn report(&self) -> Value {
-        let Self { state, start, code, sync, outdated, network, ports, plan } = self;
+        let Self { state, start, setup, services, code, sync, outdated, network, ports, plan } = self;
         json!({
-            "vm": plan.vm, "state": state, "start": start, "ports": Forward::listing(ports),
+            "vm": plan.vm, "state": state, "start": start, "setup": setup, "services": services,
+            "ports": Forward::listing(ports, *state == State::Running),
             "pending": plan.changes, "withheld": plan.withheld, "code": code, "outdated": outdated,
             "sync": sync.as_ref().map(Standing::report), "network": network, "warnings": plan.warnings,
         })
@@ -83,10 +99,17 @@ pub fn status(vm: Vm, progress: &dyn Progress) -> Result<Status> {
         Code::Behind { .. } => Some("behind"),
         Code::Differs => Some("differs"),
     });
+    let setup = observed.map_or("none", setup_state);
+    if setup == "running" {
+        proposal.plan.changes.retain(|change| change.key != "setup");
+    }
+    let services = observed.map(|observed| service_rows(observed, can_tell)).unwrap_or_default();
     let outdated = observed.is_some_and(|observed| observed.is_outdated(&proposal.desired));
     Ok(Status {
         state,
         start,
+        setup,
+        services,
         code,
         sync,
         outdated,
@@ -94,6 +117,27 @@ pub fn status(vm: Vm, progress: &dyn Progress) -> Result<Status> {
         ports: proposal.ports().to_vec(),
         plan: Plan { vm: name, ..proposal.plan },
     })
+}
+
+fn setup_state(observed: &Observed) -> &'static str {
+    match observed.setup.as_ref().map(|setup| setup.outcome) {
+        None => "none",
+        Some(Outcome::Done) => "done",
+        Some(Outcome::Failed) => "failed",
+        Some(Outcome::Unfinished) if observed.setup_is_running => "running",
+        Some(Outcome::Unfinished) => "unfinished",
+    }
+}
+
+fn service_rows(observed: &Observed, can_tell: bool) -> Vec<ServiceRow> {
+    let state = if observed.setup_is_running { service::State::Starting } else { service::State::Exited };
+    let not_launched = service::Status { state, ..Default::default() };
+    let row = |name: &String| {
+        let service::Status { state, restarts, exit_code } =
+            *observed.service_statuses.get(name).unwrap_or(&not_launched);
+        ServiceRow { name: name.clone(), state: can_tell.then_some(state), restarts, exit_code }
+    };
+    observed.services.keys().map(row).collect()
 }
 
 fn sync_standing(vm: &Vm, can_ask: bool, progress: &dyn Progress) -> Option<Standing> {

@@ -38,8 +38,9 @@ pub fn restore_item<'a>(
             // Its VM's network may have been tightened since.
             let source = owner.map_or_else(|| item.record.clone(), |owner| owner.record);
             source.check_lock_allows_fork(snapshot)?;
-            // That of a VM with a mount has no code for `start` to run.
-            let work = Work { start: source.start.clone().filter(|_| snapshot.code.delivered), ..source.work() };
+            // That of a VM with a mount has no code to run.
+            let without_code = Work { start: None, services: Default::default(), ..source.work() };
+            let work = if snapshot.code.delivered { source.work() } else { without_code };
             let step = Step::ForkItem { item: item.id.clone(), then: work.steps() };
             let supplies = Supplies { like: Some(source), ..Supplies::default() };
             let fork = Lease::on_new_name(machines, name)?.make(&step, &supplies, progress)?;

@@ -24,6 +24,7 @@ pub struct Info {
     /// `copy` or `mount`.
     pub workspace: &'static str,
     pub ports: Vec<InfoPort>,
+    pub services: Vec<String>,
     pub network: NetworkStatus,
     pub vars: Vec<String>,
     pub secrets: Vec<String>,
@@ -34,7 +35,14 @@ pub struct Info {
 pub struct InfoPort {
     pub guest: u16,
     pub host: u16,
-    pub url: String,
+    /// `None` while the VM is not running.
+    pub url: Option<String>,
+}
+
+impl InfoPort {
+    fn describe(&self) -> String {
+        self.url.as_ref().map_or_else(|| self.guest.to_string(), |url| format!("{} at {url}", self.guest))
+    }
 }
 
 impl Info {
@@ -48,7 +56,8 @@ impl Info {
             ),
             ("packs", listed([&self.packs[..], &self.apt].concat())),
             ("tools", listed(self.tools.iter().map(|(name, version)| format!("{name} {version}")).collect())),
-            ("ports", listed(self.ports.iter().map(|port| format!("{} at {}", port.guest, port.url)).collect())),
+            ("ports", listed(self.ports.iter().map(InfoPort::describe).collect())),
+            ("services", listed(self.services.clone())),
             ("network", self.network.describe()),
             ("vars", listed(self.vars.clone())),
             (
@@ -64,18 +73,20 @@ impl Vm<'_> {
     /// From its record, so it need not be running.
     pub fn info(&self) -> Result<Info> {
         let (record, contents) = (&self.record, self.record.system.contents.clone());
+        let is_served = self.all_forwards().next().is_some() && self.is_connected();
         Ok(Info {
             vm: self.name.clone(),
             base: contents.base,
-            packs: contents.packs,
+            packs: contents.packs.into_iter().chain(contents.brought_packs.into_iter().map(|pack| pack.name)).collect(),
             apt: contents.apt,
             tools: contents.tools,
             folder: self.project_path(),
             workspace: if record.mount.is_some() { "mount" } else { "copy" },
             ports: self
                 .all_forwards()
-                .map(|port| InfoPort { guest: port.guest, host: port.host, url: port.url() })
+                .map(|port| InfoPort { guest: port.guest, host: port.host, url: is_served.then(|| port.url()) })
                 .collect(),
+            services: record.services.keys().cloned().collect(),
             network: record.network_status(),
             vars: record.vars.keys().cloned().collect(),
             secrets: self.given_secrets()?.into_iter().map(|held| held.name).collect(),
@@ -107,13 +118,31 @@ fn try_to_brief(vm: &mut Locked) -> Result<()> {
     let mut json = json!(info);
     json["version"] = json!(1);
     let status = format!("bothy {} · {}\n", vm.name, info.network.brief());
-    let briefing = Briefing { text: info.lines().join("\n") + "\n", json: format!("{json:#}\n"), status };
+    let briefing =
+        Briefing { text: info.lines().join("\n") + "\n", json: format!("{json:#}\n"), status, path: search_path(vm) };
     let digest = Some(store::digest(&[&briefing.message()?]));
     if digest != vm.record.system.briefing && vm.is_connected() {
         vm.guest()?.brief(&briefing)?;
         vm.update(|record| record.system.briefing = digest)?;
     }
     Ok(())
+}
+
+/// If the guest does not take them, the next plan has them again.
+pub fn set_path(vm: &mut Locked, path: &[String]) -> Result<()> {
+    let earlier = vm.record.path.clone();
+    vm.update(|record| record.path = path.into())?;
+    try_to_brief(vm).inspect_err(|_| drop(vm.update(|record| record.path = earlier)))
+}
+
+fn search_path(vm: &Vm) -> String {
+    let whole = |folder: &String| match folder.strip_prefix('~').filter(|rest| rest.is_empty() || rest.starts_with('/'))
+    {
+        Some(rest) => format!("/home/{}{rest}", crate::guest::USER),
+        None => std::path::Path::new(&vm.project_path()).join(folder).display().to_string(),
+    };
+    // A mount's own path may hold what `PATH` cannot.
+    Vec::from_iter(vm.record.path.iter().map(whole).filter(|folder| !folder.contains([':', '\n']))).join(":")
 }
 
 pub fn set_marketplaces(vm: &mut Locked, marketplaces: &[Marketplace]) -> Result<()> {

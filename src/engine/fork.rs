@@ -90,6 +90,8 @@ pub fn fork_from<'a>(
         setup,
         claude,
         start: source.start.clone(),
+        services: source.services.clone(),
+        path: source.path.clone(),
         ports: source.ports.iter().map(|port| port.elsewhere()).collect(),
         forwards: Vec::new(),
         allow: source.allow.clone(),

@@ -20,6 +20,8 @@ use crate::network::policy::Policy;
 use crate::network::proxy::{Authority, Binding};
 use crate::progress::Progress;
 use crate::project::{Admission, Marketplace};
+use crate::protocol::service::{Spec, Started, Status};
+use crate::protocol::task::Task;
 use crate::store::Store;
 use crate::workspace::{FastForward, Head, Unsaved};
 
@@ -94,8 +96,8 @@ pub trait Guest {
 
     fn set_policy(&self, policy: Policy) -> Result<()>;
     fn set_gateway(&self, gateway: Option<Gateway>) -> Result<()>;
-    /// Opens these and closes all others. Each comes back with the host port that it got.
-    fn set_forwards(&self, forwards: Vec<Forward>) -> Result<Vec<Forward>>;
+    /// Opens these and closes all others. Each comes back with the host port that it got, which is none of `reserved`.
+    fn set_forwards(&self, forwards: Vec<Forward>, reserved: BTreeSet<u16>) -> Result<Vec<Forward>>;
     fn set_bindings(&self, authority: Authority, bindings: Vec<Binding>) -> Result<()>;
     /// The names of the bindings that have a value.
     fn held_secrets(&self) -> Result<BTreeSet<String>>;
@@ -126,6 +128,13 @@ pub trait Guest {
     /// Unless it is running.
     fn launch_start(&self, script: &str) -> Result<()>;
     fn end_start(&self) -> Result<()>;
+    fn await_start(&self, ports: &[u16]) -> Result<Started>;
+    /// Starts each anew.
+    fn launch_services(&self, specs: Vec<Spec>) -> Result<()>;
+    fn end_services(&self, names: Vec<String>) -> Result<()>;
+    /// Returns the first that has failed.
+    fn await_services(&self, names: &[String]) -> Result<Option<(String, Status)>>;
+    fn end_of_log(&self, task: Task) -> Result<String>;
 
     fn clone_repo(&self, url: &str, progress: &dyn Progress) -> Result<()>;
     /// Returns the checkout's commit, and the ignored paths that stay behind.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Locked, Machines, Wish, agents, mount, system};
+use super::{Locked, Machines, Wish, agents, mount, ports, system};
 use crate::error::{Error, Result};
 use crate::host::programs::Program;
 use crate::host::{locked, programs};
@@ -100,6 +100,10 @@ pub fn planned(machines: &Machines, key: &str) -> Result<Arc<Recipe>> {
 pub fn conclude(vm: &mut Locked, key: &str, has_started: bool, progress: &dyn Progress) -> Result<Vec<String>> {
     let (machines, recipe) = (vm.machines, planned(vm.machines, key)?);
     let mut warnings = Vec::from_iter(vm.note_repository().err().map(|problem| problem.message));
+    if !has_started {
+        // Its own port may have come free.
+        ports::reopen_ports(vm)?;
+    }
     agents::brief(vm);
     progress.finish();
     if has_started {

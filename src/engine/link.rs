@@ -19,6 +19,7 @@ use crate::guest::ssh::{HOST_NAME, Login};
 use crate::guest::user::User;
 use crate::guest::wake::{self, HostSettings, PackState, Wake};
 use crate::helper::{self, Forward, Helper};
+use crate::host::process::run;
 use crate::host::{cancel, region};
 use crate::network::gateway::Gateway;
 use crate::network::log::Log;
@@ -27,6 +28,9 @@ use crate::network::proxy::{Authority, Binding};
 use crate::progress::Progress;
 use crate::project::{Admission, Marketplace};
 use crate::protocol::request::Request;
+use crate::protocol::service::{Spec, Started, Status};
+use crate::protocol::task::{Extent, Last, Task, length_of_last_lines};
+use crate::safe;
 use crate::store::{self, record};
 use crate::workspace::{FastForward, Head, Unsaved, Workspace};
 
@@ -37,6 +41,9 @@ const MANAGER_KEY: &str = "manager_key";
 const SOURCE_KEY: &str = "source_key";
 /// A guest that takes longer to stop its programs is shut down instead.
 const PARK_LIMIT: Duration = Duration::from_secs(60);
+/// How much of a log an error shows.
+const QUOTED_LINES: usize = 20;
+const QUOTED_BYTES: u64 = 8 << 10;
 
 pub struct Link<'a> {
     site: Site<'a>,
@@ -180,8 +187,8 @@ impl Guest for Link<'_> {
         self.helper.set_gateway(gateway)
     }
 
-    fn set_forwards(&self, forwards: Vec<Forward>) -> Result<Vec<Forward>> {
-        self.helper.set_forwards(forwards)
+    fn set_forwards(&self, forwards: Vec<Forward>, reserved: BTreeSet<u16>) -> Result<Vec<Forward>> {
+        self.helper.set_forwards(forwards, reserved)
     }
 
     fn set_bindings(&self, authority: Authority, bindings: Vec<Binding>) -> Result<()> {
@@ -273,6 +280,28 @@ impl Guest for Link<'_> {
 
     fn end_start(&self) -> Result<()> {
         self.user()?.end_start()
+    }
+
+    fn await_start(&self, ports: &[u16]) -> Result<Started> {
+        self.user()?.await_start(ports)
+    }
+
+    fn launch_services(&self, specs: Vec<Spec>) -> Result<()> {
+        self.ask(&Request::LaunchServices(specs))
+    }
+
+    fn end_services(&self, names: Vec<String>) -> Result<()> {
+        self.ask(&Request::EndServices(names))
+    }
+
+    fn await_services(&self, names: &[String]) -> Result<Option<(String, Status)>> {
+        self.user()?.await_services(names)
+    }
+
+    fn end_of_log(&self, task: Task) -> Result<String> {
+        let text = run(&mut self.user()?.log(task, Extent::last(Last::Bytes(QUOTED_BYTES)))).capture()?.success()?;
+        let end = &text[text.len() - length_of_last_lines(&text, QUOTED_LINES) as usize..];
+        Ok(safe::log(&String::from_utf8_lossy(end), false))
     }
 
     fn clone_repo(&self, url: &str, progress: &dyn Progress) -> Result<()> {

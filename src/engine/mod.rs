@@ -26,6 +26,7 @@ mod power;
 mod record;
 mod remove;
 pub mod secrets;
+mod services;
 mod setup;
 pub mod snapshot;
 pub mod ssh_config;
@@ -176,7 +177,7 @@ impl<'a> Vm<'a> {
             name: self.name.clone(),
             dir: self.dir(),
             instance,
-            project_dir: self.record.mount.as_ref().map_or_else(|| code_dir.clone(), |mount| format!("../..{mount}")),
+            project_dir: self.project_dir(),
             code_dir,
             notes: self.workspace_notes(),
             is_trusted: !self.record.untrusted,
@@ -185,6 +186,11 @@ impl<'a> Vm<'a> {
 
     pub fn is_running(&self) -> bool {
         self.backend().is_running(&self.instance())
+    }
+
+    /// The project's folder, from the home folder.
+    fn project_dir(&self) -> String {
+        self.record.mount.as_ref().map_or_else(|| self.record.code.dir.clone(), |mount| format!("../..{mount}"))
     }
 
     /// The project's folder, as the guest knows it.

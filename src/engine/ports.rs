@@ -8,6 +8,7 @@ use super::{Locked, Vm, agents};
 use crate::error::{Error, Result};
 use crate::guest::activity::Listener;
 use crate::helper::Forward;
+use crate::host::git::Repository;
 use crate::project::Port;
 
 #[derive(Default, Serialize)]
@@ -67,14 +68,45 @@ pub fn end_forward(vm: &mut Locked, guest: u16) -> Result<()> {
     open_exactly(vm, &vm.record.wanted_ports(), &extra).map(|()| agents::brief(vm))
 }
 
-/// A port keeps the stand-in that it once got.
 fn open_exactly(vm: &mut Locked, of_project: &[Port], extra: &[Port]) -> Result<()> {
     let forward = |port: &Port| {
         let known = vm.all_forwards().find(|known| known.port() == *port);
         known.unwrap_or(Forward { guest: port.guest, wanted: port.host, host: port.host })
     };
-    let wanted = BTreeSet::from_iter(of_project.iter().chain(extra));
-    let opened = vm.guest()?.set_forwards(wanted.into_iter().map(forward).collect())?;
+    let wanted = Vec::from_iter(BTreeSet::from_iter(of_project.iter().chain(extra)).into_iter().map(forward));
+    let reserved = reserved(vm, &wanted, of_project)?;
+    let opened = vm.guest()?.set_forwards(wanted, reserved)?;
     let split = opened.into_iter().partition(|open| of_project.contains(&open.port()));
     vm.update(|record| (record.ports, record.forwards) = split)
+}
+
+/// The host ports that it must leave alone even if they are free. No stand-in is a port that some VM asks for.
+fn reserved(vm: &Vm, wanted: &[Forward], of_project: &[Port]) -> Result<BTreeSet<u16>> {
+    let mut others = vm.machines.readable_vms()?;
+    others.retain(|other| other.record.id != vm.record.id && !other.record.ports.is_empty());
+    let of_others = others.iter().flat_map(|other| &other.record.ports);
+    let mut reserved = BTreeSet::from_iter(of_others.chain(wanted).map(|port| port.wanted));
+    let seniors = others.iter().filter(|other| is_worktree_of(vm, other));
+    let of_seniors = BTreeSet::from_iter(seniors.flat_map(|other| &other.record.ports).map(|port| port.wanted));
+    for port in wanted {
+        // A fork, and a port that a command opened, keep the stand-in that they once got.
+        let takes_its_own = match vm.record.folder.is_some() && of_project.contains(&port.port()) {
+            true => !of_seniors.contains(&port.wanted),
+            false => port.host == port.wanted,
+        };
+        if takes_its_own {
+            reserved.remove(&port.wanted);
+        }
+    }
+    Ok(reserved)
+}
+
+/// Whether its folder is in a linked worktree of the repository whose main checkout has the other's.
+fn is_worktree_of(vm: &Vm, other: &Vm) -> bool {
+    let place = |vm: &Vm| {
+        let Repository { git_dir, common_dir, .. } =
+            vm.record.folder.as_ref()?.path.ancestors().find_map(Repository::at)?;
+        Some((common_dir.canonicalize().ok()?, git_dir == common_dir))
+    };
+    matches!(place(vm), Some((repository, false)) if place(other) == Some((repository.clone(), true)))
 }

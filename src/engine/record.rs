@@ -14,7 +14,7 @@ use crate::helper::Forward;
 use crate::image::{Cache, Contents};
 use crate::network::allowlist::{Allowlist, Limits};
 use crate::plan::{ImageIdentity, Setup, Work};
-use crate::project::{Claude, Defaults, Folder, Network, Port, Project, Workspace};
+use crate::project::{Claude, Defaults, Folder, Network, Port, Project, Services, Workspace};
 use crate::settings::{BackendKind, Enforcement};
 use crate::size::Size;
 use crate::workspace::Head;
@@ -38,6 +38,10 @@ pub struct Record {
     pub vars: BTreeMap<String, String>,
     pub ports: Vec<Forward>,
     pub start: Option<String>,
+    #[serde(default)]
+    pub services: Services,
+    #[serde(default)]
+    pub path: Vec<String>,
     pub setup: Option<Setup>,
     /// `None` is an open network.
     pub allow: Option<Allowlist>,
@@ -258,7 +262,7 @@ impl Record {
     }
 
     pub fn work(&self) -> Work {
-        Work { has_secrets: self.secrets.are_in_play(), start: self.start.clone() }
+        Work { has_secrets: self.secrets.are_in_play(), start: self.start.clone(), services: self.services.clone() }
     }
 
     pub fn limits(&self) -> Limits {
@@ -271,12 +275,13 @@ impl Record {
 
     /// The project that describes it as it is, for a VM that has no file.
     pub fn as_project(&self) -> Project {
-        let Contents { base, packs, apt, tools } = self.system.contents.clone();
+        let Contents { base, packs, apt, tools, brought_packs } = self.system.contents.clone();
         let Size { cpus, memory, disk } = self.size;
         let allow = self.allow.as_ref().map(|allow| allow.rules.iter().map(ToString::to_string).collect());
         Project {
             apt,
             tools,
+            brought_packs,
             network: Some(Network { allow, locked: self.system.locked }),
             workspace: if self.mount.is_some() { Workspace::Mount } else { Workspace::Copy },
             claude: Some(Claude { marketplaces: self.claude.marketplaces.clone() }),
@@ -286,6 +291,8 @@ impl Record {
             ports: self.wanted_ports(),
             setup: self.setup.as_ref().map(|setup| setup.script.clone()),
             start: self.start.clone(),
+            services: self.services.clone(),
+            path: self.path.clone(),
             ..Project::with_defaults(&self.wanted_name, &Defaults { base, cpus, memory, disk, packs })
         }
     }

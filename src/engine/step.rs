@@ -8,7 +8,7 @@ use super::system::{self, Outset, Source};
 use super::trash::{self, restore};
 use super::{
     Following, Locked, Record, Refresh, Reserved, Token, agents, code, connect, expiry, fork, images, mount, network,
-    ports, power, remove, setup, snapshot, ssh_config,
+    ports, power, remove, services, setup, snapshot, ssh_config,
 };
 use crate::error::{Error, Result};
 use crate::host::cancel;
@@ -150,6 +150,7 @@ pub fn take(
             vm.guest()?.set_vars(vars)?;
             vm.update(|record| record.vars.clone_from(vars))?;
         }
+        Step::SetPath(path) => agents::set_path(vm, path)?,
         Step::SetPorts(ports) => ports::set_ports(vm, ports)?,
         Step::Forward(port) => ports::forward(vm, *port)?,
         Step::EndForward(guest) => ports::end_forward(vm, *guest)?,
@@ -171,7 +172,12 @@ pub fn take(
         Step::RunSetup(script) => setup::run_setup(vm, script, progress)?,
         Step::ApproveStart(start) => vm.update(|record| record.start.clone_from(start))?,
         Step::EndStart => vm.guest()?.end_start()?,
-        Step::LaunchStart(script) => vm.guest()?.launch_start(script)?,
+        Step::LaunchStart(script) => services::launch_start(vm, script)?,
+        Step::AwaitStart => effects.warnings.extend(services::await_start(vm, progress)?),
+        Step::ApproveServices(services) => vm.update(|record| record.services.clone_from(services))?,
+        Step::EndServices(names) => vm.guest()?.end_services(names.iter().cloned().collect())?,
+        Step::LaunchServices(names) => services::launch(vm, names)?,
+        Step::AwaitServices(names) => services::await_ready(vm, names, progress)?,
     }
     Ok(())
 }

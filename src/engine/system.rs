@@ -118,6 +118,8 @@ pub(super) fn create<'a>(
         vars: Default::default(),
         ports: Vec::new(),
         start: None,
+        services: Default::default(),
+        path: Vec::new(),
         setup: None,
         allow: limits.allow.clone(),
         enforcement: outset.enforcement,

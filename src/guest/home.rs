@@ -7,12 +7,15 @@ use super::user::User;
 use crate::error::Result;
 use crate::host::process::run;
 use crate::protocol::home::{Request, Status};
-use crate::protocol::{Tool, message};
+use crate::protocol::{Tool, message, service};
 
 /// What a guest says of itself.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Report {
     pub start_is_running: bool,
+    pub setup_is_running: bool,
+    /// Those that have been launched.
+    pub services: BTreeMap<String, service::Status>,
     pub head_line: String,
     pub vars: BTreeMap<String, String>,
 }
@@ -43,8 +46,8 @@ impl User {
 
 pub fn report(shell: &dyn Shell, code_dir: &str) -> Result<Report> {
     let answer = ask(shell, Request::Report { project: code_dir.into() }, &[])?;
-    let Status { start_is_running, head_line, vars } = message::read(&mut &answer[..])?;
-    Ok(Report { start_is_running, head_line, vars: parse_vars(&vars) })
+    let Status { start_is_running, setup_is_running, services, head_line, vars } = message::read(&mut &answer[..])?;
+    Ok(Report { start_is_running, setup_is_running, services, head_line, vars: parse_vars(&vars) })
 }
 
 pub(super) fn ask(shell: &dyn Shell, request: Request, input: &[u8]) -> Result<Vec<u8>> {
@@ -121,6 +124,9 @@ mod tests {
         let lock = std::fs::File::create(home.path().join("root/run/bothy/user/start.lock")).unwrap();
         lock.lock().unwrap();
         let vars = [("A".into(), "1\n2=3".into()), ("B".into(), String::new())].into();
-        assert_eq!(report(&home, ".").unwrap(), Report { start_is_running: true, head_line: "none".into(), vars });
+        assert_eq!(
+            report(&home, ".").unwrap(),
+            Report { start_is_running: true, head_line: "none".into(), vars, ..Report::default() }
+        );
     }
 }

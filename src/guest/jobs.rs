@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::user::{Place, User};
 use crate::error::{Error, Result};
 use crate::host::process::run;
-pub use crate::protocol::task::Extent;
+pub use crate::protocol::task::{Extent, Last};
 use crate::protocol::task::{Listed, Request, State, Task, Work};
 use crate::protocol::{Entry, message};
 use crate::store;

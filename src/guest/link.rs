@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, BufReader, Write};
-use std::net::Ipv4Addr;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
@@ -11,7 +10,7 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tokio::net::{TcpSocket, UnixListener};
+use tokio::net::{TcpListener, TcpSocket, UnixListener};
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 
@@ -19,7 +18,7 @@ use super::connection::{Connection, Patient, lost};
 use super::program;
 use super::ssh::{self, BOOT_LIMIT, Login};
 use crate::error::{Context, Error, Result};
-use crate::host::{locked, process, wait};
+use crate::host::{locked, loopback, process, wait};
 use crate::protocol::mux::{Mux, Side, Stream};
 use crate::protocol::request::{Address, Request};
 use crate::protocol::{PROGRAM, greeting};
@@ -58,7 +57,7 @@ struct Transport {
 }
 
 /// Dropping it closes the port, and leaves its connections open.
-pub struct Forwarding(JoinHandle<()>, Handle);
+pub struct Forwarding(Vec<JoinHandle<()>>, Handle);
 
 impl Link {
     /// Waits for the guest, gives it this build's program if it has another, and serves [`Connection`]s on `socket`.
@@ -111,28 +110,17 @@ impl Link {
         listening.inspect_err(|_| drop(locked(&self.listeners).remove(&address)))
     }
 
-    /// From a port on the host's loopback to one on the guest's.
+    /// From a port on the host's loopbacks to one on the guest's.
     pub fn forward(&self, host: u16, guest: u16) -> io::Result<Forwarding> {
-        let (_inside, socket, mux) = (self.runtime.enter(), TcpSocket::new_v4()?, self.mux.clone());
-        socket.set_reuseaddr(true)?;
-        socket.bind((Ipv4Addr::LOCALHOST, host).into())?;
-        let listener = socket.listen(BACKLOG)?;
-        let accepting = self.runtime.spawn(async move {
-            loop {
-                let Ok((client, _)) = listener.accept().await else {
-                    tokio::time::sleep(ACCEPT_PAUSE).await;
-                    continue;
-                };
-                let mux = mux.clone();
-                tokio::spawn(async move {
-                    let mut stream = mux.open().await?;
-                    stream.sender.send_message(&Request::Connect(guest)).await?;
-                    client.set_nodelay(true)?;
-                    stream.splice(client).await
-                });
-            }
-        });
-        Ok(Forwarding(accepting, self.runtime.clone()))
+        let mut forwarding = Forwarding(Vec::new(), self.runtime.clone());
+        for address in loopback::addresses(host) {
+            let _inside = self.runtime.enter();
+            let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+            socket.set_reuseaddr(true)?;
+            socket.bind(address)?;
+            forwarding.0.push(self.runtime.spawn(lead_to_guest(socket.listen(BACKLOG)?, self.mux.clone(), guest)));
+        }
+        Ok(forwarding)
     }
 
     /// Returns why it ended.
@@ -150,9 +138,27 @@ impl Drop for Link {
 
 impl Drop for Forwarding {
     fn drop(&mut self) {
-        self.0.abort();
-        // So that the port can be opened again at once.
-        let _ = self.1.block_on(&mut self.0);
+        for accepting in &mut self.0 {
+            accepting.abort();
+            // So that the port can be opened again at once.
+            let _ = self.1.block_on(accepting);
+        }
+    }
+}
+
+async fn lead_to_guest(listener: TcpListener, mux: Mux, port: u16) {
+    loop {
+        let Ok((client, _)) = listener.accept().await else {
+            tokio::time::sleep(ACCEPT_PAUSE).await;
+            continue;
+        };
+        let mux = mux.clone();
+        tokio::spawn(async move {
+            let mut stream = mux.open().await?;
+            stream.sender.send_message(&Request::Connect(port)).await?;
+            client.set_nodelay(true)?;
+            stream.splice(client).await
+        });
     }
 }
 

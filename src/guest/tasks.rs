@@ -1,12 +1,15 @@
-//! The project's `setup` and `start`.
+//! The project's `setup`, `start` and services.
 
 use std::process::Command;
 use std::time::Duration;
+
+use serde::de::DeserializeOwned;
 
 use super::Shell;
 use super::user::User;
 use crate::error::Result;
 use crate::host::process::{Finished, run};
+use crate::protocol::service::{self, READY_LIMIT, Started, Status};
 use crate::protocol::task::{Extent, Request, Task, Work};
 use crate::protocol::{Tool, message};
 
@@ -32,8 +35,28 @@ impl User {
         run(&mut self.task_tool(Request::End(Task::Start))).text().map(drop)
     }
 
-    pub fn start_log(&self, follow: bool) -> Result<Command> {
-        Ok(self.task_tool(Request::Log(Task::Start, if follow { Extent::UntilItEnds } else { Extent::Whole })))
+    pub fn await_start(&self, ports: &[u16]) -> Result<Started> {
+        self.await_answer(service::Request::AwaitStart(ports.into()), READY_LIMIT)
+    }
+
+    /// Returns the first that has failed.
+    pub fn await_services(&self, names: &[String]) -> Result<Option<(String, Status)>> {
+        // Each may wait for the one before it.
+        self.await_answer(service::Request::Await(names.into()), READY_LIMIT * (names.len() as u32 + 1))
+    }
+
+    fn await_answer<T: DeserializeOwned>(&self, request: service::Request, limit: Duration) -> Result<T> {
+        let answer = run(&mut self.connection.tool(&Tool::Service(request))).limit(limit).capture()?.success()?;
+        Ok(message::read(&mut &answer[..])?)
+    }
+
+    pub fn log(&self, task: Task, extent: Extent) -> Command {
+        self.task_tool(Request::Log(task, extent))
+    }
+
+    /// Each line stands behind the name of its service.
+    pub fn service_logs(&self, names: Vec<String>, extent: Extent) -> Command {
+        self.task_tool(Request::Logs(names, extent))
     }
 
     pub(super) fn task_tool(&self, request: Request) -> Command {

@@ -9,6 +9,7 @@ mod home;
 mod kernel;
 mod profile;
 mod region;
+mod service;
 mod spawn;
 pub mod task;
 mod workspace;
@@ -25,6 +26,7 @@ pub fn main() -> ExitCode {
         ["tool", tool] => serde_json::from_str(tool).map_err(io::Error::other).and_then(run_tool),
         ["port"] => daemon::serve_port().map(|()| 0),
         ["stdio"] => daemon::serve_stdio().map(|()| 0),
+        ["service", name] => service::unit::run(name),
         ["login"] => enter::over_ssh(),
         [profile::COMMAND] => profile::print(),
         _ => Err(io::Error::other("only bothy runs this program")),
@@ -39,6 +41,7 @@ pub fn main() -> ExitCode {
 fn run_tool(tool: Tool) -> io::Result<u8> {
     match tool {
         Tool::Task(request) => task::run(request),
+        Tool::Service(request) => service::run(request),
         Tool::Copy(request) => copy::run(request),
         Tool::Home(request) => home::run(request),
         Tool::Workspace(request) => workspace::run(request),

@@ -20,15 +20,26 @@ use crate::protocol::{Entry, Place};
 /// The argument that runs [`print`].
 pub const COMMAND: &str = "profile";
 const OWN_PROFILE: &str = include_str!("../../templates/system/profile.sh");
-const SYSTEM_INPUTS: [&str; 4] =
-    ["/etc/profile", "/etc/bothy/network.sh", "/etc/bothy/authorities.pem", "/var/lib/bothy/user/vars"];
+const SYSTEM_INPUTS: [&str; 5] = [
+    "/etc/profile",
+    "/etc/bothy/network.sh",
+    "/etc/bothy/authorities.pem",
+    "/var/lib/bothy/user/vars",
+    "/var/lib/bothy/user/path",
+];
 const FOLDER_INPUTS: [&str; 2] = ["/etc/profile.d", "/run/bothy/user/secrets/vars"];
 const HOME_FILES: [&str; 4] = [".bash_profile", ".bash_login", ".profile", ".bashrc"];
 /// The stock `.profile` puts those of them on the `PATH` that exist.
 const HOME_FOLDERS: [&str; 2] = ["bin", ".local/bin"];
-/// The distribution's, which do the same each time for a shell without a prompt.
-const STEADY_PARTS: [&str; 5] =
-    ["bash_completion.sh", "70-systemd-shell-extra.sh", "gawk.sh", "01-locale-fix.sh", "apps-bin-path.sh"];
+/// bothy's own and the distribution's, which do the same each time for a shell without a prompt.
+const STEADY_PARTS: [&str; 6] = [
+    "zz-bothy-path.sh",
+    "bash_completion.sh",
+    "70-systemd-shell-extra.sh",
+    "gawk.sh",
+    "01-locale-fix.sh",
+    "apps-bin-path.sh",
+];
 /// Beginnings of the names whose values differ from one command to the next.
 const UNSTEADY: [&str; 12] = [
     "BASH",

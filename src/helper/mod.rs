@@ -84,7 +84,7 @@ struct Envelope {
 enum Request {
     IsOpen,
     SetOpen(bool),
-    SetForwards(Vec<Forward>),
+    SetForwards(Vec<Forward>, BTreeSet<u16>),
     TakeReached,
     SetPolicy(Policy),
     SetGateway(Option<Gateway>),
@@ -185,8 +185,8 @@ impl Helper {
     }
 
     /// Opens these and closes all others. Each comes back with the host port that it got.
-    pub fn set_forwards(&self, forwards: Vec<Forward>) -> Result<Vec<Forward>> {
-        self.ask(Request::SetForwards(forwards))
+    pub fn set_forwards(&self, forwards: Vec<Forward>, reserved: BTreeSet<u16>) -> Result<Vec<Forward>> {
+        self.ask(Request::SetForwards(forwards, reserved))
     }
 
     /// The destinations that the proxy has reached since the last call.

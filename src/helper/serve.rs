@@ -83,7 +83,9 @@ impl State {
         match request {
             Request::IsOpen => return Ok(json!(self.is_open.load(Ordering::Relaxed))),
             Request::SetOpen(is_open) => self.is_open.store(is_open, Ordering::Relaxed),
-            Request::SetForwards(wanted) => return Ok(json!(locked(&self.forwards).set(&wanted)?)),
+            Request::SetForwards(wanted, reserved) => {
+                return Ok(json!(locked(&self.forwards).set(&wanted, &reserved)?));
+            }
             Request::TakeReached => return Ok(json!(self.network.take_reached())),
             Request::HeldSecrets => return Ok(json!(self.network.held_secrets())),
             Request::SetPolicy(policy) => self.network.set_policy(policy),

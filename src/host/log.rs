@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::error::Result;
+use crate::protocol::task::{Last, length_of_last_lines};
 
 /// This much of a log's end is always there. It takes up to twice as much disk.
 pub const KEPT_BYTES: u64 = 8 << 20;
@@ -41,6 +42,20 @@ pub struct Reader {
 }
 
 impl Reader {
+    pub fn keep_to(&mut self, last: Last) -> Result<()> {
+        let length = self.file.metadata()?.len();
+        let wanted = match last {
+            Last::Bytes(count) => count,
+            Last::Lines(count) => {
+                let mut text = vec![0; length.min(KEPT_BYTES) as usize];
+                self.file.read_exact_at(&mut text, length.saturating_sub(KEPT_BYTES))?;
+                length_of_last_lines(&text, count)
+            }
+        };
+        self.position = length.saturating_sub(wanted);
+        Ok(())
+    }
+
     pub fn open(log: &Path) -> Result<Option<Self>> {
         match fs_err::File::open(log) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
@@ -142,6 +157,19 @@ mod tests {
 
         Writer::create(&log).unwrap().append("anew").unwrap();
         assert_eq!(io::read_to_string(follower).unwrap(), "anew\n");
+    }
+
+    #[test]
+    fn the_last_lines_count_one_that_is_still_open() {
+        let log = tempfile::NamedTempFile::new().unwrap();
+        for (text, count, expected) in
+            [("a\nb\nc\n", 2, "b\nc\n"), ("a\n\nc", 2, "\nc"), ("a\n", 9, "a\n"), ("a", 0, "")]
+        {
+            std::fs::write(&log, text).unwrap();
+            let mut reader = Reader::open(log.path()).unwrap().unwrap();
+            reader.keep_to(Last::Lines(count)).unwrap();
+            assert_eq!(io::read_to_string(reader).unwrap(), expected);
+        }
     }
 
     #[test]

@@ -1,9 +1,17 @@
 //! The host's own loopback: how to recognise it, and what guests call it.
 
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+
 use url::Host;
 
 /// The name under which a guest reaches the host's loopback, through the proxy.
 pub const HOST_ALIAS: &str = "host.bothy.internal";
+
+/// All to which `localhost` may lead. A host can be without IPv6.
+pub fn addresses(port: u16) -> impl Iterator<Item = SocketAddr> {
+    let has_ipv6 = TcpListener::bind((Ipv6Addr::LOCALHOST, 0)).is_ok();
+    std::iter::once((Ipv4Addr::LOCALHOST, port).into()).chain(has_ipv6.then(|| (Ipv6Addr::LOCALHOST, port).into()))
+}
 
 /// Judges by the spelling alone, with no lookup.
 pub fn is_loopback<S: AsRef<str>>(host: &Host<S>) -> bool {

@@ -37,12 +37,14 @@ pub struct Contents {
     pub packs: Vec<String>,
     pub apt: Vec<String>,
     pub tools: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub brought_packs: Vec<Pack>,
 }
 
 impl From<&Project> for Contents {
     fn from(project: &Project) -> Self {
-        let Project { base, packs, apt, tools, .. } = project.clone();
-        Self { base, packs, apt, tools }
+        let Project { base, packs, apt, tools, brought_packs, .. } = project.clone();
+        Self { base, packs, apt, tools, brought_packs }
     }
 }
 
@@ -114,16 +116,17 @@ impl Recipe {
         let base = catalog.base(&contents.base)?;
         let packs = catalog.packs_in_build_order(&contents.packs)?;
         let services = |pack: &Pack| pack.manifest.services.clone();
+        let all = || packs.iter().chain(&contents.brought_packs);
         let mut recipe = Self {
             backend,
             hypervisor,
             layers: Vec::new(),
             own_digest: own_digest(&base, &packs)?,
             pack_state: PackState {
-                folders: packs.iter().flat_map(|pack| pack.manifest.state.clone()).collect(),
-                services: packs.iter().flat_map(services).collect(),
-                runs_amd64: packs.iter().any(|pack| pack.manifest.runs_amd64),
-                ways_to_root: packs.iter().filter(|pack| pack.manifest.gives_root).flat_map(services).collect(),
+                folders: all().flat_map(|pack| pack.manifest.state.clone()).collect(),
+                services: all().flat_map(services).collect(),
+                runs_amd64: all().any(|pack| pack.manifest.runs_amd64),
+                ways_to_root: all().filter(|pack| pack.manifest.gives_root).flat_map(services).collect(),
             },
             contents: contents.clone(),
         };
@@ -136,12 +139,21 @@ impl Recipe {
             let first = (position == 0).then(system_step).transpose()?;
             recipe.push(&pack.name, Work::Provision(first.into_iter().chain(pack_steps(pack)?).collect()))?;
         }
+        let unnamed = |manifest| Pack { manifest, ..Pack::default() };
         if !contents.apt.is_empty() {
-            recipe.push_projects("apt", PackManifest { apt: contents.apt, ..PackManifest::default() })?;
+            recipe.push_projects("apt", &unnamed(PackManifest { apt: contents.apt, ..PackManifest::default() }))?;
         }
         if !contents.tools.is_empty() {
             recipe.push_mise(sources)?;
-            recipe.push_projects("tools", PackManifest { tools: contents.tools, ..PackManifest::default() })?;
+            recipe
+                .push_projects("tools", &unnamed(PackManifest { tools: contents.tools, ..PackManifest::default() }))?;
+        }
+        // Last, so that none of bothy's layers, which reach more and teach presets, rests on one.
+        if contents.brought_packs.iter().any(|pack| !pack.manifest.tools.is_empty()) {
+            recipe.push_mise(sources)?;
+        }
+        for pack in &contents.brought_packs {
+            recipe.push_projects(&format!("project:{}", pack.name), pack)?;
         }
         Ok(recipe)
     }
@@ -159,8 +171,8 @@ impl Recipe {
         self.push("mise", Work::Provision(steps.collect()))
     }
 
-    fn push_projects(&mut self, name: &str, manifest: PackManifest) -> Result<()> {
-        self.push(name, Work::Provision(pack_steps(&Pack { manifest, ..Pack::default() })?))?;
+    fn push_projects(&mut self, name: &str, pack: &Pack) -> Result<()> {
+        self.push(name, Work::Provision(pack_steps(pack)?))?;
         self.layers.last_mut().into_iter().for_each(|layer| layer.is_the_projects = true);
         Ok(())
     }
@@ -276,7 +288,7 @@ mod tests {
     fn recipe(catalog: &Catalog, backend: BackendKind, packs: &[&str], apt: &[&str]) -> Recipe {
         let owned = |names: &[&str]| names.iter().map(|&name| name.to_owned()).collect();
         let contents =
-            Contents { base: "debian-13".into(), packs: owned(packs), apt: owned(apt), tools: BTreeMap::new() };
+            Contents { base: "debian-13".into(), packs: owned(packs), apt: owned(apt), ..Contents::default() };
         Recipe::new(contents, (backend, Hypervisor::Qemu), &SOURCES, catalog).unwrap()
     }
 
@@ -293,6 +305,18 @@ mod tests {
         let layers = first.layers.iter().zip(&second.layers);
         let layers: Vec<_> = layers.map(|(a, b)| (a.name.as_str(), a.key == b.key, a.is_the_projects)).collect();
         assert_eq!(layers[2..], [("mise", true, false), ("tools", false, true)]);
+    }
+
+    #[test]
+    fn a_projects_packs_are_its_last_layers_and_have_its_limits() {
+        let manifest = PackManifest { tools: [("go".into(), "1".into())].into(), ..PackManifest::default() };
+        let plain = Pack { name: "mise".into(), ..Pack::default() };
+        let brought_packs = vec![plain, Pack { name: "b".into(), manifest, ..Pack::default() }];
+        let contents = Contents { base: "debian-13".into(), brought_packs, ..Contents::default() };
+        let recipe =
+            Recipe::new(contents, (BackendKind::Qemu, Hypervisor::Qemu), &SOURCES, &Catalog::builtin()).unwrap();
+        let layers = Vec::from_iter(recipe.layers.iter().map(|layer| (layer.name.as_str(), layer.is_the_projects)));
+        assert_eq!(layers[2..], [("mise", false), ("project:mise", true), ("project:b", true)]);
     }
 
     fn keys(recipe: &Recipe) -> Vec<&str> {

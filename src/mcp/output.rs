@@ -1,16 +1,16 @@
 //! The end of a log, small enough for a model to read.
 
 use std::io::Read;
-use std::path::Path;
-use std::process::Command;
 
 use serde::Serialize;
 
+use crate::client::{Log, LogSource};
+use crate::engine::Vm;
 use crate::error::Result;
-use crate::guest::jobs::Extent;
-use crate::guest::user::User;
+use crate::guest::jobs::{Extent, Last};
 use crate::host::log::Reader;
 use crate::host::process::run;
+use crate::progress::Progress;
 use crate::safe;
 
 const MAX_BYTES: usize = 100 << 10;
@@ -23,17 +23,14 @@ pub struct Tail {
 }
 
 impl Tail {
-    pub fn of_job(user: &User, id: &str) -> Result<Self> {
+    pub fn of(log: &Log, vm: &Vm, progress: &dyn Progress) -> Result<Self> {
         // One byte more tells whether there was more.
-        Self::of_command(user.job_log(id, Extent::LastBytes(MAX_BYTES + 1))?)
-    }
-
-    pub fn of_command(mut command: Command) -> Result<Self> {
-        run(&mut command).drain(Self::read)?.success()
-    }
-
-    pub fn of_file(path: &Path) -> Result<Self> {
-        Reader::open(path)?.map_or_else(|| Ok(Self::default()), |mut log| Self::read(&mut log))
+        match log.source(vm, Extent::last(Last::Bytes(MAX_BYTES as u64 + 1)), progress)? {
+            LogSource::Guest(mut command) => run(&mut command).drain(Self::read)?.success(),
+            LogSource::Host(file) => {
+                Reader::open(&file)?.map_or_else(|| Ok(Self::default()), |mut log| Self::read(&mut log))
+            }
+        }
     }
 
     fn read(source: &mut dyn Read) -> Result<Self> {

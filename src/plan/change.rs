@@ -89,6 +89,24 @@ impl Change {
         to.keys().chain(removed).filter_map(change).collect()
     }
 
+    /// One for each item that differs. Only the new one is shown: that is what gets approved.
+    pub(super) fn of_each<T: PartialEq + Serialize>(
+        key: &str,
+        action: Action,
+        from: &BTreeMap<String, T>,
+        to: &BTreeMap<String, T>,
+        describe: impl Fn(&T) -> String,
+        removal: &str,
+    ) -> Vec<Self> {
+        let names = to.keys().chain(from.keys().filter(|name| !to.contains_key(*name)));
+        let change = |name| {
+            let (from, to) = (from.get(name), to.get(name));
+            let summary = || to.map_or_else(|| removal.to_owned(), &describe);
+            (from != to).then(|| Self::new(&format!("{key}.{name}"), action, from, to, summary()))
+        };
+        names.filter_map(change).collect()
+    }
+
     /// Only the new text is shown: that is what gets approved.
     pub(super) fn of_script(key: &str, action: Action, from: Option<&str>, to: Option<&str>) -> Self {
         Self::new(key, action, from, to, to.unwrap_or("stop it and run it no more").trim_end().to_owned())

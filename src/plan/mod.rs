@@ -1,10 +1,12 @@
 //! Desired × Observed → Plan. Nothing here reads a file, a clock or a guest, and the plan leaves nothing to decide.
 
 mod change;
+mod image;
 mod network;
 mod operation;
 mod planner;
 mod secrets;
+mod services;
 mod step;
 #[cfg(test)]
 mod tests;
@@ -19,8 +21,10 @@ pub use self::change::{Action, Change};
 pub use self::operation::{Operation, Standing, StartInFile, Work, plan_operation, plan_return};
 pub use self::planner::plan;
 pub use self::step::{Place, Step};
+use crate::catalog::Pack;
 use crate::network::allowlist::{Limits, Presets};
-use crate::project::{Admission, Marketplace, Port, Project};
+use crate::project::{Admission, Marketplace, Port, Project, Services};
+use crate::protocol::service::Status;
 use crate::settings::Enforcement;
 use crate::size::Size;
 
@@ -114,6 +118,7 @@ pub struct Observed {
     pub state: State,
     pub base: String,
     pub packs: Vec<String>,
+    pub brought_packs: Vec<Pack>,
     pub apt: Vec<String>,
     pub tools: BTreeMap<String, String>,
     pub image: ImageIdentity,
@@ -121,11 +126,17 @@ pub struct Observed {
     pub image_was_refreshed: bool,
     pub size: Size,
     pub vars: BTreeMap<String, String>,
+    pub path: Vec<String>,
     pub ports: Vec<Port>,
     /// The approved text.
     pub start: Option<String>,
     pub start_is_running: bool,
+    /// The approved ones.
+    pub services: Services,
+    /// Of those that are launched, if the guest could be asked.
+    pub service_statuses: BTreeMap<String, Status>,
     pub setup: Option<Setup>,
+    pub setup_is_running: bool,
     pub repo: Option<String>,
     pub code: Code,
     /// The checkout's commits and edits reach it by themselves.
@@ -242,7 +253,6 @@ impl Plan {
 impl Observed {
     /// Whether a rebuild would give it a newer image although the project is unchanged.
     pub fn is_outdated(&self, desired: &Desired) -> bool {
-        planner::image_changes(desired, self).is_empty()
-            && (self.image.key != desired.image.key || self.image_was_refreshed)
+        image::changes(desired, self).is_empty() && (self.image.key != desired.image.key || self.image_was_refreshed)
     }
 }

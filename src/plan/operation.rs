@@ -1,13 +1,17 @@
 //! The plans of the commands that change a VM whatever its project file says.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use super::{Place, Plan, Step, Ttl};
 use crate::network::allowlist::{Allowlist, Limits};
+use crate::project::{Services, with_needs};
 
 #[derive(Clone, Debug)]
 pub enum Operation {
     Restart,
+    RestartService(String),
     SaveSnapshot(String),
     /// `is_locked` is said of the snapshot's system. With `to_trash` the present state is kept there.
     Restore {
@@ -58,6 +62,8 @@ pub struct Work {
     pub has_secrets: bool,
     /// The approved text.
     pub start: Option<String>,
+    /// The approved ones.
+    pub services: Services,
 }
 
 /// The project file's `start`, beside the approved one.
@@ -79,7 +85,12 @@ impl Standing {
 impl Work {
     pub fn steps(&self) -> Vec<Step> {
         let deliver = self.has_secrets.then_some(Step::DeliverSecrets);
-        deliver.into_iter().chain([Step::Brief]).chain(self.start.clone().map(Step::LaunchStart)).collect()
+        let launches = [self.start.clone().map(Step::LaunchStart), self.service_names().map(Step::LaunchServices)];
+        [deliver, Some(Step::Brief)].into_iter().chain(launches).flatten().collect()
+    }
+
+    fn service_names(&self) -> Option<BTreeSet<String>> {
+        (!self.services.is_empty()).then(|| self.services.keys().cloned().collect())
     }
 }
 
@@ -94,7 +105,7 @@ pub fn plan_return(item: String, is_renamed: bool, folder_is_free: Option<bool>)
 }
 
 pub fn plan_operation(operation: Operation, vm: &Standing, in_file: StartInFile) -> Plan {
-    let work = Work { start: vm.work.start.clone().filter(|_| in_file == StartInFile::Same), ..vm.work };
+    let work = Work { start: vm.work.start.clone().filter(|_| in_file == StartInFile::Same), ..vm.work.clone() };
     let start = [vec![Step::Start], work.steps()].concat();
     let start_again = if vm.is_running { start.clone() } else { Vec::new() };
     let while_stopped = |step| vec![Step::Stop, Step::Regardless { step: Box::new(step), then: start_again.clone() }];
@@ -112,7 +123,14 @@ pub fn plan_operation(operation: Operation, vm: &Standing, in_file: StartInFile)
 
     let mut plan = Plan { limits: vm.limits.clone(), ..Plan::default() };
     plan.steps = match operation {
-        Operation::Restart => [vec![Step::Stop, Step::DropMemory], start].concat(),
+        Operation::Restart => {
+            let wait = Vec::from_iter(work.service_names().map(Step::AwaitServices));
+            [vec![Step::Stop, Step::DropMemory], start, wait].concat()
+        }
+        Operation::RestartService(name) => {
+            let names = with_needs(&work.services, &name);
+            vec![Step::EndServices([name].into()), Step::LaunchServices(names.clone()), Step::AwaitServices(names)]
+        }
         Operation::SaveSnapshot(tag) => save(Some(tag)),
         Operation::Restore { tag, is_locked, to_trash } => restore(tag, is_locked, to_trash),
         Operation::RestoreItem { item, is_locked, to_trash } => {

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use super::{Action, Change, Code, Desired, Mount, Observed, Outcome, Plan, State, Step, Ttl, network, secrets};
+use super::{
+    Action, Change, Code, Desired, Mount, Observed, Outcome, Plan, State, Step, Ttl, image, network, secrets, services,
+};
 use crate::project::{Admission, Project};
 use crate::size::Size;
 
@@ -48,7 +50,9 @@ fn create(plan: &mut Plan, desired: &Desired) {
     ];
     plan.changes.extend(fixed.into_iter().flatten());
     plan.changes.extend(Change::of_map("tools", action, &Default::default(), &project.tools));
+    plan.changes.extend(image::brought_packs(action, &[], &project.brought_packs));
     plan.changes.extend(Change::of_map("vars", action, &Default::default(), &project.vars));
+    plan.changes.extend(path_change(action, &[], &project.path));
     plan.changes.extend(desired.admission.iter().flat_map(|admission| admission_changes(action, admission)));
     let distrust = desired.consent.untrusted.then(|| trust_change(action, true));
     plan.changes.extend(distrust);
@@ -58,6 +62,7 @@ fn create(plan: &mut Plan, desired: &Desired) {
     for (key, script) in [("setup", &project.setup), ("start", &project.start)] {
         plan.changes.extend(script.as_deref().map(|script| Change::of_script(key, action, None, Some(script))));
     }
+    plan.changes.extend(services::changes(action, &Default::default(), &project.services));
 
     let steps = [
         Some(Step::Create(project.size())),
@@ -66,9 +71,11 @@ fn create(plan: &mut Plan, desired: &Desired) {
         approve_secrets,
         deliver_secrets,
         (!project.vars.is_empty()).then(|| Step::SetVars(project.vars.clone())),
+        (!project.path.is_empty()).then(|| Step::SetPath(project.path.clone())),
         (!project.ports.is_empty()).then(|| Step::SetPorts(project.ports.clone())),
         (!project.marketplaces().is_empty()).then(|| Step::SetMarketplaces(project.marketplaces().to_vec())),
         project.start.is_some().then(|| Step::ApproveStart(project.start.clone())),
+        (!project.services.is_empty()).then(|| Step::ApproveServices(project.services.clone())),
         desired.admission.clone().map(Step::Admit),
         desired.mount.is_none().then(|| Step::DeliverCode(project.repo.clone())),
         secrets::after_code(desired).filter(|_| desired.mount.is_none()),
@@ -76,6 +83,20 @@ fn create(plan: &mut Plan, desired: &Desired) {
         project.start.clone().map(Step::LaunchStart),
     ];
     plan.steps.extend(steps.into_iter().flatten());
+    services::launch(plan, project, None);
+    await_start(plan);
+}
+
+/// Their order counts.
+fn path_change(action: Action, from: &[String], to: &[String]) -> Option<Change> {
+    let summary = if to.is_empty() { "the usual PATH alone".to_owned() } else { to.join(", ") };
+    (from != to).then(|| Change::new("path", action, (action != Action::Create).then_some(from), to, summary))
+}
+
+/// Last, so that it does not hold up the services.
+fn await_start(plan: &mut Plan) {
+    let launches = plan.steps.iter().any(|step| matches!(step, Step::LaunchStart(_)));
+    plan.steps.extend(launches.then_some(Step::AwaitStart));
 }
 
 fn admission_changes(action: Action, admission: &Admission) -> impl Iterator<Item = Change> {
@@ -124,30 +145,6 @@ fn trust_change(action: Action, untrusted: bool) -> Change {
     Change::new("untrusted", action, !untrusted, untrusted, summary.to_owned())
 }
 
-/// What the project or the user's own templates and packs have changed about the image.
-pub(super) fn image_changes(desired: &Desired, observed: &Observed) -> Vec<Change> {
-    let (project, action) = (&desired.project, Action::Rebuild);
-    let own_has_changed = desired.image.own_digest != observed.image.own_digest;
-    if desired.image.key == observed.image.key && !own_has_changed {
-        return Vec::new();
-    }
-    let in_file = [
-        Change::of_value("base", action, Some(&observed.base), Some(&project.base)),
-        Change::of_list("packs", action, &observed.packs, &project.packs),
-        Change::of_list("apt", action, &observed.apt, &project.apt),
-    ];
-    let mut changes: Vec<Change> = in_file.into_iter().flatten().collect();
-    changes.extend(Change::of_map("tools", action, &observed.tools, &project.tools));
-    if changes.is_empty() && own_has_changed {
-        changes.push(image_change(desired, observed, "your own template or pack has changed"));
-    }
-    changes
-}
-
-fn image_change(desired: &Desired, observed: &Observed, reason: &str) -> Change {
-    Change::new("image", Action::Rebuild, &observed.image.key, &desired.image.key, reason.to_owned())
-}
-
 struct Planner<'a> {
     plan: &'a mut Plan,
     desired: &'a Desired,
@@ -166,11 +163,14 @@ impl Planner<'_> {
         if secrets_are_due || (self.plan.powers_on() && secrets::are_in_play(self.desired, Some(self.observed))) {
             self.plan.steps.push(Step::DeliverSecrets);
         }
+        services::end_outdated(self.plan, self.desired, self.observed);
         self.vars();
+        self.path();
         self.ports();
         self.marketplaces();
         // Approved before `setup`, so that a failed one does not bring the question back.
         self.approve_start();
+        services::approve(self.plan, self.project, self.observed);
         self.code();
         if matches!(self.plan.steps.last(), Some(Step::DeliverCode(_))) {
             self.plan.steps.extend(secrets::after_code(self.desired));
@@ -181,6 +181,8 @@ impl Planner<'_> {
         }
         self.setup();
         self.launch_start();
+        services::launch(self.plan, self.project, Some(self.observed));
+        await_start(self.plan);
     }
 
     fn identity(&mut self) {
@@ -258,13 +260,13 @@ impl Planner<'_> {
     /// Lists them, and says whether there are any.
     fn rebuild_reasons(&mut self) -> bool {
         let (desired, observed) = (self.desired, self.observed);
-        let mut changes = image_changes(desired, observed);
+        let mut changes = image::changes(desired, observed);
         let locks = self.plan.limits.locked && !observed.limits.locked;
         if changes.is_empty() && !locks {
             if observed.state == State::Missing {
-                changes.push(image_change(desired, observed, "its system disk is gone"));
+                changes.push(image::whole(desired, observed, "its system disk is gone"));
             } else if desired.force_rebuild {
-                changes.push(image_change(desired, observed, "a fresh system from the newest cached image"));
+                changes.push(image::whole(desired, observed, "a fresh system from the newest cached image"));
             } else if observed.is_outdated(desired) {
                 self.warn(format!("a newer image exists; `bothy rebuild {}` moves to it", desired.vm_name));
             }
@@ -298,6 +300,12 @@ impl Planner<'_> {
             self.plan.steps.push(Step::SetVars(vars.clone()));
         }
         self.plan.changes.extend(changes);
+    }
+
+    fn path(&mut self) {
+        if let Some(change) = path_change(Action::Live, &self.observed.path, &self.project.path) {
+            self.change(change, Step::SetPath(self.project.path.clone()));
+        }
     }
 
     fn ports(&mut self) {
@@ -375,7 +383,9 @@ impl Planner<'_> {
     }
 
     fn launch_start(&mut self) {
-        let sets_a_variable = |change: &Change| matches!(change.key.split_once('.'), Some(("vars" | "secrets", _)));
+        let sets_a_variable = |change: &Change| {
+            change.key == "path" || matches!(change.key.split_once('.'), Some(("vars" | "secrets", _)))
+        };
         let is_replaced = self.observed.start != self.project.start || self.plan.steps.contains(&Step::EndStart);
         if !self.observed.start_is_running || is_replaced || self.plan.powers_on() {
             self.plan.steps.extend(self.project.start.clone().map(Step::LaunchStart));

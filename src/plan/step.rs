@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::Ttl;
-use crate::project::{Admission, Marketplace, Port};
+use crate::project::{Admission, Marketplace, Port, Services};
 use crate::size::Size;
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Eq, Serialize)]
@@ -128,6 +128,7 @@ pub enum Step {
     DeliverFiles,
 
     SetVars(BTreeMap<String, String>),
+    SetPath(Vec<String>),
     SetPorts(Vec<Port>),
     /// Until the VM stops.
     Forward(Port),
@@ -144,6 +145,13 @@ pub enum Step {
     ApproveStart(Option<String>),
     EndStart,
     LaunchStart(String),
+    /// For a bounded time, until the project's ports listen.
+    AwaitStart,
+    ApproveServices(Services),
+    EndServices(BTreeSet<String>),
+    /// Those of them that have failed or were never launched, as they were approved.
+    LaunchServices(BTreeSet<String>),
+    AwaitServices(BTreeSet<String>),
 }
 
 /// Where a VM stands that comes back from the trash.
@@ -157,6 +165,11 @@ pub enum Place {
 }
 
 impl Step {
+    /// Whether it runs the project's code.
+    pub fn runs_the_project(&self) -> bool {
+        matches!(self, Self::RunSetup(_) | Self::LaunchStart(_) | Self::LaunchServices(_))
+    }
+
     pub(super) fn starts(&self) -> bool {
         match self {
             Self::Regardless { then, .. } => then.iter().any(Self::starts),

@@ -8,6 +8,8 @@ use super::*;
 use crate::network::allowlist::Hosts;
 use crate::project::Defaults;
 use crate::project::Network;
+use crate::project::Service;
+use crate::protocol::service::State as ServiceState;
 use crate::size::Bytes;
 
 fn words(all: &[&str]) -> impl Strategy<Value = Vec<String>> + use<> {
@@ -16,6 +18,12 @@ fn words(all: &[&str]) -> impl Strategy<Value = Vec<String>> + use<> {
 
 fn maybe(all: &[&str]) -> impl Strategy<Value = Option<String>> + use<> {
     select(all.iter().map(|&word| Some(word.to_owned())).chain([None]).collect::<Vec<_>>())
+}
+
+prop_compose! {
+    fn service()(run in "[xy]", vars in proptest::collection::btree_map("A", "z", 0..2)) -> Service {
+        Service { run, vars, ..Service::default() }
+    }
 }
 
 prop_compose! {
@@ -28,6 +36,7 @@ prop_compose! {
         (setup, start) in (maybe(&["make", "npm ci"]), maybe(&["serve", "watch"])),
         (force_setup, force_rebuild) in (prop::bool::weighted(0.1), prop::bool::weighted(0.1)),
         (allow, locked) in (prop::option::of(words(&["npm", "a.example", "x.a.example", "host:22"])), prop::bool::weighted(0.2)),
+        (path, services) in (words(&["bin", "tools"]).prop_shuffle(), prop::collection::btree_map("web|worker", service(), 0..3)),
         mounts in prop::bool::weighted(0.2),
         (secrets, may_grant, mirror) in (words(&["SET", "UNSET"]), any::<bool>(), select(&["a.test:80", "b.test:80"][..])),
     ) -> Desired {
@@ -35,7 +44,7 @@ prop_compose! {
         let (base, memory, disk) = (base.to_owned(), Bytes::gib(memory), Bytes::gib(disk));
         let defaults = Project::with_defaults(name, &Defaults::default());
         let project = Project { base, repo, packs, apt, cpus, memory, disk, vars, ports, setup, start, ..defaults };
-        let project = Project { network: Some(Network { allow, locked }), secrets, ..project };
+        let project = Project { network: Some(Network { allow, locked }), secrets, path, services, ..project };
         let consent = Consent {
             presets: [("npm".to_owned(), Hosts { vouched: [mirror.parse().unwrap()].into(), ..Hosts::default() })].into(),
             secrets: [("SET".to_owned(), Offer { granted: false, is_file: true, description: String::new() })].into(),
@@ -59,6 +68,8 @@ prop_compose! {
     ) -> Observed {
         let mut vm = apply(&plan(&earlier, None), &earlier, None);
         vm.start_is_running &= !start_exited && matches!(state, State::Running | State::Suspended);
+        vm.service_statuses.retain(|_, _| matches!(state, State::Running | State::Suspended));
+        vm.service_statuses.values_mut().filter(|_| start_exited).take(1).for_each(|it| it.state = ServiceState::Failed);
         let setup = vm.setup.take().map(|setup| Setup { outcome, ..setup });
         if let Some(allow) = vm.limits.allow.as_mut().filter(|_| start_exited) {
             allow.by_user.insert("host:5432".parse().unwrap());
@@ -83,6 +94,7 @@ fn fresh(desired: &Desired, size: Size, limits: Limits) -> Observed {
         state: State::Running,
         base: project.base,
         packs: project.packs,
+        brought_packs: project.brought_packs,
         apt: project.apt,
         tools: project.tools,
         image: desired.image.clone(),
@@ -92,7 +104,11 @@ fn fresh(desired: &Desired, size: Size, limits: Limits) -> Observed {
         ports: Vec::new(),
         start: None,
         start_is_running: false,
+        path: Vec::new(),
+        services: Services::new(),
+        service_statuses: BTreeMap::new(),
         setup: None,
+        setup_is_running: false,
         repo: None,
         code: Code::Undelivered,
         mount: desired.mount.clone().map(|mount| mount.path),
@@ -132,8 +148,22 @@ fn apply(plan: &Plan, desired: &Desired, observed: Option<&Observed>) -> Observe
             Step::Rename { name, wanted_name } => (vm.name, vm.wanted_name) = (name, wanted_name),
             Step::Rebuild(size) => {
                 let fresh = fresh(desired, size, Limits { locked: plan.limits.locked, ..vm.limits });
-                let Observed { name, wanted_name, moved_from, ports, start, repo, code, secrets, .. } = vm;
-                vm = Observed { name, wanted_name, moved_from, ports, start, repo, code, secrets, ..fresh };
+                let Observed {
+                    name, wanted_name, moved_from, ports, start, repo, code, secrets, path, services, ..
+                } = vm;
+                vm = Observed {
+                    name,
+                    wanted_name,
+                    moved_from,
+                    ports,
+                    start,
+                    repo,
+                    code,
+                    secrets,
+                    path,
+                    services,
+                    ..fresh
+                };
             }
             Step::SetMarketplaces(marketplaces) => vm.marketplaces = marketplaces,
             Step::SetTtl(_) | Step::RememberLimits | Step::RememberTrust => {}
@@ -157,7 +187,32 @@ fn apply(plan: &Plan, desired: &Desired, observed: Option<&Observed>) -> Observe
                 assert!(matches!(vm.state, State::Stopped | State::Suspended));
                 vm.state = State::Running;
             }
-            Step::SetVars(vars) => vm.vars = vars,
+            Step::SetVars(vars) => {
+                for name in vm.service_statuses.keys() {
+                    let given = |vars: &BTreeMap<_, _>| {
+                        BTreeMap::from_iter(vars.clone().into_iter().chain(vm.services[name].vars.clone()))
+                    };
+                    assert_eq!(given(&vars), given(&vm.vars), "{name} runs on with its old variables");
+                }
+                vm.vars = vars;
+            }
+            Step::SetPath(path) => {
+                assert!(vm.service_statuses.is_empty(), "a service runs on with the old PATH");
+                vm.path = path;
+            }
+            Step::EndServices(names) => vm.service_statuses.retain(|name, _| !names.contains(name)),
+            Step::ApproveServices(services) => {
+                assert!(vm.service_statuses.keys().all(|name| services.get(name) == vm.services.get(name)));
+                vm.services = services;
+            }
+            Step::LaunchServices(names) => {
+                assert!(vm.services == desired.project.services && vm.vars == desired.project.vars);
+                vm.service_statuses.extend(names.into_iter().map(|name| (name, Status::default())));
+            }
+            Step::AwaitServices(names) => {
+                names.iter().for_each(|name| vm.service_statuses.get_mut(name).unwrap().state = ServiceState::Ready);
+            }
+            Step::AwaitStart => assert!(vm.start_is_running),
             Step::SetPorts(ports) => vm.ports = ports,
             Step::EndStart => vm.start_is_running = false,
             Step::ApproveStart(start) => {
@@ -180,6 +235,9 @@ fn apply(plan: &Plan, desired: &Desired, observed: Option<&Observed>) -> Observe
                 vm.start_is_running = true;
             }
             other => panic!("{other:?} is no step of these plans"),
+        }
+        if vm.state == State::Stopped {
+            vm.service_statuses.clear();
         }
     }
     vm
@@ -213,7 +271,7 @@ proptest! {
     }
 
     #[test]
-    fn without_a_question_a_vm_is_only_started_as_it_was(made_for in desired(), other in desired(), key in 0..8, running: bool) {
+    fn without_a_question_a_vm_is_only_started_as_it_was(made_for in desired(), other in desired(), key in 0..10, running: bool) {
         let made_for = afterwards(made_for);
         let mut before = apply(&plan(&made_for, None), &made_for, None);
         (before.state, before.start_is_running) = (if running { State::Running } else { State::Stopped }, false);
@@ -227,13 +285,15 @@ proptest! {
             4 => ours.start = theirs.start,
             5 => ours.setup = theirs.setup,
             6 => ours.repo = theirs.repo,
+            8 => ours.services = theirs.services,
+            9 => ours.path = theirs.path,
             _ => desired.image.key += " after an upgrade",
         }
         let plan = plan(&desired, Some(&before));
         let as_it_was = |step: &Step| match step {
             Step::SetVars(vars) => *vars == before.vars,
             Step::LaunchStart(script) => before.start.as_ref() == Some(script),
-            other => matches!(other, Step::Start | Step::DeliverSecrets),
+            other => matches!(other, Step::Start | Step::DeliverSecrets | Step::AwaitStart | Step::LaunchServices(_) | Step::AwaitServices(_)),
         };
         prop_assert_eq!(plan.needs_approval(), !plan.steps.iter().all(as_it_was), "{:#?}", plan);
         if key == 7 {
@@ -259,6 +319,24 @@ proptest! {
         }
         prop_assert!(is_within(&after, &at_most), "{after:?}");
         prop_assert!(after.allow.is_none_or(|allow| allow.rules.iter().all(|rule| rule.to_string() != "host:22")));
+    }
+
+    #[test]
+    fn only_a_service_that_differs_or_has_other_variables_is_ended(made_for in desired(), other in desired()) {
+        let made_for = afterwards(made_for);
+        let before = apply(&plan(&made_for, None), &made_for, None);
+        let Project { services, vars, .. } = other.project;
+        let desired = Desired { project: Project { services, vars, ..made_for.project.clone() }, ..made_for.clone() };
+        let ended = plan(&desired, Some(&before)).steps.into_iter().filter_map(|step| match step {
+            Step::EndServices(names) => Some(names),
+            _ => None,
+        });
+        let as_run = |project: &Project, name| {
+            let service = project.services.get(name)?.clone();
+            Some((BTreeMap::from_iter(project.vars.clone().into_iter().chain(service.vars.clone())), service))
+        };
+        let differing = before.services.keys().filter(|name| as_run(&made_for.project, *name) != as_run(&desired.project, *name));
+        prop_assert_eq!(Vec::from_iter(ended.flatten()), Vec::from_iter(differing.cloned()));
     }
 
     #[test]

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use schemars::JsonSchema;
-use serde::de::value::SeqAccessDeserializer;
-use serde::de::{self, SeqAccess, Visitor};
+use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
+use serde::de::{self, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
 use super::{Workspace, schema};
+use crate::protocol::service::Restart;
 
 /// Describes a project's Linux VM to bothy. Every key is optional.
 #[derive(Default, Deserialize, JsonSchema)]
@@ -27,7 +28,7 @@ pub(super) struct ProjectFile {
     /// Whether the VM gets a copy of the checkout (the default) or shares the folder with the host.
     #[schemars(example = &"copy")]
     pub workspace: Option<Workspace>,
-    /// Bundles of software: built-in packs or your own.
+    /// Bundles of software: built-in packs, your own, or the project's in .bothy/packs.
     #[schemars(schema_with = "schema::packs", example = ["node", "python"])]
     pub packs: Vec<String>,
     /// Tools that mise installs, with their versions. They come first on PATH.
@@ -48,6 +49,9 @@ pub(super) struct ProjectFile {
     /// Environment variables for every command in the VM. Values are taken as written.
     #[schemars(schema_with = "schema::vars", extend("examples" = [{"NODE_ENV": "development"}]))]
     pub vars: BTreeMap<String, String>,
+    /// Folders that come first on PATH, from the project's folder.
+    #[schemars(schema_with = "schema::path", example = [".venv/bin", "node_modules/.bin"])]
+    pub path: Vec<String>,
     /// The names of the secrets that the project needs. Their values never stand in this file.
     #[schemars(schema_with = "schema::secrets", example = ["NPM_TOKEN"])]
     pub secrets: Vec<String>,
@@ -63,9 +67,35 @@ pub(super) struct ProjectFile {
     /// Shell commands that run detached whenever the VM is up: a string or a list of lines.
     #[schemars(schema_with = "schema::script", example = &"npm run dev")]
     pub start: Option<Script>,
+    /// Programs that are kept running while the VM is up, by name: each a command, or keys with `run`.
+    #[schemars(schema_with = "schema::services", extend("examples" = [{"web": {"run": "npm run dev", "ready": 3000}}]))]
+    pub services: BTreeMap<String, ShortOrKeys>,
     /// What to set up for Claude Code in the VM.
     #[schemars(extend("examples" = [{"marketplaces": [{"marketplace": "acme/plugins"}]}]))]
     pub claude: Option<ClaudeKeys>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct ServiceKeys {
+    /// Shell commands that stay in the foreground: a string or a list of lines.
+    #[schemars(schema_with = "schema::script", example = &"npm run dev")]
+    pub run: Option<Script>,
+    /// The folder to run in, from the project's.
+    #[schemars(schema_with = "schema::any_scalar", example = &"frontend")]
+    pub cwd: Option<String>,
+    /// Environment variables for this service alone.
+    #[schemars(schema_with = "schema::vars", extend("examples" = [{"PORT": 3000}]))]
+    pub vars: BTreeMap<String, String>,
+    /// The services that are ready before this one starts.
+    #[schemars(schema_with = "schema::service_names", example = ["worker"])]
+    pub needs: Option<Vec<String>>,
+    /// What shows that it is ready: a port, an http:// address in the VM, or a command.
+    #[schemars(schema_with = "schema::any_scalar", example = 3000)]
+    pub ready: Option<String>,
+    /// When it is started again after it has ended. Default: on-failure.
+    #[schemars(schema_with = "schema::restart", example = &"always")]
+    pub restart: Option<Restart>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -129,5 +159,40 @@ impl<'de> Visitor<'de> for ScriptVisitor {
 
     fn visit_seq<A: SeqAccess<'de>>(self, lines: A) -> Result<String, A::Error> {
         Ok(Vec::<String>::deserialize(SeqAccessDeserializer::new(lines))?.join("\n"))
+    }
+}
+
+/// A service: its keys, or only its `run`.
+pub(super) struct ShortOrKeys(pub ServiceKeys);
+
+impl<'de> Deserialize<'de> for ShortOrKeys {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(ServiceVisitor).map(Self)
+    }
+}
+
+struct ServiceVisitor;
+
+impl<'de> Visitor<'de> for ServiceVisitor {
+    type Value = ServiceKeys;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("a command, or keys with `run`")
+    }
+
+    fn visit_unit<E: de::Error>(self) -> Result<ServiceKeys, E> {
+        Ok(ServiceKeys::default())
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<ServiceKeys, E> {
+        Ok(ServiceKeys { run: Some(Script(text.to_owned())), ..ServiceKeys::default() })
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, lines: A) -> Result<ServiceKeys, A::Error> {
+        self.visit_str(&ScriptVisitor.visit_seq(lines)?)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, keys: A) -> Result<ServiceKeys, A::Error> {
+        ServiceKeys::deserialize(MapAccessDeserializer::new(keys))
     }
 }

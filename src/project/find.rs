@@ -6,6 +6,8 @@ use crate::error::{Error, Result};
 use crate::host::home;
 
 pub const FILE_NAMES: [&str; 2] = [".project.yaml", ".project.yml"];
+/// One person's overrides.
+pub const LOCAL_FILE_NAMES: [&str; 2] = [".project.local.yaml", ".project.local.yml"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Checkout {
@@ -13,6 +15,12 @@ pub struct Checkout {
     pub root: PathBuf,
     /// `None` for a git repository that has no project file.
     pub file: Option<PathBuf>,
+}
+
+impl Checkout {
+    pub fn local_file(&self) -> Result<Option<PathBuf>> {
+        one_of(LOCAL_FILE_NAMES, &self.root)
+    }
 }
 
 /// The nearest folder, from `start` upward, that has a project file or is the root of a repository, submodule or
@@ -28,18 +36,18 @@ fn find_below(home: Option<&Path>, start: &Path, outer: bool) -> Result<Option<C
     })?;
     // A repository of dotfiles must not make all of the home folder one project.
     let candidates = start.ancestors().take_while(|&folder| Some(folder) != home && folder.parent().is_some());
-    let mut roots = candidates.filter(|folder| has_entry(&folder.join(".git")) || !files_in(folder).is_empty());
-    let Some(root) = roots.nth(usize::from(outer)) else { return Ok(None) };
-    let mut files = files_in(root);
-    if files.len() > 1 {
-        let [usual, other] = FILE_NAMES;
-        return Err(Error::usage(format!("{} has both {usual} and {other}", root.display())).hint("remove one of them"));
-    }
-    Ok(Some(Checkout { root: root.to_owned(), file: files.pop() }))
+    let is_root = |folder: &&Path| FILE_NAMES.iter().chain(&[".git"]).any(|name| has_entry(&folder.join(name)));
+    let Some(root) = candidates.filter(is_root).nth(usize::from(outer)) else { return Ok(None) };
+    Ok(Some(Checkout { root: root.to_owned(), file: one_of(FILE_NAMES, root)? }))
 }
 
-fn files_in(folder: &Path) -> Vec<PathBuf> {
-    FILE_NAMES.iter().map(|name| folder.join(name)).filter(|file| has_entry(file)).collect()
+fn one_of(names @ [usual, other]: [&str; 2], folder: &Path) -> Result<Option<PathBuf>> {
+    let mut files = Vec::from_iter(names.iter().map(|name| folder.join(name)).filter(|file| has_entry(file)));
+    if files.len() > 1 {
+        let error = Error::usage(format!("{} has both {usual} and {other}", folder.display()));
+        return Err(error.hint("remove one of them"));
+    }
+    Ok(files.pop())
 }
 
 /// A broken link counts, so that it is reported instead of an outer project being used.

@@ -5,47 +5,85 @@ use std::hash::Hash;
 use std::path::{Path, PathBuf};
 
 use super::file::{ClaudeKeys, NetworkKeys, ProjectFile, Script};
+use super::packs::Packs;
 use super::resources::{parse_cpus, parse_disk, parse_memory};
-use super::{Claude, Defaults, Marketplace, Network, Port, Project, check_name, name_from_folder, rules, sorted_set};
+use super::{Checkout, Claude, Defaults, Marketplace, Network, Port, Project, Services};
+use super::{check_name, name_from_folder, rules, service, sorted_set};
 use crate::catalog::Catalog;
 use crate::error::{Error, Result};
 use crate::yaml::Document;
 
+/// This file alone.
 pub fn load(file: &Path, catalog: &Catalog, defaults: &Defaults) -> Result<Project> {
     let folder = folder_of(file)?;
-    from_document(&Document::read(file)?, &folder, catalog, defaults)
+    overlay(blank(&folder, defaults), &Document::read(file)?, &folder, catalog)
+}
+
+/// The team's file, or else the defaults, with the user's own file over that.
+pub fn load_checkout(checkout: &Checkout, catalog: &Catalog, defaults: &Defaults) -> Result<Project> {
+    let project = match &checkout.file {
+        Some(file) => load(file, catalog, defaults)?,
+        None => Project::with_defaults(&name_from_folder(&checkout.root), defaults),
+    };
+    let Some(file) = checkout.local_file()? else { return Ok(project) };
+    let folder = folder_of(&file)?;
+    overlay(project, &Document::read(&file)?, &folder, catalog)
 }
 
 /// Whether this text would load. `origin` names it in messages.
 pub fn check_text(text: &str, origin: &Path, catalog: &Catalog) -> Result<()> {
-    from_document(&Document::parse(text, origin)?, origin, catalog, &Defaults::default()).map(drop)
+    overlay(blank(origin, &Defaults::default()), &Document::parse(text, origin)?, origin, catalog).map(drop)
 }
 
-fn from_document(document: &Document, folder: &Path, catalog: &Catalog, defaults: &Defaults) -> Result<Project> {
+fn blank(folder: &Path, defaults: &Defaults) -> Project {
+    Project { packs: Vec::new(), ..Project::with_defaults(&name_from_folder(folder), defaults) }
+}
+
+/// A single value replaces the one below it, and a list or a map adds to it.
+fn overlay(below: Project, document: &Document, folder: &Path, catalog: &Catalog) -> Result<Project> {
     let keys: ProjectFile = document.typed()?;
     let checks = Checks(document);
     let name = checks.value("name", keys.name, |name| check_name(name).map(|()| name.to_owned()))?;
     let base = checks.value("base", keys.base, |base| rules::check_base(base, catalog).map(|()| base.to_owned()))?;
-    let packs = sorted_set(checks.names(&["packs"], keys.packs, |pack| rules::check_pack(pack, catalog))?);
+    let mut packs = Packs::new(folder, catalog);
+    below.pack_names().iter().try_for_each(|name| packs.add(name, &|error| error))?;
+    let mut listed = Vec::from_iter(keys.packs.iter().zip(0_usize..));
+    // Their order in the file must not change the image.
+    listed.sort();
+    for (name, index) in listed {
+        packs.add(name, &|error| document.at(&["packs", &index.to_string()], error))?;
+    }
+    let (packs, brought_packs) = (Vec::from_iter(packs.known), packs.brought);
+    let vars = merged(below.vars, checks.vars(keys.vars, &below.secrets)?);
+    let secrets = without_repeats([below.secrets, checks.secrets(keys.secrets, &vars, &below.services)?].concat());
+    let services = keys.services.into_iter().map(|(name, keys)| (name, keys.0)).collect();
+    let path = checks.names(&["path"], keys.path, |folder| rules::PATH_FOLDER.check(folder))?;
     Ok(Project {
-        name: name.unwrap_or_else(|| name_from_folder(folder)),
-        base: base.unwrap_or_else(|| defaults.base.clone()),
-        repo: keys.repo.map(|repo| checks.repo(&["repo"], repo)).transpose()?,
-        workspace: keys.workspace.unwrap_or_default(),
-        tools: checks.tools(keys.tools)?,
-        apt: sorted_set(checks.names(&["apt"], keys.apt, rules::check_apt_name)?),
-        cpus: checks.value("cpus", keys.cpus, parse_cpus)?.unwrap_or(defaults.cpus),
-        memory: checks.value("memory", keys.memory, parse_memory)?.unwrap_or(defaults.memory),
-        disk: checks.value("disk", keys.disk, parse_disk)?.unwrap_or(defaults.disk),
-        secrets: checks.secrets(keys.secrets, &keys.vars)?,
-        vars: checks.vars(keys.vars)?,
-        network: checks.network(keys.network.unwrap_or_default(), &packs, catalog)?,
+        name: name.unwrap_or(below.name),
+        base: base.unwrap_or(below.base),
+        repo: keys.repo.map(|repo| checks.repo(&["repo"], repo)).transpose()?.or(below.repo),
+        workspace: keys.workspace.unwrap_or(below.workspace),
+        tools: merged(below.tools, checks.tools(keys.tools)?),
+        apt: sorted_set([below.apt, checks.names(&["apt"], keys.apt, rules::check_apt_name)?].concat()),
+        cpus: checks.value("cpus", keys.cpus, parse_cpus)?.unwrap_or(below.cpus),
+        memory: checks.value("memory", keys.memory, parse_memory)?.unwrap_or(below.memory),
+        disk: checks.value("disk", keys.disk, parse_disk)?.unwrap_or(below.disk),
+        services: service::overlay(below.services, services, &secrets, document)?,
+        secrets,
+        vars,
+        path: without_repeats([path, below.path].concat()),
+        network: checks.network(below.network, keys.network.unwrap_or_default(), &packs, catalog)?,
         packs,
-        ports: checks.ports(&keys.ports)?,
-        setup: checks.script("setup", keys.setup)?,
-        start: checks.script("start", keys.start)?,
-        claude: checks.claude(keys.claude.unwrap_or_default())?,
+        brought_packs,
+        ports: checks.ports(below.ports, &keys.ports)?,
+        setup: checks.script("setup", keys.setup)?.or(below.setup),
+        start: checks.script("start", keys.start)?.or(below.start),
+        claude: checks.claude(below.claude, keys.claude.unwrap_or_default())?,
     })
+}
+
+fn merged(below: BTreeMap<String, String>, above: BTreeMap<String, String>) -> BTreeMap<String, String> {
+    below.into_iter().chain(above).collect()
 }
 
 /// The file's folder. Errors quote the file, so a link must not lead to the host's own files, `.env` among them.
@@ -97,34 +135,41 @@ impl Checks<'_> {
         tools.into_iter().map(check).collect()
     }
 
-    fn vars(&self, vars: BTreeMap<String, String>) -> Result<BTreeMap<String, String>> {
+    fn vars(&self, vars: BTreeMap<String, String>, secrets: &[String]) -> Result<BTreeMap<String, String>> {
         for (name, value) in &vars {
-            rules::check_var(name, value).map_err(|error| self.0.at_key(&["vars", name], error))?;
+            let checked = rules::check_var(name, value).and_then(|()| rules::check_no_secret(name, secrets));
+            checked.map_err(|error| self.0.at_key(&["vars", name], error))?;
         }
         Ok(vars)
     }
 
-    fn secrets(&self, secrets: Vec<String>, vars: &BTreeMap<String, String>) -> Result<Vec<String>> {
-        self.names(&["secrets"], secrets, |name| {
-            if vars.contains_key(name) {
-                return Err(
-                    Error::usage(format!("`{name}` is in both `vars` and `secrets`")).hint("keep one of the two")
-                );
-            }
-            rules::check_var_name(name)
+    fn secrets(&self, names: Vec<String>, vars: &BTreeMap<String, String>, services: &Services) -> Result<Vec<String>> {
+        let all_vars = || services.values().map(|service| &service.vars).chain([vars]);
+        self.names(&["secrets"], names, |name| match all_vars().any(|vars| vars.contains_key(name)) {
+            true => Err(rules::in_vars_and_secrets(name)),
+            false => rules::check_var_name(name),
         })
     }
 
-    fn network(&self, keys: NetworkKeys, packs: &[String], catalog: &Catalog) -> Result<Option<Network>> {
+    fn network(
+        &self,
+        below: Option<Network>,
+        keys: NetworkKeys,
+        packs: &[String],
+        catalog: &Catalog,
+    ) -> Result<Option<Network>> {
         let lower_case = |rules: Vec<String>| rules.iter().map(|rule| rule.to_ascii_lowercase()).collect();
         let check =
             |text: &str| rules::check_allow_rule(text).and_then(|()| rules::allow_rule(text, packs, catalog).map(drop));
         let allow = keys.allow.map(|rules| self.names(&["network", "allow"], lower_case(rules), check));
-        let network = Network { allow: allow.transpose()?, locked: keys.locked.unwrap_or(false) };
+        let below = below.unwrap_or_default();
+        let allow = below.allow.into_iter().chain(allow.transpose()?).reduce(|below, above| [below, above].concat());
+        let network = Network { allow: allow.map(without_repeats), locked: keys.locked.unwrap_or(below.locked) };
         Ok(Some(network).filter(|network| *network != Network::default()))
     }
 
-    fn ports(&self, ports: &[String]) -> Result<Vec<Port>> {
+    /// One that has the guest's or the host's port of one below takes its place.
+    fn ports(&self, mut below: Vec<Port>, ports: &[String]) -> Result<Vec<Port>> {
         let mut guest_by_host = BTreeMap::new();
         let ports = self.0.each(&["ports"], ports, |text| {
             let port: Port = text.parse()?;
@@ -134,7 +179,9 @@ impl Checks<'_> {
             }
             Ok(port)
         })?;
-        Ok(without_repeats(ports))
+        let guests: HashSet<u16> = ports.iter().map(|port| port.guest).collect();
+        below.retain(|port| !guests.contains(&port.guest) && !guest_by_host.contains_key(&port.host));
+        Ok(without_repeats([ports, below].concat()))
     }
 
     fn script(&self, key: &str, script: Option<Script>) -> Result<Option<String>> {
@@ -142,8 +189,8 @@ impl Checks<'_> {
         self.value(key, text, |text| rules::check_no_nul(text).map(|()| text.to_owned()))
     }
 
-    fn claude(&self, keys: ClaudeKeys) -> Result<Option<Claude>> {
-        let mut marketplaces = Vec::new();
+    fn claude(&self, below: Option<Claude>, keys: ClaudeKeys) -> Result<Option<Claude>> {
+        let mut marketplaces = below.unwrap_or_default().marketplaces;
         for (index, keys) in keys.marketplaces.into_iter().flatten().enumerate() {
             let index = index.to_string();
             let path = |key| ["claude", "marketplaces", &index, key];
@@ -194,6 +241,44 @@ pub(super) mod tests {
 
     pub fn load_text(text: impl AsRef<[u8]>) -> Result<Project> {
         load_made(|file| fs::write(file, &text).unwrap(), &Defaults::default())
+    }
+
+    pub fn load_files(files: &[(&str, &str)]) -> Result<Project> {
+        let dir = tempfile::tempdir().unwrap();
+        for (file, text) in files {
+            fs::create_dir_all(dir.path().join(file).parent().unwrap()).unwrap();
+            fs::write(dir.path().join(file), text).unwrap();
+        }
+        load_checkout(&crate::project::find(dir.path(), false)?.unwrap(), &Catalog::builtin(), &Defaults::default())
+    }
+
+    #[test]
+    fn a_local_file_replaces_values_and_adds_to_lists_and_maps() {
+        let team = "{name: a, memory: 2, packs: [node], vars: {A: 1, B: 1}, ports: [3000, 5432], path: [bin], \
+            network: {allow: [npm], locked: true}, services: {web: {run: serve, ready: 3000, vars: {C: 1}}}}";
+        let local = "\u{feff}memory: 8\r\npacks: [python]\r\nvars: {B: 2}\r\nports: ['4000:3000']\r\npath: [mine]\r\n\
+            network: {allow: [pypi]}\r\nservices: {web: {vars: {D: 1}, needs: [mail]}, mail: mailpit}\r\n";
+        let both = "{name: a, memory: 8, packs: [node, python], vars: {A: 1, B: 2}, ports: ['4000:3000', 5432], \
+            path: [mine, bin], network: {allow: [npm, pypi], locked: true}, \
+            services: {web: {run: serve, ready: 3000, vars: {C: 1, D: 1}, needs: [mail]}, mail: mailpit}}";
+        let layered = load_files(&[(".project.yaml", team), (".project.local.yaml", local)]);
+        assert_eq!(layered.unwrap(), load_text(both).unwrap());
+        assert_eq!(load_files(&[(".git/HEAD", ""), (".project.local.yml", "cpus: 7")]).unwrap().cpus, 7);
+    }
+
+    #[test]
+    fn a_local_file_has_the_limits_of_the_teams_and_its_own_lines() {
+        let team = "secrets: [KEY]\nservices: {a: {run: x, needs: [b], vars: {OWN: 1}}, b: y}";
+        for (local, expected) in [
+            ("repo: /srv/shop", "1:7: `/srv/shop` is not a git URL"),
+            ("vars: {LD_PRELOAD: x}", "1:8: `LD_PRELOAD` cannot be set"),
+            ("vars: {KEY: x}", "1:8: `KEY` is in both"),
+            ("secrets: [OWN]", "1:11: `OWN` is in both"),
+            ("services:\n  b: {needs: [a]}", "2:15: services need each other in a cycle: b → a → b"),
+        ] {
+            let error = load_files(&[(".project.yaml", team), (".project.local.yaml", local)]).unwrap_err();
+            assert!(error.message.contains(&format!(".project.local.yaml:{expected}")), "{error:?}");
+        }
     }
 
     #[test]

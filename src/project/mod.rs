@@ -6,11 +6,13 @@ mod find;
 mod folder;
 mod load;
 mod name;
+mod packs;
 mod port;
 mod resources;
 mod rules;
 mod save;
 mod schema;
+mod service;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -18,15 +20,20 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::admission::Admission;
-pub use self::find::{Checkout, FILE_NAMES, find};
+pub use self::find::{Checkout, FILE_NAMES, LOCAL_FILE_NAMES, find};
 pub use self::folder::{Folder, Presence};
-pub use self::load::{check_text, load};
+pub use self::load::{check_text, load, load_checkout};
 pub use self::name::{MAX_NAME_LENGTH, check_name, name_from_folder};
+pub use self::packs::names_in as pack_names_in;
 pub use self::port::Port;
 pub use self::resources::{parse_cpus, parse_disk, parse_memory};
-pub use self::rules::{allow_rule, check_apt_name, check_base, check_pack, check_tool, check_var, check_var_name};
+pub use self::rules::{
+    allow_rule, check_apt_name, check_base, check_pack, check_service_name, check_tool, check_var, check_var_name,
+};
 pub use self::save::{SCHEMA_FILE, SaveOptions, save, schema_file_is_stale, with_schema_line};
 pub use self::schema::schema;
+pub use self::service::{Service, Services, with_needs};
+use crate::catalog::Pack;
 use crate::network::allowlist::Limits;
 use crate::size::{Bytes, Size};
 
@@ -38,8 +45,11 @@ pub struct Project {
     /// As written; see [`repo_url`].
     pub repo: Option<String>,
     pub workspace: Workspace,
-    /// Sorted, without duplicates.
+    /// The built-in ones and the user's. Sorted, without duplicates.
     pub packs: Vec<String>,
+    /// The project's own, in the order of their building.
+    #[serde(skip)]
+    pub brought_packs: Vec<Pack>,
     pub tools: BTreeMap<String, String>,
     /// Sorted, without duplicates.
     pub apt: Vec<String>,
@@ -47,11 +57,13 @@ pub struct Project {
     pub memory: Bytes,
     pub disk: Bytes,
     pub vars: BTreeMap<String, String>,
+    pub path: Vec<String>,
     pub secrets: Vec<String>,
     pub network: Option<Network>,
     pub ports: Vec<Port>,
     pub setup: Option<String>,
     pub start: Option<String>,
+    pub services: Services,
     pub claude: Option<Claude>,
 }
 
@@ -115,19 +127,33 @@ impl Project {
             repo: None,
             workspace: Workspace::default(),
             packs: sorted_set(defaults.packs.clone()),
+            brought_packs: Vec::new(),
             tools: BTreeMap::new(),
             apt: Vec::new(),
             cpus: defaults.cpus,
             memory: defaults.memory,
             disk: defaults.disk,
             vars: BTreeMap::new(),
+            path: Vec::new(),
             secrets: Vec::new(),
             network: None,
             ports: Vec::new(),
             setup: None,
             start: None,
+            services: Services::new(),
             claude: None,
         }
+    }
+
+    pub fn pack_names(&self) -> Vec<String> {
+        sorted_set(self.brought_packs.iter().map(|pack| &pack.name).chain(&self.packs).cloned().collect())
+    }
+
+    /// Takes from its own packs all that would run as root, and says what that was.
+    pub fn suit_the_lock(&mut self) -> Vec<String> {
+        let lost = self.brought_packs.iter_mut().map(|pack| (packs::without_root(pack).join(", "), &pack.name));
+        let lost = lost.filter(|(parts, _)| !parts.is_empty());
+        lost.map(|(parts, name)| format!("under the lock, the project's pack {name} does without {parts}")).collect()
     }
 
     pub fn marketplaces(&self) -> &[Marketplace] {

@@ -91,6 +91,30 @@ pub(super) static ALLOW_RULE: Form = Form::new(
 pub(super) static PLUGIN: Form =
     Form::new("a plugin's name", r"^\w[\w.-]*(@\w[\w.-]*)?$", "write NAME or NAME@MARKETPLACE");
 
+pub(super) static SERVICE_NAME: Form = Form::new(
+    "a service's name",
+    r"^[A-Za-z0-9][\w-]{0,39}$",
+    "a name has up to 40 letters, digits, hyphens and underscores, and starts with a letter or digit",
+);
+
+pub(super) static PATH_FOLDER: Form = Form::new(
+    "a folder for PATH",
+    r"^[^:$\x00-\x1f]+$",
+    "write one folder per item, like .venv/bin, ~/go/bin or /opt/bin; the usual PATH follows them",
+);
+
+pub(super) static PACK_NAME: Form =
+    Form::new("a name", r"^[a-z0-9_][a-z0-9_-]{0,31}$", "write up to 32 lower-case letters, digits, `-` and `_`");
+
+pub(super) static UNIT_NAME: Form = Form::new("a unit's name", r"^\w[\w@.-]*$", "write a name like nginx.service");
+
+pub(super) static STATE_FOLDER: Form =
+    Form::new("a state folder", r"^(/[\w.@+-]+)+/?$", "write a plain path like /var/lib/queue");
+
+pub fn check_service_name(name: &str) -> Result<()> {
+    SERVICE_NAME.check(name)
+}
+
 pub fn check_apt_name(name: &str) -> Result<()> {
     APT_NAME.check(name)
 }
@@ -114,8 +138,12 @@ pub fn check_var_name(name: &str) -> Result<()> {
     static RESERVED: Form = Form::new("", RESERVED_VAR_PATTERN, "");
     VAR_NAME.check(name)?;
     if RESERVED.matches(name) {
-        return Err(Error::usage(format!("`{name}` cannot be set: the VM's shell or network depends on it"))
-            .hint(format!("give it to the one command that needs it: env {name}=VALUE COMMAND")));
+        return Err(Error::usage(format!("`{name}` cannot be set: the VM's shell or network depends on it")).hint(
+            match name {
+                "PATH" => "list its first folders under `path`".to_owned(),
+                _ => format!("give it to the one command that needs it: env {name}=VALUE COMMAND"),
+            },
+        ));
     }
     Ok(())
 }
@@ -126,6 +154,22 @@ pub fn check_var(name: &str, value: &str) -> Result<()> {
         return Err(Error::usage(format!("the value of `{name}` is longer than {} KiB", MAX_VAR_BYTES >> 10)));
     }
     check_no_nul(value)
+}
+
+/// For a text that a program gets whole.
+pub(super) fn check_argument(text: &str) -> Result<()> {
+    if text.len() > MAX_VAR_BYTES {
+        return Err(Error::usage(format!("this is longer than {} KiB", MAX_VAR_BYTES >> 10)));
+    }
+    check_no_nul(text)
+}
+
+pub(super) fn check_no_secret(name: &str, secrets: &[String]) -> Result<()> {
+    if secrets.iter().any(|secret| secret == name) { Err(in_vars_and_secrets(name)) } else { Ok(()) }
+}
+
+pub(super) fn in_vars_and_secrets(name: &str) -> Error {
+    Error::usage(format!("`{name}` is in both `vars` and `secrets`")).hint("keep one of the two")
 }
 
 pub(super) fn check_no_nul(text: &str) -> Result<()> {

@@ -8,7 +8,7 @@ use schemars::{Schema, SchemaGenerator, json_schema};
 use serde_json::{Value, json};
 
 use super::MAX_NAME_LENGTH;
-use super::file::ProjectFile;
+use super::file::{ProjectFile, ServiceKeys};
 use super::resources::{DOUBTFUL_BARE_MEMORY, MAX_CPUS, MAX_DISK, MIN_DISK, MIN_MEMORY};
 use super::rules::{self, Form};
 use crate::catalog::Catalog;
@@ -87,6 +87,27 @@ pub(super) fn ports(_: &mut SchemaGenerator) -> Schema {
 
 pub(super) fn script(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"anyOf": [scalar(), list_of(scalar())]})
+}
+
+pub(super) fn path(_: &mut SchemaGenerator) -> Schema {
+    list_of(text(&rules::PATH_FOLDER))
+}
+
+pub(super) fn services(generator: &mut SchemaGenerator) -> Schema {
+    let forms = json!({"anyOf": [generator.subschema_for::<ServiceKeys>(), scalar(), list_of(scalar())]});
+    map_of(json!({rules::SERVICE_NAME.pattern: forms}))
+}
+
+pub(super) fn service_names(_: &mut SchemaGenerator) -> Schema {
+    list_of(text(&rules::SERVICE_NAME))
+}
+
+pub(super) fn restart(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"enum": ["on-failure", "always", "never", null]})
+}
+
+pub(super) fn any_scalar(_: &mut SchemaGenerator) -> Schema {
+    scalar()
 }
 
 pub(super) fn plugins(_: &mut SchemaGenerator) -> Schema {

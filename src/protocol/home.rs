@@ -32,6 +32,9 @@ pub enum Request {
 #[derive(Default, Deserialize, Serialize)]
 pub struct Status {
     pub start_is_running: bool,
+    pub setup_is_running: bool,
+    /// Those that have been launched.
+    pub services: BTreeMap<String, super::service::Status>,
     /// `head COMMIT BRANCH`, `none` or `missing`.
     pub head_line: String,
     /// As they were set.
@@ -44,6 +47,8 @@ pub struct Brief {
     pub text: String,
     pub json: String,
     pub status: String,
+    /// What comes before the usual `PATH`.
+    pub path: String,
     /// For the agents' own instructions.
     pub block: String,
     /// Claude Code's, for a user who has none.

@@ -1,21 +1,29 @@
 //! What the host and the guest program say to each other. Both are built from this code.
 
+pub mod copy;
 pub mod frame;
 pub mod greeting;
+pub mod home;
 pub mod message;
 pub mod mux;
 pub mod request;
 pub mod run;
+pub mod service;
 pub mod stream;
+pub mod swap;
+pub mod task;
 #[cfg(test)]
 mod tests;
+pub mod tree;
+pub mod watch;
+pub mod workspace;
 
 use std::ffi::OsString;
 
 use serde::{Deserialize, Serialize};
 
 /// Goes up with any change of a message. A helper that speaks another is replaced, and with it the guest program.
-pub const VERSION: u32 = 3;
+pub const VERSION: u32 = 4;
 /// The account in which the user works.
 pub const USER: &str = "dev";
 /// Names the build of the guest program, and of the settings that go with it.
@@ -29,11 +37,9 @@ pub const TEST_ROOT_VARIABLE: &str = "BOTHY_TEST_ROOT";
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub enum Tool {
     Task(task::Request),
-
+    Service(service::Request),
     Copy(copy::Request),
-
     Home(home::Request),
-
     Workspace(workspace::Request),
 }
 
@@ -64,11 +70,3 @@ pub struct Entry {
     /// These win over the login's.
     pub variables: Vec<(String, OsString)>,
 }
-
-pub mod copy;
-pub mod home;
-pub mod swap;
-pub mod task;
-pub mod tree;
-pub mod watch;
-pub mod workspace;

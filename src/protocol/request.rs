@@ -7,6 +7,7 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 
 use super::run::Run;
+use super::service::Spec;
 
 /// All but `Run` and `Connect` are answered with a [`Reply`].
 #[derive(Deserialize, Serialize)]
@@ -26,10 +27,13 @@ pub enum Request {
     Trust(Option<String>),
     /// Returns once sshd listens, with the VM's own host key.
     AwaitSshd,
+    /// Starts each anew, whether or not it runs.
+    LaunchServices(Vec<Spec>),
+    EndServices(Vec<String>),
     Flush,
     /// Both file systems take no writes until the stream ends, as it does when the asker dies.
     Freeze,
-    /// Stops these services and the user's programs, and leaves both disks whole, so that the power can be cut.
+    /// Stops the project's services, these units and the user's programs, and leaves both disks whole, so that the power can be cut.
     Park(Vec<String>),
     PowerOff,
     /// Watches these folders of the copy too, and answers with the folders in them.

@@ -1,4 +1,4 @@
-//! Jobs, `setup` and `start`, and their logs.
+//! Jobs, services, `setup` and `start`, and their logs.
 
 use std::time::Duration;
 
@@ -22,6 +22,8 @@ pub enum Request {
     List { prune: bool },
     /// Prints the log, which is empty until the task has run.
     Log(Task, Extent),
+    /// Prints the logs of these services, each line behind its service's name.
+    Logs(Vec<String>, Extent),
     /// What `Launch` starts: the process that keeps the task's lock and log.
     Supervise(Task),
     /// What `Supervise` starts: it opens a session, and becomes the task's program.
@@ -33,13 +35,14 @@ pub enum Task {
     Setup,
     Start,
     Job(String),
+    Service(String),
 }
 
 #[derive(Debug, Deserialize, Serialize)]
 pub enum Work {
     /// For `setup` and `start`. The project's folder is relative to the home folder.
     Script { project: String, text: String },
-    /// For a job. The note is kept for listings.
+    /// For a job or a service. A job's note is kept for listings.
     Command { entry: Entry, note: String },
 }
 
@@ -47,7 +50,7 @@ pub enum Work {
 pub enum State {
     Running,
     Exited(u8),
-    /// It has left no exit code, which only jobs do.
+    /// It has left no exit code.
     Lost,
 }
 
@@ -59,10 +62,27 @@ pub struct Listed {
 }
 
 /// How much of a log.
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
+pub struct Extent {
+    /// Of what is there already. `None` is all of it.
+    pub last: Option<Last>,
+    /// Goes on until a job ends, or else into each further run.
+    pub follows: bool,
+}
+
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]
-pub enum Extent {
-    Whole,
-    /// That of `start` goes on into its next run.
-    UntilItEnds,
-    LastBytes(usize),
+pub enum Last {
+    Bytes(u64),
+    Lines(usize),
+}
+
+impl Extent {
+    pub fn last(last: Last) -> Self {
+        Self { last: Some(last), follows: false }
+    }
+}
+
+/// How many bytes they take. The last may lack its line feed.
+pub fn length_of_last_lines(text: &[u8], count: usize) -> u64 {
+    text.split_inclusive(|&byte| byte == b'\n').rev().take(count).map(|line| line.len() as u64).sum()
 }

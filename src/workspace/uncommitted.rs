@@ -12,7 +12,7 @@ use super::safe_path::is_plain;
 use super::sent::Sent;
 use crate::error::Result;
 use crate::host::git::Repository;
-use crate::project::FILE_NAMES;
+use crate::project::{FILE_NAMES, LOCAL_FILE_NAMES};
 use crate::protocol::workspace::{Found, Measure};
 
 /// A larger file is read only if the host has or had one of its size there.
@@ -102,7 +102,8 @@ impl HostSide<'_> {
     /// People edit the project file and run `up`, which leaves the guest with an earlier draft of theirs.
     fn is_old_draft(&self, path: &Path) -> bool {
         let path = self.folder.join(path);
-        FILE_NAMES.iter().any(|name| path.ends_with(name)) && self.top.is_some_and(|top| top.join(path).is_file())
+        FILE_NAMES.iter().chain(&LOCAL_FILE_NAMES).any(|name| path.ends_with(name))
+            && self.top.is_some_and(|top| top.join(path).is_file())
     }
 
     /// For each file, the ids under which the host's repository could hold it.

@@ -30,6 +30,37 @@ KillMode=process
 OOMPolicy=continue
 TasksMax=infinity
 "
+# The guest program backs off by itself, and exits with 1 when it wants another run.
+put /etc/systemd/system/bothy-service@.service "[Unit]
+Description=The project's service %i
+DefaultDependencies=no
+After=home.mount network.target
+Before=shutdown.target
+Conflicts=shutdown.target
+StartLimitIntervalSec=0
+CollectMode=inactive-or-failed
+[Service]
+Type=exec
+User=dev
+WorkingDirectory=~
+ExecStart=$program service %i
+StandardOutput=null
+StandardError=journal
+Restart=on-failure
+RestartForceExitStatus=SIGHUP SIGINT SIGTERM
+RestartSec=250ms
+TimeoutStopSec=10
+IgnoreSIGPIPE=no
+OOMPolicy=continue
+TasksMax=infinity
+"
+# shellcheck disable=SC2016 # for the login's shell
+put /etc/profile.d/zz-bothy-path.sh 'if [ "${USER-}" = dev ] && [ -s /var/lib/bothy/user/path ]; then
+  IFS= read -r bothy_path </var/lib/bothy/user/path || true
+  PATH=$bothy_path:$PATH
+  unset bothy_path
+fi
+'
 # /tmp is on the system disk, where memory does not cap it. It still begins each boot empty.
 ln -sf /dev/null /etc/systemd/system/tmp.mount
 put /etc/systemd/system/bothy-tmp.service '[Unit]

@@ -154,17 +154,17 @@ impl Backend for FakeBackend {
                 .demand(launch.confined || !self.fake.must_confine(&instance.id), "a VM with an allowlist starts open");
             let is_taken = world.machines.contains_key(&key) || disks_of(instance).iter().any(|it| world.is_in_use(it));
             world.demand(!is_taken, "two guests run on one disk");
-            let (is_paused, start) = match launch.origin {
+            let (is_paused, (start, services)) = match launch.origin {
                 Origin::Suspended(file) => {
-                    let (saved_for, start): (String, _) = serde_json::from_slice(&fs_err::read(file)?)?;
+                    let (saved_for, work): (String, _) = serde_json::from_slice(&fs_err::read(file)?)?;
                     let fits = saved_for == fit(world, instance)?;
                     world.demand(fits, "memory is resumed on disks that have changed");
-                    (true, start)
+                    (true, work)
                 }
-                _ => run_on(world, instance).map(|()| (false, None))?,
+                _ => run_on(world, instance).map(|()| (false, Default::default()))?,
             };
             let (instance, is_confined) = (instance.clone(), launch.confined);
-            world.machines.insert(key, Machine { instance, is_confined, is_paused, is_frozen: false, start });
+            world.machines.insert(key, Machine { instance, is_confined, is_paused, is_frozen: false, start, services });
             Ok(())
         })
     }
@@ -226,7 +226,7 @@ impl Memory for FakeBackend {
 
     fn suspend(&self, instance: &Instance, file: &Path, _: &dyn Progress) -> Result<()> {
         self.on_machine("suspend", instance, |machine, world| {
-            fs_err::write(file, json!([fit(world, instance)?, machine.start]).to_string())?;
+            fs_err::write(file, json!([fit(world, instance)?, (&machine.start, &machine.services)]).to_string())?;
             Ok(Machine { is_paused: true, ..machine })
         })
     }

@@ -213,6 +213,8 @@ impl Bench {
             let machine = self.fake.world().machines[&self.fake.key(&vm.instance())].clone();
             assert_eq!(disks_of(&machine.instance), disks_of(&vm.instance()));
             assert_eq!((machine.start, machine.instance.size), (desired.project.start.clone(), desired.project.size()));
+            let services = desired.project.services.into_iter().map(|(name, service)| (name, service.run));
+            assert_eq!(machine.services, services.collect());
             assert_eq!(machine.is_confined, vm.record.allow.is_some());
             assert!(!machine.is_frozen && !machine.is_paused);
         }

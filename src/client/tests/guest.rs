@@ -22,7 +22,11 @@ use crate::network::policy::Policy;
 use crate::network::proxy::{Authority, Binding};
 use crate::progress::Progress;
 use crate::project::Marketplace;
+use crate::protocol::service::{Spec, Started, State, Status};
+use crate::protocol::task::Task;
 use crate::workspace::{FastForward, Head, Unsaved};
+
+const READY: Status = Status { state: State::Ready, restarts: 0, exit_code: None };
 
 pub struct FakeGuest<'a> {
     pub fake: &'a Fake,
@@ -131,7 +135,7 @@ impl Guest for FakeGuest<'_> {
         self.through_helper("set_gateway", |_| ())
     }
 
-    fn set_forwards(&self, forwards: Vec<Forward>) -> Result<Vec<Forward>> {
+    fn set_forwards(&self, forwards: Vec<Forward>, _: BTreeSet<u16>) -> Result<Vec<Forward>> {
         self.through_helper("set_forwards", |_| forwards)
     }
 
@@ -172,7 +176,7 @@ impl Guest for FakeGuest<'_> {
     }
 
     fn park(&self, _: &PackState) -> Result<()> {
-        self.as_root("park", |inside| inside.machine.start = None)
+        self.as_root("park", |inside| (inside.machine.start, inside.machine.services) = Default::default())
     }
 
     fn shut_down(&self) -> Result<()> {
@@ -182,6 +186,8 @@ impl Guest for FakeGuest<'_> {
     fn report(&self) -> Result<Report> {
         self.through_helper("report", |Inside { machine, system, data }| Report {
             start_is_running: machine.start.is_some(),
+            setup_is_running: false,
+            services: machine.services.keys().map(|name| (name.clone(), READY)).collect(),
             head_line: if data.code_dirs.contains(&self.site.code_dir) { "none" } else { "missing" }.to_owned(),
             vars: system.vars.clone(),
         })
@@ -209,6 +215,30 @@ impl Guest for FakeGuest<'_> {
 
     fn end_start(&self) -> Result<()> {
         self.through_helper("end_start", |inside| inside.machine.start = None)
+    }
+
+    fn await_start(&self, _: &[u16]) -> Result<Started> {
+        self.through_helper("await_start", |_| Started::Without(Vec::new()))
+    }
+
+    fn launch_services(&self, specs: Vec<Spec>) -> Result<()> {
+        let launched = specs.into_iter().map(|spec| (spec.name, spec.run));
+        self.through_helper("launch_services", |inside| inside.machine.services.extend(launched))
+    }
+
+    fn end_services(&self, names: Vec<String>) -> Result<()> {
+        self.through_helper("end_services", |inside| inside.machine.services.retain(|name, _| !names.contains(name)))
+    }
+
+    fn await_services(&self, names: &[String]) -> Result<Option<(String, Status)>> {
+        self.through_helper("await_services", |inside| {
+            let absent = names.iter().find(|name| !inside.machine.services.contains_key(*name));
+            absent.map(|name| (name.clone(), Status { state: State::Failed, ..READY }))
+        })
+    }
+
+    fn end_of_log(&self, _: Task) -> Result<String> {
+        self.through_helper("end_of_log", |_| String::new())
     }
 
     fn clone_repo(&self, _: &str, _: &dyn Progress) -> Result<()> {

@@ -28,6 +28,8 @@ fn edits() -> Vec<Value> {
         ("vars", json!([{"A": "2"}, null])),
         ("ports", json!([[8081], null])),
         ("start", json!(["watch", null])),
+        ("services", json!([{"web": "serve"}, {"web": "watch", "mail": "send"}, null])),
+        ("path", json!([["bin"], null])),
         ("setup", json!(["make"])),
         ("repo", json!(["acme/shop", null])),
         ("secrets", json!([["NEVER_SET"], null])),
@@ -117,6 +119,7 @@ macro_rules! survives_every_fault {
 survives_every_fault! {
     a_creation: [], {"setup": "make"}, Up;
     a_restriction_with_a_rename_and_a_resize: [Up], {"network": {"allow": []}, "name": "store", "cpus": 1}, Up;
+    new_services: [Up], {"services": {"web": "serve"}, "path": ["bin"]}, Up;
     a_lock: [Up], {"network": {"allow": [], "locked": true}}, Up;
     a_resumption: [Up, Suspend], {"start": "watch"}, Up;
     a_rebuild_of_a_suspended_vm: [Up, Suspend], {}, Rebuild;

@@ -29,6 +29,8 @@ pub struct Machine {
     pub is_paused: bool,
     pub is_frozen: bool,
     pub start: Option<String>,
+    /// Each with its command.
+    pub services: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -50,14 +50,16 @@ pub struct Briefing {
     pub text: String,
     pub json: String,
     pub status: String,
+    /// What comes before the usual `PATH`.
+    pub path: String,
 }
 
 impl Briefing {
     /// All that [`User::brief`] sends.
     pub fn message(&self) -> Result<Vec<u8>> {
-        let Self { text, json, status } = self.clone();
+        let Self { text, json, status, path } = self.clone();
         let (block, settings) = (script::text("guest/briefing.md")?.into(), format!("{}\n", settings::defaults()));
-        Ok(message::encode(&Brief { text, json, status, block, settings })?)
+        Ok(message::encode(&Brief { text, json, status, path, block, settings })?)
     }
 }
 
@@ -103,7 +105,8 @@ mod tests {
         let (home, begin) = (LocalHome::new(), "<!-- bothy: begin; it rewrites this block -->");
         let own = format!("{begin}\nmine\n{begin}\nold\n<!-- bothy: end -->\nafter");
         home.sh(&format!("mkdir .claude; echo '{own}' >notes; ln -s ../notes .claude/CLAUDE.md"));
-        let message = Briefing { text: "a".into(), json: "b".into(), status: "c".into() }.message().unwrap();
+        let message =
+            Briefing { text: "a".into(), json: "b".into(), status: "c".into(), path: "d".into() }.message().unwrap();
         for _ in 0..2 {
             ask(&home, Request::Brief, &message).unwrap();
         }
@@ -111,7 +114,7 @@ mod tests {
         assert_eq!(home.sh("cat notes .codex/AGENTS.md"), format!("{begin}\nmine\n{block}\nafter\n{block}"));
         assert_eq!(
             home.sh("cat root/var/lib/bothy/user/* .claude/settings.json"),
-            format!("bac{}", settings::defaults())
+            format!("badc{}", settings::defaults())
         );
     }
 }

@@ -1,5 +1,7 @@
 //! The real guest program, run on the host with a folder in place of the guest's.
 
+mod services;
+
 use std::io::Read;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
@@ -9,11 +11,12 @@ use crate::guest::program::local_tool;
 use crate::guest::secrets::AGENT_SOCKET;
 use crate::host::process::run;
 use crate::host::{files, wait};
-use crate::protocol::task::{Extent, Listed, PIECE_BYTES, Request, State, Task, Work};
+use crate::protocol::task::{Extent, Last, Listed, PIECE_BYTES, Request, State, Task, Work};
 use crate::protocol::{Entry, Place, Tool, message};
 
 const LIMIT: Duration = Duration::from_secs(120);
 const TOKEN: &str = "tok-5f0c2ab7e1";
+const UNTIL_IT_ENDS: Extent = Extent { last: None, follows: true };
 const JOB: &str = "0123abcd";
 /// `await NAME` waits for that file, and gives up with the test.
 const AWAIT: &str = "await() { until [ -e \"$1\" ]; do [ -e run ] && ((SECONDS < 120)) || exit 9; sleep 0.02; done; }";
@@ -112,7 +115,7 @@ impl Guest {
     }
 
     fn start_log(&self) -> String {
-        String::from_utf8(self.output(Request::Log(Task::Start, Extent::Whole))).unwrap()
+        String::from_utf8(self.output(Request::Log(Task::Start, Extent::default()))).unwrap()
     }
 
     fn job_log(&self, extent: Extent) -> String {
@@ -120,7 +123,7 @@ impl Guest {
     }
 
     fn await_job_log(&self, expected: &str) {
-        eventually(expected, || self.job_log(Extent::Whole) == expected);
+        eventually(expected, || self.job_log(Extent::default()) == expected);
     }
 }
 
@@ -193,7 +196,7 @@ fn partial_lines_appear_and_a_split_value_does_not() {
     guest.await_job_log("a *** t");
     guest.write("2", "");
     assert_eq!(guest.await_job(), State::Exited(3));
-    assert_eq!(guest.job_log(Extent::Whole), "a *** t*** tok-5");
+    assert_eq!(guest.job_log(Extent::default()), "a *** t*** tok-5");
 }
 
 #[test]
@@ -210,7 +213,7 @@ fn values_that_came_and_went_while_a_job_was_silent_are_masked() {
     eventually("the job to read it", || guest.path("2").exists());
     guest.grant(&[]);
     guest.write("3", "");
-    assert_eq!(guest.job_log(Extent::UntilItEnds), "on\n*** ***\n");
+    assert_eq!(guest.job_log(UNTIL_IT_ENDS), "on\n*** ***\n");
 }
 
 #[test]
@@ -222,7 +225,7 @@ fn binary_output_passes_unharmed() {
     guest.write("run/secrets/files/KEY", b"\xff\0binary\n\xfe");
     guest.start_job("cat bytes run/secrets/files/KEY");
     bytes.extend(b"***");
-    assert!(guest.output(Request::Log(job(), Extent::UntilItEnds)) == bytes);
+    assert!(guest.output(Request::Log(job(), UNTIL_IT_ENDS)) == bytes);
 }
 
 #[test]
@@ -242,13 +245,13 @@ fn a_killed_job_has_its_last_words_and_its_code() {
     guest.start_job(&format!("exec 2>/dev/null; trap 'echo bye {TOKEN}; trap - TERM; kill $$' TERM; echo on; await 1"));
     guest.await_job_log("on\n");
     assert_eq!(guest.ask(Request::End(job())), Some(State::Exited(143)));
-    assert_eq!(guest.job_log(Extent::Whole), "on\nbye ***\n");
+    assert_eq!(guest.job_log(Extent::default()), "on\nbye ***\n");
 }
 
 #[test]
 fn start_is_seen_ended_and_followed_into_its_next_run() {
     let guest = Guest::with(&[("TOKEN", TOKEN)]);
-    let mut follower = guest.tool(Request::Log(Task::Start, Extent::UntilItEnds));
+    let mut follower = guest.tool(Request::Log(Task::Start, UNTIL_IT_ENDS));
     let mut follower = follower.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
     let mut head = Command::new("timeout");
     head.args(["120", "head", "-n3"]).stdin(follower.stdout.take().unwrap());
@@ -278,7 +281,7 @@ fn a_log_that_cannot_grow_does_not_stop_the_program() {
         prlimit --pid $PPID --fsize=unlimited: && echo end",
     );
     assert_eq!(guest.await_job(), State::Exited(0));
-    let log = guest.job_log(Extent::Whole).replace('x', "");
+    let log = guest.job_log(Extent::default()).replace('x', "");
     assert_eq!(log, "\n[bothy: output was dropped here: File too large]\nend\n");
 }
 
@@ -288,7 +291,7 @@ fn a_flood_is_capped_and_a_follower_misses_only_what_it_is_told_of() {
     let guest = Guest::with(&[("TOKEN", TOKEN)]);
     let burst = |number: usize| number.to_string().repeat(BURST);
     guest.start_job(&format!("for n in 0 1 2 3 4 5; do await $n; head -c {BURST} /dev/zero | tr '\\0' $n; done"));
-    let follow = || guest.tool(Request::Log(job(), Extent::UntilItEnds));
+    let follow = || guest.tool(Request::Log(job(), UNTIL_IT_ENDS));
     let mut laggard = follow().stdout(Stdio::piped()).spawn().unwrap();
     let mut late = laggard.stdout.take().unwrap();
     let keeping_up = run(&mut follow()).limit(LIMIT).drain(|log| {
@@ -305,8 +308,8 @@ fn a_flood_is_capped_and_a_follower_misses_only_what_it_is_told_of() {
 
     let dropped = |mib: u64| format!("[bothy: {} bytes of output were dropped here]\n", mib << 20);
     let kept = burst(4) + &burst(5);
-    assert!(guest.job_log(Extent::Whole) == dropped(24) + &kept);
-    assert!(guest.job_log(Extent::LastBytes(BURST + 1)) == kept[BURST - 1..]);
+    assert!(guest.job_log(Extent::default()) == dropped(24) + &kept);
+    assert!(guest.job_log(Extent::last(Last::Bytes(BURST as u64 + 1))) == kept[BURST - 1..]);
     assert!(files::disk_use(&guest.path(".local")) < 2 * PIECE_BYTES);
     let first = burst(0) + &burst(1)[..2 << 20];
     assert!(std::io::read_to_string(late).unwrap() == format!("{}\n{}{kept}", &first[1..], dropped(16)));
@@ -338,7 +341,7 @@ fn a_missing_folder_fails_a_job_in_its_log_and_a_script_at_once() {
     let guest = Guest::with(&[]);
     guest.start_entry(Entry { place: Place { project: "gone".into(), ..Place::default() }, ..bash("echo ran") });
     assert_eq!(guest.await_job(), State::Exited(1));
-    assert!(guest.job_log(Extent::Whole).starts_with("bothy: the VM has no folder ~/gone;"));
+    assert!(guest.job_log(Extent::default()).starts_with("bothy: the VM has no folder ~/gone;"));
     for task in [Task::Setup, Task::Start] {
         let work = Work::Script { project: "gone".into(), text: "echo ran".into() };
         assert_eq!(guest.launch(task, work), (1, "bothy: the VM has no folder ~/gone".into()));
@@ -358,7 +361,7 @@ fn a_job_that_goes_down_with_its_vm_has_its_last_words_and_is_lost() {
     let guest = Guest::with(&[]);
     guest.start_job("kill $PPID; sleep 0.2; echo bye");
     assert_eq!(guest.await_job(), State::Lost);
-    assert_eq!(guest.job_log(Extent::Whole), "bye\n");
+    assert_eq!(guest.job_log(Extent::default()), "bye\n");
 }
 
 #[test]
@@ -411,7 +414,7 @@ fn what_runs_under_an_older_bothys_shell_supervisors_is_seen_and_ended() {
     guest.await_job_log("on ***\n");
     assert_eq!(guest.list(true), [Listed { id: JOB.into(), state: State::Running, note: "noted".into() }]);
     assert_eq!(guest.ask(Request::End(job())), Some(State::Exited(143)));
-    assert_eq!(guest.job_log(Extent::UntilItEnds), "on ***\n");
+    assert_eq!(guest.job_log(UNTIL_IT_ENDS), "on ***\n");
 
     eventually("start", || guest.start_log() == "on ***\n");
     assert!(guest.start_is_running());

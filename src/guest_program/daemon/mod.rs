@@ -7,6 +7,7 @@ mod processes;
 mod routing;
 mod run;
 mod script;
+mod services;
 mod wake;
 mod watch;
 
@@ -125,8 +126,10 @@ async fn attend(mux: Mux, mut stream: Stream) -> io::Result<()> {
         Request::AddLocale(locale) => blocking(move || region::add_locale(&locale)).await,
         Request::Trust(certificate) => blocking(move || authority::trust(certificate.as_deref())).await,
         Request::AwaitSshd => blocking(wake::await_sshd).await,
+        Request::LaunchServices(specs) => blocking(move || services::launch(&specs)).await,
+        Request::EndServices(names) => blocking(move || services::end(|name| names.contains(name))).await,
         Request::Flush => blocking(power::flush).await,
-        Request::Park(services) => blocking(move || power::park(&services)).await,
+        Request::Park(units) => blocking(move || power::park(&units)).await,
         Request::PowerOff => blocking(power::power_off).await,
     };
     reply(&mut stream, outcome).await

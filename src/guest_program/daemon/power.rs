@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rustix::process::Signal;
 
-use super::{blocking, processes, reply, script, wake};
+use super::{blocking, processes, reply, script, services, wake};
 use crate::guest_program::account::Account;
 use crate::guest_program::kernel;
 use crate::protocol::mux::Stream;
@@ -40,12 +40,13 @@ pub async fn while_frozen(mut stream: Stream) -> io::Result<()> {
 }
 
 /// The next wake thaws it, if the power is not cut after all.
-pub fn park(services: &[String]) -> io::Result<()> {
+pub fn park(units: &[String]) -> io::Result<()> {
     thaw();
     fs_err::write(wake::USER_KEYS, "")?;
-    for service in services {
-        // One that will not stop loses its power all the same.
-        let _ = script::program("systemctl", &["stop", "--", service]);
+    // One that will not stop loses its power all the same.
+    let _ = services::end(|_| true);
+    for unit in units {
+        let _ = script::program("systemctl", &["stop", "--", unit]);
     }
     let user = Account::user()?.uid;
     processes::end(|| processes::of_user(user), Signal::TERM, PARK_GRACE);

@@ -19,6 +19,11 @@ pub fn brief(brief: &Brief) -> io::Result<()> {
     for (name, text) in [("info.txt", &brief.text), ("info.json", &brief.json), ("status.txt", &brief.status)] {
         replace(&system_path("/var/lib/bothy/user").join(name), text.as_bytes(), 0o644)?;
     }
+    // Left alone if it is the same, as a change has the profile read again.
+    let path = system_path("/var/lib/bothy/user/path");
+    if read_if_present(&path)? != brief.path.as_bytes() {
+        replace(&path, brief.path.as_bytes(), 0o644)?;
+    }
     let block = [BEGIN, b"\n", brief.block.as_bytes(), END].concat();
     for (folder, name) in [(".claude", "CLAUDE.md"), (".codex", "AGENTS.md")] {
         fs_err::create_dir_all(folder)?;

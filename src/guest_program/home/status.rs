@@ -3,13 +3,14 @@
 use std::path::{Component, Path};
 
 use super::VARS;
-use crate::guest_program::system_path;
-use crate::guest_program::task::start_is_running;
+use crate::guest_program::{service, system_path, task};
 use crate::protocol::home::Status;
+use crate::protocol::task::Task;
 
 pub fn of(project: &Path) -> Status {
     let vars = text_of(&system_path(VARS)).unwrap_or_default();
-    Status { start_is_running: start_is_running(), head_line: head_line(project), vars }
+    let [start_is_running, setup_is_running] = [Task::Start, Task::Setup].map(|task| task::is_running(&task));
+    Status { start_is_running, setup_is_running, services: service::statuses(), head_line: head_line(project), vars }
 }
 
 fn head_line(project: &Path) -> String {

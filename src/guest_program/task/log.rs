@@ -3,7 +3,7 @@
 
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::BorrowedFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -13,7 +13,8 @@ use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 
 use super::mask::{Mask, Stream};
 use super::names_in;
-use crate::protocol::task::PIECE_BYTES;
+use super::output::Output;
+use crate::protocol::task::{Last, PIECE_BYTES, length_of_last_lines};
 
 /// The offsets of a log's pieces, oldest first. `None` is `LOG` itself.
 fn offsets(log: &Path) -> Vec<Option<u64>> {
@@ -57,6 +58,16 @@ impl Writer {
         writer
     }
 
+    /// Goes on after what an earlier run has written.
+    pub fn resume(log: PathBuf) -> Self {
+        let Some(start) = offsets(&log).pop().flatten() else { return Self::begin(log) };
+        let piece = File::options().append(true).open(piece_path(&log, Some(start))).ok();
+        let Some(length) = piece.as_ref().and_then(|piece| Some(piece.metadata().ok()?.len())) else {
+            return Self::begin(log);
+        };
+        Self { log, piece, limit: start + PIECE_BYTES, offset: start + length.min(PIECE_BYTES), loss: String::new() }
+    }
+
     /// What cannot be written is dropped, since the task must go on.
     pub fn store(&mut self, text: &[u8]) {
         // A later run has the log now, or the job was pruned.
@@ -93,41 +104,23 @@ impl Writer {
     }
 }
 
-/// Prints at most its `last` bytes.
-pub fn print(log: &Path, last: u64) -> io::Result<()> {
-    let mut reader = Reader::new(log)?;
-    reader.catch_up(last)?;
-    reader.finish()
-}
-
-/// Prints a log as it grows, until `await_end` has returned or nobody reads.
-pub fn follow<T: Send + 'static>(log: &Path, await_end: impl FnOnce() -> T + Send + 'static) -> io::Result<T> {
-    let (ended, ending) = io::pipe()?;
-    let waiter = std::thread::spawn(move || (await_end(), drop(ending)).0);
-    let changes = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok().filter(|changes| {
-        let events = WatchFlags::MODIFY | WatchFlags::CREATE | WatchFlags::DELETE;
-        inotify::add_watch(changes, log.parent().unwrap_or(log), events).is_ok()
-    });
-    // The user's own programs may have taken all the watches.
-    let limit = changes.is_none().then_some(Duration::from_millis(500));
-    let (mut reader, mut has_ended) = (Reader::new(log)?, false);
-    loop {
-        while reader.catch_up(u64::MAX)? {}
-        if has_ended {
-            reader.finish()?;
-            return Ok(waiter.join().expect("it only waits"));
-        }
-        let mut sources = vec![PollFd::new(&ended, PollFlags::IN), PollFd::new(&reader.stdout, PollFlags::empty())];
-        sources.extend(changes.as_ref().map(|changes| PollFd::new(changes, PollFlags::IN)));
-        await_any(&mut sources, limit)?;
-        if !sources[1].revents().is_empty() {
-            return Err(io::ErrorKind::BrokenPipe.into());
-        }
-        has_ended = !sources[0].revents().is_empty();
-        if let Some(changes) = &changes {
-            let _ = rustix::io::read(changes, &mut reader.buffer[..]);
+/// The offset at which that much of a log is left.
+fn beginning_of(log: &Path, last: Last) -> io::Result<u64> {
+    let open = |offset| Some((offset, File::open(piece_path(log, offset)).ok()?));
+    let (mut end, mut text) = (0, Vec::new());
+    for (offset, file) in offsets(log).into_iter().filter_map(open) {
+        let length = file.metadata()?.len();
+        end = offset.unwrap_or(0) + length;
+        if matches!(last, Last::Lines(_)) {
+            let (known, wanted) = (text.len(), length.min(2 * PIECE_BYTES));
+            text.resize(known + wanted as usize, 0);
+            file.read_exact_at(&mut text[known..], length - wanted)?;
         }
     }
+    Ok(end.saturating_sub(match last {
+        Last::Bytes(count) => count,
+        Last::Lines(count) => length_of_last_lines(&text, count),
+    }))
 }
 
 fn await_any(sources: &mut [PollFd], limit: Option<Duration>) -> io::Result<usize> {
@@ -143,36 +136,68 @@ pub fn await_input<const N: usize>(sources: [Option<BorrowedFd>; N], limit: Opti
     Ok(sources.map(|source| source.is_some() && ready.next() == Some(true)))
 }
 
-struct Reader<'a> {
-    log: &'a Path,
+pub struct Reader {
+    log: PathBuf,
     /// The piece that was read last, with its offset.
     current: Option<(Option<u64>, File)>,
     position: u64,
     mask: Mask,
     buffer: Vec<u8>,
-    /// Not `Stdout`, which looks for lines.
-    stdout: File,
+    output: Output,
 }
 
-impl<'a> Reader<'a> {
-    fn new(log: &'a Path) -> io::Result<Self> {
-        let stdout = io::stdout().as_fd().try_clone_to_owned()?.into();
-        Ok(Self { log, current: None, position: 0, mask: Mask::default(), buffer: vec![0; 1 << 18], stdout })
+impl Reader {
+    pub fn new(log: PathBuf, last: Option<Last>, output: Output) -> io::Result<Self> {
+        let position = last.map_or(Ok(0), |last| beginning_of(&log, last))?;
+        Ok(Self { log, current: None, position, mask: Mask::default(), buffer: vec![0; 1 << 18], output })
+    }
+
+    pub fn print(mut self) -> io::Result<()> {
+        self.catch_up()?;
+        self.finish()
+    }
+
+    /// Prints the log as it grows, until `await_end` has returned or nobody reads.
+    pub fn follow<T: Send + 'static>(mut self, await_end: impl FnOnce() -> T + Send + 'static) -> io::Result<T> {
+        let (ended, ending) = io::pipe()?;
+        let waiter = std::thread::spawn(move || (await_end(), drop(ending)).0);
+        let changes = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok().filter(|changes| {
+            let events = WatchFlags::MODIFY | WatchFlags::CREATE | WatchFlags::DELETE;
+            inotify::add_watch(changes, self.log.parent().unwrap_or(&self.log), events).is_ok()
+        });
+        // The user's own programs may have taken all the watches.
+        let limit = changes.is_none().then_some(Duration::from_millis(500));
+        let mut has_ended = false;
+        loop {
+            while self.catch_up()? {}
+            if has_ended {
+                self.finish()?;
+                return Ok(waiter.join().expect("it only waits"));
+            }
+            let mut sources =
+                vec![PollFd::new(&ended, PollFlags::IN), PollFd::new(&self.output.file, PollFlags::empty())];
+            sources.extend(changes.as_ref().map(|changes| PollFd::new(changes, PollFlags::IN)));
+            await_any(&mut sources, limit)?;
+            if !sources[1].revents().is_empty() {
+                return Err(io::ErrorKind::BrokenPipe.into());
+            }
+            has_ended = !sources[0].revents().is_empty();
+            if let Some(changes) = &changes {
+                let _ = rustix::io::read(changes, &mut self.buffer[..]);
+            }
+        }
     }
 
     /// Returns whether a new run has begun the log again.
-    fn catch_up(&mut self, last: u64) -> io::Result<bool> {
+    fn catch_up(&mut self) -> io::Result<bool> {
         let was_deleted = self.current.as_ref().is_some_and(|(_, file)| is_deleted(file));
         // Listed first: a piece is whole once it has a successor.
-        let mut later = offsets(self.log);
+        let mut later = offsets(&self.log);
         later.retain(|offset| {
             self.current.as_ref().is_none_or(|(current, _)| offset.unwrap_or(0) > current.unwrap_or(0))
         });
-        let open = |offset| Some((offset, File::open(piece_path(self.log, offset)).ok()?));
+        let open = |offset| Some((offset, File::open(piece_path(&self.log, offset)).ok()?));
         let later = Vec::from_iter(later.into_iter().filter_map(open));
-        if let Some((offset, file)) = later.last() {
-            self.position = self.position.max((offset.unwrap_or(0) + file.metadata()?.len()).saturating_sub(last));
-        }
         let has_begun_again = was_deleted && later.is_empty();
         for (offset, file) in self.current.take().into_iter().chain(later) {
             self.show(offset, &file)?;
@@ -189,7 +214,7 @@ impl<'a> Reader<'a> {
         let start = offset.unwrap_or(0);
         if start > self.position {
             let (line_end, count) = (if self.position > 0 { "\n" } else { "" }, start - self.position);
-            writeln!(self.stdout, "{line_end}[bothy: {count} bytes of output were dropped here]")?;
+            self.output.print(format!("{line_end}[bothy: {count} bytes of output were dropped here]\n").as_bytes())?;
             self.position = start;
         }
         while let count @ 1.. = file.read_at(&mut self.buffer, self.position - start)? {
@@ -200,12 +225,13 @@ impl<'a> Reader<'a> {
                 // Only a short read has reached the end.
                 text = self.mask.pass(text, if count < self.buffer.len() { Stream::Paused } else { Stream::Flowing });
             }
-            self.stdout.write_all(text)?;
+            self.output.print(text)?;
         }
         Ok(())
     }
 
     fn finish(&mut self) -> io::Result<()> {
-        self.stdout.write_all(self.mask.pass(&[], Stream::Ended))
+        self.output.print(self.mask.pass(&[], Stream::Ended))?;
+        self.output.end_line()
     }
 }

@@ -1,10 +1,11 @@
-//! Jobs, `setup` and `start`, and their logs.
+//! Jobs, services, `setup` and `start`, and their logs.
 //!
 //! A task runs in a session of its own. Its supervisor holds a lock for as long as it runs, which keeps a second from
 //! starting and proves that the session's id is still the task's.
 
 mod log;
 mod mask;
+mod output;
 mod secrets;
 mod supervisor;
 
@@ -17,11 +18,15 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process, test_kill_process};
 
+pub(super) use self::log::await_input;
+use self::output::Output;
+pub(super) use self::supervisor::{Supervisor, begin_entry};
 use super::system_path;
 use crate::protocol::message;
 use crate::protocol::task::{Extent, Listed, Request, State, Task};
 
 const JOBS: &str = ".local/state/bothy/jobs";
+pub(super) const SERVICE_LOGS: &str = "/var/lib/bothy/user/services";
 /// How long a task has to end, after each signal.
 const GRACE: Duration = Duration::from_secs(10);
 
@@ -41,26 +46,48 @@ pub fn run(request: Request) -> io::Result<u8> {
             answer(&task)
         }
         Request::List { prune } => list(prune),
-        Request::Log(task, Extent::UntilItEnds) => log::follow(&log_path(&task), move || match task {
-            Task::Start => thread::sleep(Duration::MAX),
-            _ => await_end(&task, Duration::MAX),
-        }),
-        Request::Log(task, Extent::Whole) => log::print(&log_path(&task), u64::MAX),
-        Request::Log(task, Extent::LastBytes(count)) => log::print(&log_path(&task), count as u64),
+        Request::Log(task, extent) => print_log(task, extent, Output::new(None)?),
+        Request::Logs(services, extent) => print_logs(services, extent),
     }?;
     io::stdout().flush().map(|()| 0)
 }
 
-pub fn start_is_running() -> bool {
-    is_held(&file(&Task::Start, "lock"))
+fn print_log(task: Task, extent: Extent, output: Output) -> io::Result<()> {
+    let reader = log::Reader::new(log_path(&task), extent.last, output)?;
+    match task {
+        _ if !extent.follows => reader.print(),
+        Task::Start | Task::Service(_) => reader.follow(|| thread::sleep(Duration::MAX)),
+        _ => reader.follow(move || await_end(&task, Duration::MAX)),
+    }
+}
+
+fn print_logs(services: Vec<String>, extent: Extent) -> io::Result<()> {
+    let width = services.iter().map(String::len).max().unwrap_or(0);
+    let print = move |name: String| {
+        let output = Output::new(Some(format!("{name:width$} | ")))?;
+        print_log(Task::Service(name), extent, output)
+    };
+    if !extent.follows {
+        return services.into_iter().try_for_each(print);
+    }
+    let (ended, first_end) = mpsc::channel();
+    for (name, ended) in services.into_iter().zip(std::iter::repeat(ended)) {
+        thread::spawn(move || ended.send(print(name)));
+    }
+    first_end.recv().unwrap_or(Ok(()))
+}
+
+pub fn is_running(task: &Task) -> bool {
+    is_held(&file(task, "lock"))
 }
 
 /// One of a task's files. A job's are relative to the home folder, and so on the data disk.
-fn file(task: &Task, name: &str) -> PathBuf {
+pub(super) fn file(task: &Task, name: &str) -> PathBuf {
     match task {
         Task::Setup => system_path(&format!("/run/bothy/user/setup.{name}")),
         Task::Start => system_path(&format!("/run/bothy/user/start.{name}")),
         Task::Job(id) => Path::new(JOBS).join(id).join(name),
+        Task::Service(service) => system_path("/run/bothy/user/services").join(service).join(name),
     }
 }
 
@@ -69,11 +96,12 @@ fn log_path(task: &Task) -> PathBuf {
         Task::Setup => system_path("/var/lib/bothy/user/setup.log"),
         Task::Start => system_path("/var/lib/bothy/user/start.log"),
         Task::Job(_) => file(task, "log"),
+        Task::Service(service) => system_path(SERVICE_LOGS).join(service).join("log"),
     }
 }
 
 /// A folder that is missing has none.
-fn names_in(folder: &Path) -> impl Iterator<Item = String> + use<> {
+pub(super) fn names_in(folder: &Path) -> impl Iterator<Item = String> + use<> {
     std::fs::read_dir(folder).into_iter().flatten().filter_map(|entry| entry.ok()?.file_name().into_string().ok())
 }
 
@@ -85,7 +113,7 @@ fn is_held(lock: &Path) -> bool {
     File::open(lock).is_ok_and(|lock| lock.try_lock_shared().is_err())
 }
 
-fn state(task: &Task) -> Option<State> {
+pub(super) fn state(task: &Task) -> Option<State> {
     // In this order, since the code is written before the lock is let go.
     let is_running = File::open(file(task, "lock")).ok()?.try_lock_shared().is_err();
     Some(number_in(&file(task, "exit")).map_or(if is_running { State::Running } else { State::Lost }, State::Exited))

@@ -16,10 +16,11 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 
 use super::log::{self, await_input};
 use super::mask::{Mask, Stream};
+use super::output::Output;
 use super::{end, file, is_held, log_path, within_grace};
-use crate::guest_program::{enter, system_path};
+use crate::guest_program::{enter, region, system_path};
 use crate::protocol::task::{Request, Task, Work};
-use crate::protocol::{PROGRAM, Tool, message};
+use crate::protocol::{Entry, PROGRAM, Tool, message};
 
 /// Output that has stood still for this long has paused.
 const PAUSE: Duration = Duration::from_millis(200);
@@ -28,7 +29,15 @@ const PAUSE: Duration = Duration::from_millis(200);
 fn own_tool(request: Request) -> Command {
     let mut command = Command::new("/proc/self/exe");
     command.arg0(PROGRAM).args(["tool", &Tool::Task(request).argument()]).stdin(Stdio::piped());
+    // What systemd has started lacks it.
+    command.env("LANG", region::locale());
     command
+}
+
+/// In a session of its own, with no log.
+pub fn begin_entry(task: &Task, entry: Entry) -> io::Result<Child> {
+    let mut child = own_tool(Request::Become(task.clone())).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+    hand_over(&Work::Command { entry, note: String::new() }, &mut child).map(|()| child)
 }
 
 fn hand_over(work: &Work, child: &mut Child) -> io::Result<()> {
@@ -50,7 +59,8 @@ pub fn launch(task: &Task) -> io::Result<u8> {
         return Ok(0);
     }
     // Through the log, so that a daemon which it leaves behind cannot keep the connection open.
-    let code = log::follow(&log_path(task), move || message::read(&mut reports))?.map_err(lost)?;
+    let reader = log::Reader::new(log_path(task), None, Output::new(None)?)?;
+    let code = reader.follow(move || message::read(&mut reports))?.map_err(lost)?;
     if code == 0 {
         // The host is about to record it as done.
         rustix::fs::sync();
@@ -60,9 +70,13 @@ pub fn launch(task: &Task) -> io::Result<u8> {
 
 /// Tells `launch` whether the task has begun, and later its exit code.
 pub fn supervise(task: &Task) -> io::Result<()> {
-    let begun = Supervisor::begin(task);
+    let begin = || {
+        setsid()?;
+        Supervisor::begin(task, &message::read(&mut io::stdin())?, false)
+    };
+    let begun = begin();
     report(&begun.as_ref().map(drop).map_err(ToString::to_string));
-    begun?.map_or(Ok(()), |supervisor| supervisor.keep(task))
+    begun?.map_or(Ok(()), |supervisor| supervisor.keep(task).map(drop))
 }
 
 /// Nobody may be left to read it.
@@ -91,7 +105,7 @@ fn home() -> io::Result<PathBuf> {
     std::env::home_dir().ok_or_else(|| io::Error::other("bothy: there is no home folder"))
 }
 
-struct Supervisor {
+pub struct Supervisor {
     lock: File,
     child: Child,
     output: PipeReader,
@@ -99,25 +113,21 @@ struct Supervisor {
     mask: Mask,
     bell: Option<OwnedFd>,
     /// The VM is going down, and the task with it.
-    was_told_to_end: Arc<AtomicBool>,
+    pub was_told_to_end: Arc<AtomicBool>,
 }
 
 impl Supervisor {
     /// `None` if `start` is running already.
-    fn begin(task: &Task) -> io::Result<Option<Self>> {
-        setsid()?;
+    pub fn begin(task: &Task, work: &Work, resumes_log: bool) -> io::Result<Option<Self>> {
         // The task's last words need a reader. Unlike ignoring a signal, a handler does not pass to the task.
         let was_told_to_end = Arc::default();
         for signal in [SIGTERM, SIGHUP, SIGINT, SIGXFSZ] {
             let flag = if signal == SIGTERM { Arc::clone(&was_told_to_end) } else { Arc::default() };
             signal_hook::flag::register(signal, flag)?;
         }
-        let work = message::read(&mut io::stdin())?;
-        if let Work::Command { note, .. } = &work {
+        if let (Task::Job(_), Work::Command { note, .. }) = (task, work) {
             fs_err::create_dir_all(file(task, ""))?;
             fs_err::write(file(task, "note"), note)?;
-            // Room for its code, as the job may fill the disk.
-            fs_err::write(file(task, "exit"), "    ")?;
         }
         let (lock, path) = fs_err::File::create(file(task, "lock"))?.into_parts();
         // Whoever merely looks at the lock shares it for a moment.
@@ -129,15 +139,18 @@ impl Supervisor {
         if !is_ours {
             return if *task == Task::Start { Ok(None) } else { Err(io::Error::other("bothy: it is still running")) };
         }
+        // Room for its code, as it may fill the disk.
+        fs_err::write(file(task, "exit"), "    ")?;
         let mut pid = fs_err::File::create(file(task, "pid"))?;
-        if let Work::Script { project, text } = &work {
+        if let Work::Script { project, text } = work {
             if !home()?.join(project).is_dir() {
                 return Err(io::Error::other(format!("bothy: the VM has no folder ~/{project}")));
             }
             fs_err::write(file(task, "sh"), text)?;
         }
 
-        let (log, bell, mut mask) = (log::Writer::begin(log_path(task)), open_bell(), Mask::default());
+        let log = if resumes_log { log::Writer::resume(log_path(task)) } else { log::Writer::begin(log_path(task)) };
+        let (bell, mut mask) = (open_bell(), Mask::default());
         mask.learn(true);
         let (output, input) = io::pipe()?;
         // The usual size will do if the user has too many pipes.
@@ -145,15 +158,16 @@ impl Supervisor {
         rustix::fs::fcntl_setfl(&output, OFlags::NONBLOCK)?;
         let mut child = own_tool(Request::Become(task.clone())).stdout(input.try_clone()?).stderr(input).spawn()?;
         pid.write_all(format!("{}\n", child.id()).as_bytes())?;
-        hand_over(&work, &mut child)?;
+        hand_over(work, &mut child)?;
         Ok(Some(Self { lock, child, output, log, mask, bell, was_told_to_end }))
     }
 
-    fn keep(self, task: &Task) -> io::Result<()> {
+    /// Returns its exit code.
+    pub fn keep(self, task: &Task) -> io::Result<u8> {
         let Self { lock, mut child, output, mut log, mut mask, mut bell, was_told_to_end } = self;
         let mut running = Some((pidfd_open(Pid::from_child(&child), PidfdFlags::empty())?, lock));
         // One read empties the pipe.
-        let (mut output, mut buffer) = (Some(output), vec![0; 1 << 20]);
+        let (mut output, mut buffer, mut code) = (Some(output), vec![0; 1 << 20], 0);
         while running.is_some() || output.is_some() {
             let process = running.as_ref().map(|(process, _)| process.as_fd());
             let sources = [process, output.as_ref().map(AsFd::as_fd), bell.as_ref().map(AsFd::as_fd)];
@@ -171,12 +185,18 @@ impl Supervisor {
             }
             if has_ended {
                 let status = child.wait()?;
-                let code = status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)) as u8;
+                code = status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)) as u8;
+                let mut note_end = |name: &str| log.store(format!("[{name} exited with code {code}]\n").as_bytes());
                 match task {
-                    Task::Start => log.store(format!("[start exited with code {code}]\n").as_bytes()),
-                    // Without its code it counts as lost, and its daemons go on.
-                    Task::Job(_) if !was_told_to_end.load(Ordering::Relaxed) => drop(note_exit(task, code)),
-                    _ => {}
+                    Task::Start => note_end("start"),
+                    Task::Service(name) => note_end(name),
+                    Task::Setup | Task::Job(_) => {}
+                }
+                // Without its code it counts as lost, and its daemons go on.
+                if !was_told_to_end.load(Ordering::Relaxed) {
+                    let _ = note_exit(task, code);
+                    // What a service leaves behind ends with its unit.
+                    output = output.filter(|_| !matches!(task, Task::Service(_)));
                 }
                 running = None;
                 report(&code);
@@ -185,7 +205,7 @@ impl Supervisor {
                 await_input([process], Some(Duration::from_millis(10)))?;
             }
         }
-        Ok(())
+        Ok(code)
     }
 }
 

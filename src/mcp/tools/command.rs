@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::client::follow;
+use crate::client::{Log, follow};
 use crate::engine::Vm;
 use crate::error::{Error, Result};
 use crate::guest::jobs::JobState;
@@ -113,7 +113,7 @@ impl Command {
             state = cancel::shielded(|| user.kill_job(&job))?;
         }
         follow::after_command(vm, true, progress);
-        let Tail { output, truncated } = Tail::of_job(&user, &job)?;
+        let Tail { output, truncated } = Tail::of(&Log::Job(job.clone()), vm, progress)?;
         Ok(json!({
             "vm": vm.name, "job": job, "state": state.state, "exit_code": state.exit_code, "timed_out": timed_out,
             "output": output, "truncated": truncated,

@@ -56,8 +56,18 @@ pub fn offered(allow_destructive: bool) -> Vec<Tool> {
             "Apply the plan from project_plan once the user has confirmed it, and leave the VM running. A first image \
              takes minutes to build.",
         ),
-        tool("project_status", Reads, project::status, "Show a VM's state, network, ports and pending changes."),
-        tool("project_logs", Reads, project::logs, "Read the last 100 KiB of the log of start, setup, boot or a job."),
+        tool(
+            "project_status",
+            Reads,
+            project::status,
+            "Show a VM's state, services, network, ports and pending changes.",
+        ),
+        tool(
+            "project_logs",
+            Reads,
+            project::logs,
+            "Read the last 100 KiB of a log: a service's, a job's, start, setup, boot.",
+        ),
         tool(
             "project_run",
             Runs,

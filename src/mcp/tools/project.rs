@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::client::{self};
+use crate::client;
 use crate::draft;
 use crate::error::Error;
 use crate::mcp::call::{Call, Outcome};
@@ -35,17 +35,20 @@ pub struct Logs {
     path: Option<PathBuf>,
     /// Instead of `path`: a VM, such as a fork.
     vm: Option<String>,
-    /// Default: start if the project has one, else setup, else boot.
+    /// Default: the first that the project has of start, services and setup, else boot.
     log: Option<Log>,
     /// Instead of `log`: the id of a job.
     job: Option<String>,
+    /// Instead of `log`: the name of one service.
+    service: Option<String>,
 }
 
-#[derive(Clone, Copy, Deserialize, JsonSchema, serde::Serialize)]
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[schemars(inline)]
 enum Log {
     Start,
+    Services,
     Setup,
     Boot,
 }
@@ -63,23 +66,30 @@ pub fn status(Which { path, vm }: Which, call: &Call) -> Outcome {
     Ok(client::status(vm, call.progress)?.report())
 }
 
-pub fn logs(Logs { path, vm, log, job }: Logs, call: &Call) -> Outcome {
-    if log.is_some() && job.is_some() {
-        return Err(Error::usage("give `log` or `job`, not both").into());
-    }
+pub fn logs(Logs { path, vm, log, job, service }: Logs, call: &Call) -> Outcome {
+    let by_name = log.map(|log| match log {
+        Log::Start => client::Log::Start,
+        Log::Services => client::Log::Services,
+        Log::Setup => client::Log::Setup,
+        Log::Boot => client::Log::Boot,
+    });
+    let named = [by_name, job.clone().map(client::Log::Job), service.clone().map(client::Log::Service)];
+    let mut named = named.into_iter().flatten();
+    let (named, None) = (named.next(), named.next()) else {
+        return Err(Error::usage("give only one of `log`, `job` and `service`").into());
+    };
     let vm = call.vm_of(path.as_deref(), vm.as_deref())?;
     call.confirm_access(&vm)?;
-    let (name, record) = (vm.name.clone(), &vm.record);
-    let usual = record.start.as_ref().map(|_| Log::Start).or(record.setup.as_ref().map(|_| Log::Setup));
-    let log = log.or(usual).unwrap_or(Log::Boot);
-    let Tail { output, truncated } = match (&job, log) {
-        (Some(id), _) => Tail::of_job(&vm.connected(call.progress)?.user()?, id)?,
-        (None, Log::Start) => Tail::of_command(vm.connected(call.progress)?.user()?.start_log(false)?)?,
-        (None, Log::Setup) => Tail::of_file(&vm.setup_log())?,
-        (None, Log::Boot) => Tail::of_file(&vm.console_log())?,
+    let chosen = named.unwrap_or_else(|| client::Log::usual(&vm));
+    let Tail { output, truncated } = Tail::of(&chosen, &vm, call.progress)?;
+    let log = match chosen {
+        client::Log::Start => Some("start"),
+        client::Log::Services => Some("services"),
+        client::Log::Setup => Some("setup"),
+        client::Log::Boot => Some("boot"),
+        client::Log::Job(_) | client::Log::Service(_) => None,
     };
-    let log = job.is_none().then_some(log);
-    Ok(json!({"vm": name, "log": log, "job": job, "output": output, "truncated": truncated}))
+    Ok(json!({"vm": vm.name, "log": log, "job": job, "service": service, "output": output, "truncated": truncated}))
 }
 
 pub fn down(Which { path, vm }: Which, call: &Call) -> Outcome {

@@ -93,7 +93,7 @@ pub fn fork(Fork { vm, name, tag }: Fork, call: &Call) -> Outcome {
     };
     let forks = client::fork(call.vm(&vm)?, std::slice::from_ref(&name), (tag.as_deref(), false), call.progress, ask)?;
     let ports = Vec::from_iter(forks.into_iter().flat_map(|fork| fork.record.ports));
-    Ok(json!({"vm": name, "source": vm, "ports": Forward::listing(&ports)}))
+    Ok(json!({"vm": name, "source": vm, "ports": Forward::listing(&ports, true)}))
 }
 
 fn confirm_stop(vm: &Vm, purpose: &str, call: &Call) -> Outcome<()> {

@@ -13,4 +13,5 @@ mod packs;
 mod programs;
 mod recipes;
 mod refresh;
+mod services;
 mod tools;

@@ -48,6 +48,10 @@ fn edits_arrive_by_themselves_and_before_any_command(project: &Project) {
         project.write(&format!("new/{round}/deep/file"), &round.to_string());
         assert_eq!(quietly(project, &format!("cat new/{round}/deep/file")), round.to_string());
     }
+    project.write("README", "for a job\n");
+    let job = project.bothy("exec --bg -- grep -q job README").ok().text();
+    project.bothy("wait").arg(job).ok();
+    project.write("README", "unasked\n");
     project.host("git add -A; git commit -qm more; git switch -qc topic; git rm -qr new; git commit -qm less");
     let question = "git rev-parse HEAD; git status -sb; ls";
     assert_eq!(quietly(project, question), project.host(question));

@@ -91,12 +91,13 @@ fn ports_open_move_and_close(project: &Project) {
     assert_ne!(substitute, busy);
     assert_eq!(report["ports"][0]["host"], substitute);
     project.await_page(8000, "README");
-    drop(occupant);
-    project.bothy("up").ok().says(&format!(":{substitute}"));
     project.bothy("ps").ok().says(&string(&report["ports"][0]["url"]));
+    drop(occupant);
+    project.bothy("up").ok().says(&format!(":{busy}"));
+    project.await_page(8000, "README");
 
     project.change(server, &["ports:live"]);
-    assert_eq!((get(wanted, "README"), get(substitute, "README")), (None, None));
+    assert_eq!([wanted, substitute, busy].map(|port| get(port, "README")), [None, None, None]);
 }
 
 fn start_never_runs_twice_at_once(project: &Project) {

@@ -6,6 +6,7 @@ mod following;
 mod live;
 mod power;
 mod rebuild;
+mod services;
 mod settings;
 mod trash;
 mod work;

@@ -1,0 +1,79 @@
+//! Launching a project's services and its `start`, and seeing that they work.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+
+use super::{Locked, Vm, agents, network};
+use crate::error::{Error, Result};
+use crate::progress::Progress;
+use crate::project::Service;
+use crate::protocol::Place;
+use crate::protocol::service::{Spec, Started, State};
+use crate::protocol::task::Task;
+use crate::store;
+
+/// Those that have failed, or were never launched.
+pub fn launch(vm: &mut Locked, names: &BTreeSet<String>) -> Result<()> {
+    // That brings the `path`.
+    agents::brief(vm);
+    let (guest, all) = (vm.guest()?, &vm.record.services);
+    let statuses = guest.report()?.services;
+    let is_due = |name| names.contains(name) && statuses.get(name).is_none_or(|status| status.state == State::Failed);
+    let spec = |(name, service): (&String, &Service)| Spec {
+        name: name.clone(),
+        launch: store::new_id(),
+        place: Place { project: vm.project_dir(), subfolder: None, cwd: service.cwd.clone() },
+        run: service.run.clone(),
+        vars: service.vars.clone().into_iter().collect(),
+        needs: service.needs.clone(),
+        is_needed: all.values().any(|other| other.needs.contains(name)),
+        ready: service.readiness(),
+        restart: service.restart,
+    };
+    guest.launch_services(all.iter().filter(|(name, _)| is_due(*name)).map(spec).collect())
+}
+
+pub fn await_ready(vm: &Vm, names: &BTreeSet<String>, progress: &dyn Progress) -> Result<()> {
+    let (names, began) = (Vec::from_iter(names.iter().cloned()), Timestamp::now());
+    progress.step(&format!("Waiting for {}", names.join(", ")));
+    let Some((name, status)) = vm.guest()?.await_services(&names)? else { return Ok(()) };
+    let service = vm.record.services.get(&name).ok_or_else(|| Error::failed("the guest names an unknown service"))?;
+    let error = Error::failed(match (status.exit_code, &service.ready) {
+        (Some(0), Some(_)) => format!("the service {name} exited before it was ready"),
+        (Some(0), None) => format!("the service {name} keeps exiting"),
+        (Some(code), _) => format!("the service {name} failed with exit code {code}"),
+        (None, Some(ready)) => format!("the service {name} is not ready: {}", ready.lines().next().unwrap_or_default()),
+        (None, None) => format!("the service {name} has stopped"),
+    });
+    Err(with_log(vm, error, Task::Service(name.clone()), &format!("--service {name}"), began))
+}
+
+pub fn launch_start(vm: &mut Locked, script: &str) -> Result<()> {
+    agents::brief(vm);
+    vm.guest()?.launch_start(script)
+}
+
+/// Returns a warning.
+pub fn await_start(vm: &Vm, progress: &dyn Progress) -> Result<Option<String>> {
+    let (ports, began) = (Vec::from_iter(vm.record.ports.iter().map(|port| port.guest)), Timestamp::now());
+    progress.step("Waiting for start");
+    match vm.guest()?.await_start(&ports)? {
+        Started::Failed(code) => {
+            let error = Error::failed(format!("start failed with exit code {code}"));
+            Err(with_log(vm, error, Task::Start, "--start", began))
+        }
+        Started::Without(silent) => {
+            let silent = Vec::from_iter(ports.iter().filter(|port| silent.contains(port)).map(u16::to_string));
+            Ok((!silent.is_empty()).then(|| {
+                format!("nothing listens on port {} yet; `bothy logs --start` may say why", silent.join(" or "))
+            }))
+        }
+    }
+}
+
+fn with_log(vm: &Vm, error: Error, task: Task, flag: &str, began: Timestamp) -> Error {
+    let log = vm.guest().and_then(|guest| guest.end_of_log(task)).unwrap_or_default();
+    let hint = format!("the VM is up: `bothy logs {} {flag}` has the whole log, and `bothy up` tries again", vm.name);
+    network::blame_blocked(vm, error.detail(log).hint(hint), began)
+}

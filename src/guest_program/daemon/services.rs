@@ -1,0 +1,31 @@
+//! Having systemd start and stop the project's services.
+
+use std::io;
+
+use super::script;
+use crate::guest_program::service::{launched, specs};
+use crate::protocol::service::Spec;
+
+pub fn launch(all: &[Spec]) -> io::Result<()> {
+    fs_err::create_dir_all(specs())?;
+    for spec in all {
+        let draft = specs().join(format!("{}.new", spec.name));
+        fs_err::write(&draft, serde_json::to_vec(spec)?)?;
+        fs_err::rename(draft, specs().join(&spec.name))?;
+    }
+    let names = Vec::from_iter(all.iter().map(|spec| spec.name.clone()));
+    // Otherwise they would pass for starting.
+    systemctl("restart", &names).inspect_err(|_| drop(end(|name| names.contains(name))))
+}
+
+pub fn end(is_meant: impl Fn(&String) -> bool) -> io::Result<()> {
+    let names = Vec::from_iter(launched().filter(is_meant));
+    let stopped = systemctl("stop", &names);
+    names.iter().try_for_each(|name| fs_err::remove_file(specs().join(name))).and(stopped)
+}
+
+fn systemctl(verb: &str, names: &[String]) -> io::Result<()> {
+    let units = Vec::from_iter(names.iter().map(|name| format!("bothy-service@{name}.service")));
+    let arguments = Vec::from_iter([verb, "--"].into_iter().chain(units.iter().map(String::as_str)));
+    if units.is_empty() { Ok(()) } else { script::program("systemctl", &arguments) }
+}

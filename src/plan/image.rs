@@ -1,0 +1,47 @@
+//! The image's part of a plan.
+
+use super::{Action, Change, Desired, Observed};
+use crate::catalog::Pack;
+
+/// What the project or the user's own templates and packs have changed about the image.
+pub(super) fn changes(desired: &Desired, observed: &Observed) -> Vec<Change> {
+    let (project, action) = (&desired.project, Action::Rebuild);
+    let own_has_changed = desired.image.own_digest != observed.image.own_digest;
+    if desired.image.key == observed.image.key && !own_has_changed {
+        return Vec::new();
+    }
+    let in_file = [
+        Change::of_value("base", action, Some(&observed.base), Some(&project.base)),
+        Change::of_list("packs", action, &observed.packs, &project.packs),
+        Change::of_list("apt", action, &observed.apt, &project.apt),
+    ];
+    let mut changes: Vec<Change> = in_file.into_iter().flatten().collect();
+    changes.extend(Change::of_map("tools", action, &observed.tools, &project.tools));
+    changes.extend(brought_packs(action, &observed.brought_packs, &project.brought_packs));
+    if changes.is_empty() && own_has_changed {
+        changes.push(whole(desired, observed, "your own template or pack has changed"));
+    }
+    changes
+}
+
+pub(super) fn whole(desired: &Desired, observed: &Observed, reason: &str) -> Change {
+    Change::new("image", Action::Rebuild, &observed.image.key, &desired.image.key, reason.to_owned())
+}
+
+/// Each is shown whole, since its scripts are the project's.
+pub(super) fn brought_packs(action: Action, from: &[Pack], to: &[Pack]) -> Vec<Change> {
+    let by_name = |packs: &[Pack]| packs.iter().map(|pack| (pack.name.clone(), pack.clone())).collect();
+    Change::of_each("packs", action, &by_name(from), &by_name(to), describe, "remove it")
+}
+
+fn describe(pack: &Pack) -> String {
+    let mut lines = vec!["the project's own".to_owned()];
+    let keys = serde_json::json!(pack.manifest);
+    let keys = keys.as_object().into_iter().flatten().map(|(key, value)| (key, value.to_string()));
+    let keys = keys.filter(|(_, value)| !["[]", "{}", "false", "null"].contains(&&**value));
+    lines.extend(keys.map(|(key, value)| format!("{key}: {value}")));
+    for (title, script) in [("install.sh, as root:", &pack.install), ("check.sh:", &pack.check)] {
+        lines.extend(script.iter().map(|script| format!("{title}\n{}", textwrap::indent(script.trim_end(), "  "))));
+    }
+    lines.join("\n")
+}

@@ -1,0 +1,44 @@
+//! What services and a project's packs take a boot or a build to show.
+
+use serde_json::json;
+
+use crate::support::{Scenario, eventually};
+
+#[test]
+#[ignore = "needs VM tools"]
+fn services_come_back_in_a_fork_and_a_restore_and_one_can_be_overdue() {
+    let scenario = Scenario::begin();
+    let file = "services:\n  count: {run: 'echo run >>~/runs; touch /tmp/up; exec sleep 7013', ready: test -e /tmp/up}";
+    let project = scenario.checkout("t-again", file);
+    project.up();
+    project.bothy("snapshot save first --yes").ok();
+    project.bothy("snapshot restore first --yes").ok();
+    project.await_guest("cat ~/runs; pgrep -cfx 'sleep 7013'", "run\nrun\n1");
+    project.bothy("fork t-again t-twin --from first --yes").ok();
+    eventually("the fork's service", || {
+        project.bothy("ps t-twin --json").ok().json()["services"][0]["state"] == "ready"
+    });
+    project.bothy("rm t-twin --yes --force --purge").ok();
+
+    project.describe(&format!("{file}\n  deaf: {{run: 'echo no port; exec sleep 7014', ready: 9000}}"));
+    project.bothy("up --yes").exits(1).says("deaf is not ready: 9000").says("no port\n");
+    assert_eq!(
+        project.ps()["services"][1],
+        json!({"name": "deaf", "state": "failed", "restarts": 0, "exit_code": null})
+    );
+}
+
+#[test]
+#[ignore = "needs VM tools"]
+fn a_projects_pack_is_shown_built_and_kept_from_root_under_the_lock() {
+    let scenario = Scenario::begin();
+    let project = scenario.checkout("t-brought", "packs: [mark]");
+    project.write(".bothy/packs/mark/pack.yaml", "apt: [sl]");
+    project.write(".bothy/packs/mark/install.sh", "id -un >/etc/marked");
+    project.bothy("up").exits(3).says("id -un >/etc/marked");
+    project.up();
+    assert_eq!(project.guest("test -e /usr/games/sl; cat /etc/marked"), "root");
+    project.describe("packs: [mark]\nnetwork: {locked: true}");
+    project.up().says("does without install.sh");
+    project.guest("test -e /usr/games/sl && test ! -e /etc/marked");
+}
