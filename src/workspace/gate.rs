@@ -94,7 +94,11 @@ impl Gate {
         let files = files.filter_map(|file| file.into_os_string().into_string().ok());
         let now = Vec::from_iter(files.map(|file| (read(&scan.top, file.as_ref()), file)));
         let mut ignored = BTreeSet::new();
-        for lists in self.lists.iter().filter(|lists| now.iter().any(|(text, file)| lists.get(file) != text.as_ref())) {
+        // Git may have read another version, between two branch switches.
+        let is_in_flux =
+            now.iter().any(|(_, file)| file.ends_with(IGNORE_LIST) && scan.has_just_changed(file.as_ref()));
+        let may_differ = |lists: &&Lists| is_in_flux || now.iter().any(|(text, file)| lists.get(file) != text.as_ref());
+        for lists in self.lists.iter().filter(may_differ) {
             // Git judges by what it finds in a folder.
             let then = tempfile::tempdir_in(&scan.scratch).context(scan.scratch.display())?;
             for (file, text) in now.iter().filter_map(|(_, file)| Some((then.path().join(file), lists.get(file)?))) {

@@ -7,6 +7,7 @@ mod config;
 mod content;
 mod create;
 mod decide;
+mod editor_copy;
 mod fast_forward;
 mod follow;
 mod gate;

@@ -10,6 +10,7 @@ use std::process::Command;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use super::content::FileKind;
+use super::editor_copy;
 use super::scope::Scope;
 use super::spelling::Speller;
 use crate::error::Result;
@@ -62,6 +63,8 @@ pub struct Scan {
     pub empty_folders: Vec<PathBuf>,
     /// The files and nested repositories that no index lists. A repository ends in a slash.
     pub untracked: Vec<PathBuf>,
+    /// The files that an index lists, and that have been deleted.
+    pub deleted: Vec<PathBuf>,
     pub scratch: PathBuf,
     now_seconds: i64,
     speller: Option<Speller>,
@@ -69,7 +72,7 @@ pub struct Scan {
 
 impl Scan {
     pub fn empty(top: &Path, scratch: &Path) -> Result<Self> {
-        let (files, repositories, empty_folders, untracked) = Default::default();
+        let (files, repositories, empty_folders, untracked, deleted) = Default::default();
         let now_seconds = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_secs().cast_signed());
         let (top, scratch) = (top.to_owned(), std::path::absolute(scratch)?);
         Ok(Self {
@@ -79,6 +82,7 @@ impl Scan {
             repositories,
             empty_folders,
             untracked,
+            deleted,
             scratch,
             now_seconds,
         })
@@ -90,13 +94,26 @@ impl Scan {
     }
 
     pub fn add_everything(&mut self) -> Result<()> {
-        self.add_folder(Path::new(""))
+        self.add_folder(Path::new(""))?;
+        self.leave_out_copies()
+    }
+
+    fn leave_out_copies(&mut self) -> Result<()> {
+        let is_copy = |path: &&PathBuf| editor_copy::is_nameless(path) || !editor_copy::originals(path).is_empty();
+        let copies =
+            ignored_among(&self.top, &self.scratch, &Vec::from_iter(self.untracked.iter().filter(is_copy).cloned()))?;
+        self.untracked.retain(|path| !copies.contains(path));
+        copies.iter().for_each(|path| _ = self.files.remove(path.as_os_str()));
+        Ok(())
     }
 
     /// `known` are the repositories of an earlier scan.
     pub fn add_paths(&mut self, paths: &BTreeSet<PathBuf>, known: &[(PathBuf, Repository)]) -> Result<()> {
         let is_repository = |folder: &Path| known.iter().any(|(path, _)| path == folder);
-        by_repository(paths, is_repository).into_iter().try_for_each(|(folder, paths)| self.add_listed(folder, &paths))
+        by_repository(paths, is_repository)
+            .into_iter()
+            .try_for_each(|(folder, paths)| self.add_listed(folder, &paths))?;
+        self.leave_out_copies()
     }
 
     /// Whatever git says of it.
@@ -107,6 +124,10 @@ impl Scan {
 
     fn on_disk(&mut self, path: PathBuf) -> PathBuf {
         self.speller.as_mut().map(|speller| speller.on_disk(&self.top, &path)).unwrap_or(path)
+    }
+
+    pub fn has_just_changed(&self, path: &Path) -> bool {
+        self.top.join(path).symlink_metadata().is_ok_and(|file| Stamp::of(&file, self.now_seconds).changed_ns == 0)
     }
 
     /// With all that is below it.
@@ -195,7 +216,11 @@ impl Scan {
             if tag == b"? " {
                 self.untracked.push(folder.join(OsStr::from_bytes(name)));
             }
-            if !self.add_if_file(&path)?.is_some_and(|metadata| metadata.is_dir()) {
+            let found = self.add_if_file(&path)?;
+            if found.is_none() && tag == b"H " {
+                self.deleted.push(path.clone());
+            }
+            if !found.is_some_and(|metadata| metadata.is_dir()) {
                 continue;
             }
             if Repository::at(&self.top.join(&path)).is_none() {
@@ -223,8 +248,17 @@ impl Scan {
     }
 }
 
-/// Those that git would ignore if they were untracked. One that ends in a slash is a folder, and need not exist.
+/// Those that stay behind if they are untracked: what git ignores, and an editor's copies of that. One that ends in a
+/// slash is a folder, and need not exist.
 pub fn ignored_among(top: &Path, scratch: &Path, paths: &[PathBuf]) -> Result<BTreeSet<PathBuf>> {
+    let sources = Vec::from_iter(paths.iter().map(|path| [vec![path.clone()], editor_copy::originals(path)].concat()));
+    let by_git = ignored_by_git(top, scratch, &sources.concat())?;
+    let is_ignored =
+        |names: &Vec<PathBuf>| editor_copy::is_nameless(&names[0]) || names.iter().any(|it| by_git.contains(it));
+    Ok(sources.into_iter().filter(is_ignored).map(|mut names| names.swap_remove(0)).collect())
+}
+
+fn ignored_by_git(top: &Path, scratch: &Path, paths: &[PathBuf]) -> Result<BTreeSet<PathBuf>> {
     let mut ignored = BTreeSet::new();
     // Git refuses a path that leads through a link.
     let reachable =

@@ -46,12 +46,18 @@ impl Workspace<'_> {
     pub fn sync(&self, checkout: &Path, overwrite: &[String]) -> Result<Synced> {
         let mut tracker = Tracker::open(self, checkout)?;
         note_repository(self.state_dir, checkout)?;
+        tracker.check_root()?;
         tracker.look(&Scope::Everything)?;
-        let moved = tracker.moved()?;
-        if moved.is_empty() && !tracker.has_files_to_send() {
-            return Ok(Synced::default());
+        let (moved, mut synced) = (tracker.moved()?, Synced::default());
+        if !moved.is_empty() || tracker.has_files_to_send() {
+            synced = self
+                .visit(&tracker.guest_top(), |guest| tracker.send(guest, &moved, overwrite))
+                .context("cannot sync")?;
         }
-        self.visit(&tracker.guest_top(), |guest| tracker.send(guest, &moved, overwrite)).context("cannot sync")
+        synced
+            .notes
+            .extend(tracker.unreadable.iter().map(|path| format!("skip {}: you may not read it", tracker.shown(path))));
+        Ok(synced)
     }
 
     /// The files that a sync would send. It reads the whole checkout, and does not enter the guest.

@@ -11,7 +11,7 @@ use super::layout::shown;
 use super::scan::{Scan, Stamp, ignored_among, metadata_if_present};
 use super::scope::{MOST_PATHS_FOR_GIT, Scope, reaches};
 use super::sent::Sent;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::host::git::Repository;
 
 /// A host's file that differs from the record.
@@ -35,6 +35,10 @@ pub struct Tracker<'a> {
     pub unsent: BTreeMap<PathBuf, Edit>,
     /// For the next plan.
     pub waiting: BTreeSet<PathBuf>,
+    /// They are closed to the user, as those that a container has made can be.
+    pub unreadable: BTreeSet<PathBuf>,
+    /// Files that follow again if they come back, even in a folder that is ignored.
+    deleted: BTreeSet<PathBuf>,
     /// Of the record and the gate on disk, when this last read or wrote them.
     marks: [Option<(u64, u64, i64)>; 2],
 }
@@ -43,8 +47,8 @@ impl<'a> Tracker<'a> {
     pub fn open(workspace: &'a Workspace, checkout: &Path) -> Result<Self> {
         let (marks, sent) = (marks(workspace), workspace.record(checkout)?);
         let (top, gate) = (sent.host_top(checkout)?, Gate::load(workspace.state_dir)?);
-        let (repositories, unsent, waiting) = Default::default();
-        Ok(Self { workspace, top, sent, gate, repositories, unsent, waiting, marks })
+        let (repositories, unsent, waiting, unreadable, deleted) = Default::default();
+        Ok(Self { workspace, top, sent, gate, repositories, unsent, waiting, unreadable, deleted, marks })
     }
 
     /// Whether another command has changed what it has read.
@@ -57,6 +61,12 @@ impl<'a> Tracker<'a> {
         self.sent.write_out(&self.workspace.record_path(), must_last)?;
         self.marks = marks(self.workspace);
         Ok(())
+    }
+
+    /// A checkout that has vanished is no order to delete the guest's copy.
+    pub fn check_root(&self) -> Result<()> {
+        let has_vanished = fs_err::read_dir(&self.top)?.next().is_none() && !self.sent.files.is_empty();
+        if has_vanished { Err(Error::in_the_way("the checkout is empty")) } else { Ok(()) }
     }
 
     /// Returns what it has kept out.
@@ -102,6 +112,7 @@ impl<'a> Tracker<'a> {
     pub fn knows(&self, path: &Path) -> bool {
         self.sent.reaches(path)
             || self.gate.admits_within(path)
+            || reaches(path, self.deleted.range::<Path, _>(from(path)))
             || reaches(path, self.unsent.range::<Path, _>(from(path)).map(|(path, _)| path))
     }
 
@@ -117,7 +128,10 @@ impl<'a> Tracker<'a> {
                 scan.files.clear();
                 return Ok(false);
             }
-            scan.add_file(path)?;
+            // Any other may be an ignored one that has only just come.
+            if is_recorded {
+                scan.add_file(path)?;
+            }
         }
         Ok(true)
     }
@@ -146,10 +160,22 @@ impl<'a> Tracker<'a> {
         ignored.iter().for_each(|path| self.sent.agree(path, None, Stamp::default()));
         let deleted = unlisted.into_iter().filter(|path| !ignored.contains(path));
         let mut edits = Vec::from_iter(deleted.map(|path| (path, None, Stamp::default())));
+        if matches!(scope, Scope::Everything) {
+            self.deleted = scan.deleted.iter().cloned().collect();
+        } else {
+            self.deleted.extend(edits.iter().map(|(path, ..)| path).chain(&scan.deleted).cloned());
+        }
+        self.unreadable.retain(|path| !scope.covers(path));
         for (path, stamp) in differing {
             let content = match earlier.get(&path) {
                 Some(edit) if edit.stamp.vouches_for(stamp) => edit.content,
-                _ => Content::read(&self.top, &path)?,
+                _ => match Content::read(&self.top, &path) {
+                    Err(_) if is_closed(&self.top.join(&path)) => {
+                        self.unreadable.insert(path);
+                        continue;
+                    }
+                    content => content?,
+                },
             };
             match content == self.sent.content(&path) {
                 true => self.sent.restamp(&path, stamp),
@@ -174,6 +200,10 @@ impl<'a> Tracker<'a> {
     pub fn conflicts(&self) -> impl Iterator<Item = &PathBuf> {
         self.unsent.iter().filter(|(_, edit)| edit.is_conflict).map(|(path, _)| path)
     }
+}
+
+fn is_closed(file: &Path) -> bool {
+    rustix::fs::access(file, rustix::fs::Access::READ_OK) == Err(rustix::io::Errno::ACCESS)
 }
 
 fn from(path: &Path) -> (std::ops::Bound<&Path>, std::ops::Bound<&Path>) {

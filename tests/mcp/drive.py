@@ -127,6 +127,9 @@ async def commands_run_in_the_vm(agent: Agent) -> None:
 
     await anyio.Path("README").write_text("second\n")
     assert (await agent.call("project_run", command="cat README", sync=True))["output"] == "second\n"
+    await anyio.Path("README").write_text("just saved\n")
+    assert await agent.output("cat README") == "just saved"
+    await anyio.Path("README").write_text("second\n")
 
     job = (await agent.call("project_run", command="echo behind; touch /tmp/ran", background=True))["job"]
     await agent.await_output("ls /tmp/ran 2>/dev/null || true", "/tmp/ran")

@@ -37,6 +37,8 @@ pub const COMMAND: &str = "_follow";
 const SOCKET: &str = "follower.sock";
 const LOG: &str = "follower.log";
 const START_LIMIT: Duration = Duration::from_secs(30);
+/// A command that has ended waits no longer to hear what it has changed.
+const AFTERMATH_LIMIT: Duration = Duration::from_secs(60);
 /// A longer wait is shown.
 const UNNOTICED: Duration = Duration::from_secs(2);
 
@@ -90,6 +92,7 @@ pub fn after_command(vm: &Vm, guest_has_changes: bool, progress: &dyn Progress) 
     else {
         return;
     };
+    stream.allow(AFTERMATH_LIMIT);
     let aftermath = receive::<Aftermath>(&mut stream, "Looking for what the command has changed", progress);
     aftermath.ok().and_then(|aftermath| aftermath.line()).inspect(|line| progress.note(line));
 }

@@ -52,7 +52,8 @@ impl Standing {
     }
 
     pub fn differs(&self) -> bool {
-        !self.differences.unsent.is_empty() || !self.differences.conflicts.is_empty()
+        let Differences { unsent, conflicts, unreadable, .. } = &self.differences;
+        [unsent, conflicts, unreadable].iter().any(|files| !files.is_empty())
     }
 
     /// One line, if the guest lacks any of the host's code.
@@ -80,20 +81,21 @@ impl Standing {
     }
 
     pub fn report(&self) -> Value {
-        let Differences { unsent, conflicts, waiting, changed_in_vm, notes, .. } = &self.differences;
+        let Differences { unsent, conflicts, waiting, unreadable, changed_in_vm, notes, .. } = &self.differences;
         json!({
             "follows": self.hold.is_none(), "held_by": self.hold, "both_ways": self.both_ways && !self.is_trash_full,
-            "unsent": unsent, "conflicts": conflicts, "waiting": waiting, "changed_in_vm": changed_in_vm,
+            "unsent": ([&unsent[..], unreadable].concat()), "conflicts": conflicts, "waiting": waiting, "changed_in_vm": changed_in_vm,
             "notes": notes, "error": self.failure,
         })
     }
 
     fn reasons(&self) -> Vec<String> {
-        let (Differences { unsent, conflicts, waiting, .. }, vm) = (&self.differences, &self.vm);
+        let (Differences { unsent, conflicts, waiting, unreadable, .. }, vm) = (&self.differences, &self.vm);
         let why = self.failure.as_deref().or(self.hold.map(Hold::reason)).unwrap_or("the VM has not taken it yet");
         let reasons = [
             (unsent, format!("{} not sent, as {why} (`bothy sync{vm}` sends)", some_of(unsent))),
             (conflicts, format!("{} changed on both sides (`bothy sync{vm}` asks)", some_of(conflicts))),
+            (unreadable, format!("{} not sent, as you may not read it", some_of(unreadable))),
             (waiting, format!("{} ignored so far (`bothy up` offers)", some_of(waiting))),
         ];
         let listed = reasons.into_iter().filter(|(files, _)| !files.is_empty()).map(|(_, reason)| reason);
@@ -108,6 +110,7 @@ impl Standing {
 pub struct Aftermath {
     pub brought_home: Vec<String>,
     pub left_in_vm: Vec<String>,
+    pub has_left_the_commit: bool,
     pub is_trash_full: bool,
     pub vm: String,
 }
@@ -115,6 +118,7 @@ pub struct Aftermath {
 impl Aftermath {
     pub fn line(&self) -> Option<String> {
         let parts = [
+            self.has_left_the_commit.then(|| "the VM is now on another commit than the checkout".to_owned()),
             (!self.brought_home.is_empty()).then(|| format!("brought home {}", some_of(&self.brought_home))),
             (!self.left_in_vm.is_empty()).then(|| changed(&self.left_in_vm, &self.vm)),
             (self.is_trash_full && !self.left_in_vm.is_empty())

@@ -174,6 +174,7 @@ impl Server<'_> {
                 let aftermath = Aftermath {
                     brought_home,
                     left_in_vm,
+                    has_left_the_commit: self.follower.as_mut().is_some_and(Follower::has_left_untold),
                     is_trash_full: self.is_trash_full,
                     vm: Standing::of(&self.vm).vm,
                 };

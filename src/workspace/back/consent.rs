@@ -31,6 +31,7 @@ impl BackPlan {
             let below = edit.path.strip_prefix(&tracker.sent.subfolder).unwrap_or(&edit.path);
             let needs_consent = edit.is_conflict
                 || ignored.contains(&edit.path)
+                || tracker.gate.admits_within(&edit.path)
                 || matches!(edit.in_guest, Found::Link(_))
                 || (deletes_many && edit.is_deletion())
                 || folded_names(below).any(|name| is_acted_on(&name))

@@ -15,6 +15,8 @@ pub struct BackPlan {
     pub(super) edits: Vec<Edit>,
     /// They are too large for a look that nobody has asked for.
     pub(super) unread: Vec<PathBuf>,
+    /// The one that the guest is on, if it is not the one that it last got.
+    pub(super) own_commit: Option<String>,
     /// Lines about what stays in the guest.
     refusals: Vec<String>,
     /// The files' bytes, by digest.

@@ -44,6 +44,7 @@ impl Tracker<'_> {
         let mut plan = BackPlan {
             edits: Vec::new(),
             unread: Vec::new(),
+            own_commit: None,
             refusals: Vec::new(),
             downloads: self.workspace.scratch()?,
         };
@@ -126,8 +127,12 @@ impl BackPlan {
             for path in nested.filter(|path| !is_repository(path)) {
                 self.refuse(&shown(&sent.subfolder, &path), "it is a repository of its own");
             }
+            let got = sent.heads.get(&folder.display().to_string());
+            let commit = status.head.as_ref().and_then(|head| head.commit.as_ref());
+            let own = commit.filter(|commit| got.is_some_and(|got| got.commit.as_ref() != Some(commit)));
+            self.own_commit = self.own_commit.take().or(own.cloned());
             // After a commit in the guest, a clean file may hold what was committed.
-            if status.head.as_ref() == sent.heads.get(&folder.display().to_string()) {
+            if status.head.as_ref() == got {
                 let tracked = if groups.is_none() { guest.within(folder).list(Step::ListTracked)? } else { Vec::new() };
                 let tracked: BTreeSet<_> = tracked.into_iter().map(|path| folder.join(path)).collect();
                 let recorded = sent.within(scope).into_iter().map(|(path, _)| PathBuf::from(path));

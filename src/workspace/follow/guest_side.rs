@@ -123,6 +123,9 @@ impl Follower<'_> {
         let known = Vec::from_iter(self.changed.keys().cloned());
         let mut plan = self.in_guest(|tracker, guest| tracker.plan_back(guest, scope, &known, true))?;
         self.has_seen_the_guest |= matches!(scope, Scope::Everything);
+        if self.own_commit.as_ref().map(|(commit, _)| commit) != plan.own_commit.as_ref() {
+            self.own_commit = plan.own_commit.take().map(|commit| (commit, false));
+        }
         let mut earlier = BTreeMap::from_iter(self.changed.extract_if(.., |path, _| scope.covers(path)));
         let edits = plan.edits.iter().map(|edit| (&edit.path, edit.in_guest.clone()));
         for (path, in_guest) in edits.chain(plan.unread.iter().map(|path| (path, Found::Other))) {
@@ -144,6 +147,11 @@ impl Follower<'_> {
         let brought = self.tracker.apply_back(plan, bin, vm)?;
         self.changed.retain(|path, (found, _)| !found.is(self.tracker.sent.content(path)));
         Ok(Some(brought.files))
+    }
+
+    /// Whether the guest has left the checkout's commit, and the user has not heard of that yet.
+    pub fn has_left_untold(&mut self) -> bool {
+        self.own_commit.as_mut().is_some_and(|(_, is_told)| !std::mem::replace(is_told, true))
     }
 
     /// The guest's edits that the user has not heard of yet.

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 pub(super) use self::guest_side::Lookout;
 use self::host_watch::HostWatch;
 use super::guest_copy::{GuestCopy, Session};
-use super::scan::{IGNORE_LIST, INCLUDE_LIST, is_folder};
+use super::scan::{IGNORE_LIST, INCLUDE_LIST, is_folder, obstacle};
 use super::scope::Scope;
 use super::sync::Moved;
 use super::tracker::Tracker;
@@ -36,6 +36,7 @@ pub struct Differences {
     pub conflicts: Vec<String>,
     /// Ignored files that the next plan will offer.
     pub waiting: Vec<String>,
+    pub unreadable: Vec<String>,
     pub changed_in_vm: Vec<String>,
     /// The same, from the top of the copy.
     pub changed_paths: Vec<OsString>,
@@ -61,6 +62,8 @@ pub struct Follower<'a> {
     has_seen_the_guest: bool,
     /// The guest's own edits, each with whether the user has been told.
     changed: BTreeMap<PathBuf, (Found, bool)>,
+    /// The same for a commit that it has gone to by itself.
+    own_commit: Option<(String, bool)>,
 }
 
 impl<'a> Follower<'a> {
@@ -73,6 +76,7 @@ impl<'a> Follower<'a> {
             commits_are_due: true,
             session: None,
             has_seen_the_guest: false,
+            own_commit: None,
             tracker,
             checkout,
             lookout,
@@ -145,21 +149,16 @@ impl<'a> Follower<'a> {
 
     fn look_at(&mut self, due: &Scope) -> Result<()> {
         let top = self.tracker.top.clone();
-        // A vanished root halts all.
-        if fs_err::read_dir(&top)?.next().is_none() && !self.tracker.sent.files.is_empty() {
-            return Err(Error::in_the_way("the checkout is empty"));
-        }
+        self.tracker.check_root()?;
+        // Through a link, a folder would be watched under a name that git does not know.
+        let is_real_folder = |path: &Path| top.join(path).is_dir() && obstacle(&top, &path.join("_")).is_none();
         let folders = match due {
             Scope::Everything => {
                 self.ignored.clear();
                 self.commits_are_due = true;
                 vec![PathBuf::new()]
             }
-            Scope::Paths(paths) => paths
-                .iter()
-                .filter(|path| top.join(path).symlink_metadata().is_ok_and(|it| it.is_dir()))
-                .cloned()
-                .collect(),
+            Scope::Paths(paths) => paths.iter().filter(|path| is_real_folder(path)).cloned().collect(),
         };
         // Watched before they are read, so that nothing falls in between.
         self.descend(folders, |follower, level| {
@@ -173,6 +172,7 @@ impl<'a> Follower<'a> {
         let unsent = self.tracker.unsent.keys().filter(|path| due.covers(path));
         // Those of files that follow although their folder is ignored.
         let mut folders = BTreeSet::from_iter(unsent.flat_map(|path| path.ancestors().skip(1)).map(Path::to_owned));
+        folders.retain(|folder| is_real_folder(folder));
         match due {
             Scope::Everything => {
                 folders.extend(self.tracker.repositories.iter().flat_map(|(_, it)| host_watch::folders_of(it)))
@@ -275,6 +275,7 @@ impl<'a> Follower<'a> {
             unsent: names(&mut tracker.unsent.iter().filter(|(_, edit)| !edit.is_conflict).map(|(path, _)| path)),
             conflicts: names(&mut tracker.conflicts()),
             waiting: names(&mut tracker.waiting.iter()),
+            unreadable: names(&mut tracker.unreadable.iter()),
             changed_in_vm: names(&mut own.clone()),
             changed_paths: self.changed.keys().take(MOST_LISTED).map(Into::into).collect(),
             notes,

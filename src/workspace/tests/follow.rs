@@ -88,6 +88,11 @@ fn what_editors_and_git_do_arrives() {
             "git switch -q main",
             "mkdir -p built/deep; echo forced >built/deep/kept; git add -f built; git commit -qm forced",
             "echo again >built/deep/kept",
+            "rm -r built",
+            "mkdir -p built/deep",
+            "echo rebuilt >built/deep/kept",
+            "mv moved real; ln -s real moved",
+            "echo through >real/b/c/file",
         ] {
             world.host(script);
             assert_eq!(follower.catch_up().unwrap().conflicts, [""; 0], "{script}");
@@ -161,6 +166,28 @@ fn the_guests_edits_are_told_once_and_only_those_that_git_would_see() {
         world.guest("echo newer >lock; mkdir own; echo '*' >own/.gitignore; touch own/file");
         assert_eq!(follower.after_command(None).1, ["lock"]);
         assert_eq!(follower.differences().changed_in_vm.len(), 4);
+    });
+}
+
+#[test]
+fn a_guest_that_goes_to_another_commit_is_told_once() {
+    let world = World::repository("echo second >README; git commit -qam second").copied();
+    world.following(|follower| {
+        for (script, expected) in [("touch new", false), ("git reset -q --hard HEAD~", true), ("touch newer", false)] {
+            world.guest(script);
+            follower.after_command(None);
+            assert_eq!(follower.has_left_untold(), expected, "{script}");
+        }
+    });
+}
+
+#[test]
+fn an_editors_copies_of_an_ignored_file_stay_behind() {
+    let world = World::repository("echo secret | tee .env .env.bak").copied();
+    world.following(|follower| {
+        world.host("echo secret | tee .env.swp .env~ '#.env#' sedAb12Cd; echo code | tee .env.example README.orig");
+        assert_eq!(follower.catch_up().unwrap().sent, [".env.example", "README.orig"]);
+        assert_eq!(world.guest("grep -rl secret --exclude-dir=.git . || true"), "");
     });
 }
 
@@ -318,6 +345,11 @@ fn named_files_follow_once_a_plan_has_shown_them() {
             follower.catch_up().unwrap();
         }
 
+        world.guest("echo guest >a.key");
+        follower.doubt_the_guest();
+        assert_eq!(follower.after_command(Some(&world.bin())), (Some(Vec::new()), vec!["a.key".into()]));
+        world.guest("echo 1 >a.key");
+
         world.host("sed -i 1d .worktreeinclude; echo production >.env");
         assert_eq!(follower.catch_up().unwrap(), Synced { sent: vec![".worktreeinclude".into()], ..Synced::default() });
         assert_eq!(world.guest("cat .env a.key certs/new"), "2\n1\n2");
@@ -341,6 +373,7 @@ fn a_vanished_checkout_deletes_nothing_and_a_planted_git_folder_sends_no_history
         assert_eq!(world.guest("ls"), "README\nsrc");
         world.host("find . -mindepth 1 -delete");
         assert!(follower.catch_up().unwrap_err().message.contains("empty"));
+        assert!(world.workspace().sync(&world.checkout, &[]).unwrap_err().message.contains("empty"));
         assert_eq!(world.guest("cat README"), "first");
     });
 }

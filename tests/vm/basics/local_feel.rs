@@ -89,6 +89,8 @@ fn plain_ssh_has_what_exec_has(project: &Project) {
     let look = "echo \"<$PATH $FROM_FILE $https_proxy $LANG $(ulimit -n)>\"";
     let of_exec = project.guest(look);
     assert_eq!(ssh().arg(look).ok().text(), of_exec);
+    project.write("just/saved", "new");
+    assert_eq!(ssh().arg("cat code/t-local/just/saved").ok().text(), "new");
     let mut login = ssh().on_terminal();
     login.await_text("$ ");
     login.type_line(&format!("{look} $PWD; exit 9"));

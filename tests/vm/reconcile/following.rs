@@ -69,6 +69,10 @@ fn a_pause_and_a_conflict_are_told_in_one_line(project: &Project) {
     project.bothy("sync --resume").ok();
     assert_eq!(quietly(project, "cat README"), "held");
 
+    project.host("(umask 777; echo closed >closed); echo open >open");
+    assert_eq!(project.exec("cat open").ok().says("closed not sent").text(), "open");
+    project.host("rm -f closed open");
+
     project.guest("echo guest >README");
     project.write("README", "host\n");
     assert_eq!(project.exec("cat README").ok().says("README changed on both sides").text(), "guest");
