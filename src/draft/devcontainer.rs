@@ -2,18 +2,21 @@
 
 use serde_json::Value;
 
-use super::compose::{ContainerServices, with_defaults};
-use super::document::{entries, items, scalar};
+use super::command::{port_in_command, usual_port};
+use super::compose::Compose;
+use super::dockerfile::{Dockerfile, name_and_tag};
+use super::document::{captures, entries, items, scalar};
 use super::guesses::{Guess, Guesses, in_subshell};
 use super::repository::Folder;
-use super::start::{Rank, Start};
-use crate::project;
+use super::services::Service;
+use super::variables::{Origin, Variable};
+use crate::project::{self, Port};
 
 const FOLDER: &str = ".devcontainer";
 const SETUP_KEYS: [&str; 3] = ["onCreateCommand", "updateContentCommand", "postCreateCommand"];
 const START_KEY: &str = "postStartCommand";
 /// Beside the commands: the keys that are converted, or that a VM has no use for.
-const HANDLED_KEYS: &str = "$schema name image features containerEnv remoteEnv secrets forwardPorts appPort \
+const HANDLED_KEYS: &str = "$schema name image build dockerFile features containerEnv remoteEnv secrets forwardPorts appPort \
     hostRequirements dockerComposeFile service overrideCommand shutdownAction";
 const SERVING_WORDS: [&str; 6] = ["dev", "start", "serve", "server", "runserver", "up"];
 const SHELL_CHANGERS: [&str; 4] = ["cd", "pushd", "exec", "exit"];
@@ -24,6 +27,8 @@ pub struct DevContainer<'a> {
     root: &'a Folder<'a>,
     source: String,
     config: Value,
+    /// With the service that the VM stands in for.
+    pub compose: Option<(Compose, String)>,
 }
 
 pub fn find<'a>(root: &'a Folder<'a>) -> Option<DevContainer<'a>> {
@@ -31,17 +36,25 @@ pub fn find<'a>(root: &'a Folder<'a>) -> Option<DevContainer<'a>> {
     if let Some(folder) = root.subfolder(FOLDER) {
         files.extend(folder.subfolders().map(|name| format!("{FOLDER}/{name}/devcontainer.json")));
     }
-    files.into_iter().find_map(|source| Some(DevContainer { root, config: root.json(&source)?, source }))
+    let (config, source) = files.into_iter().find_map(|source| Some((root.json(&source)?, source)))?;
+    let mut container = DevContainer { root, source, config, compose: None };
+    container.compose = container.read_compose();
+    Some(container)
 }
 
 impl DevContainer<'_> {
-    pub fn compose(&self) -> Option<ContainerServices> {
-        let folder = self.source.rsplit_once('/').map_or(".", |(folder, _)| folder);
+    fn read_compose(&self) -> Option<(Compose, String)> {
         let files = items(&self.config["dockerComposeFile"]).iter().filter_map(Value::as_str);
         // The ending keeps it from naming `.env`.
         let files = files.filter(|file| (file.ends_with(".yml") || file.ends_with(".yaml")) && !file.contains('\0'));
-        let files = files.take(MAX_COMPOSE_FILES).map(|file| format!("{folder}/{file}")).collect();
-        Some(ContainerServices { files, own_service: self.config["service"].as_str()?.to_owned() })
+        let files = Vec::from_iter(files.take(MAX_COMPOSE_FILES).map(|file| self.beside(file)));
+        let compose = Compose::read(self.root, &Vec::from_iter(files.iter().map(String::as_str)))?;
+        Some((compose, self.config["service"].as_str()?.to_owned()))
+    }
+
+    /// From the root.
+    fn beside(&self, file: &str) -> String {
+        format!("{}/{file}", self.source.rsplit_once('/').map_or(".", |(folder, _)| folder))
     }
 
     pub fn convert_environment(&self, guesses: &mut Guesses) {
@@ -50,14 +63,14 @@ impl DevContainer<'_> {
         let mut left: Vec<String> =
             entries(&self.config).map(|(key, _)| key.to_owned()).filter(|key| !is_handled(key)).collect();
         left.extend(self.software(guesses));
-        left.extend(self.variables(guesses));
+        self.variables(guesses);
         left.extend(self.size(guesses));
         for port in items(&self.config["forwardPorts"]).iter().chain(items(&self.config["appPort"])).filter_map(scalar)
         {
             let (host, number) = port.rsplit_once(':').unwrap_or(("localhost", &port));
             match number.parse() {
                 Ok(number) if host == "localhost" || !host.contains(char::is_alphabetic) => {
-                    guesses.port(number, &self.source)
+                    guesses.forward(Port { host: number, guest: number }, &self.source)
                 }
                 _ => left.push(format!("port {port}")),
             }
@@ -67,7 +80,7 @@ impl DevContainer<'_> {
         }
     }
 
-    /// This and the next two return what they could not convert.
+    /// This and `size` return what they could not convert.
     fn software(&self, guesses: &mut Guesses) -> Vec<String> {
         let mut left = Vec::new();
         for (feature, options) in entries(&self.config["features"]) {
@@ -77,39 +90,37 @@ impl DevContainer<'_> {
                 left.push(format!("feature {name}"));
             }
         }
-        let mut images = vec![(self.source.clone(), self.config["image"].clone())];
-        for (source, service) in self.own_service() {
-            match service["build"] {
-                Value::Null => images.push((source, service["image"].clone())),
-                _ => left.push("the Dockerfile of its service".to_owned()),
-            }
+        let build = &self.config["build"];
+        let file = build["dockerfile"].as_str().or(self.config["dockerFile"].as_str());
+        let own_dockerfile = file.and_then(|file| Dockerfile::read(self.root, &self.beside(file), build));
+        let mut dockerfile = own_dockerfile.as_ref();
+        let mut is_built = file.is_some();
+        let mut images = Vec::from_iter(self.config["image"].as_str().map(|image| (image, &self.source)));
+        if let Some((compose, name)) = &self.compose
+            && let Some(own) = compose.containers.iter().find(|container| container.name == *name)
+        {
+            (dockerfile, is_built) = (own.dockerfile.as_ref(), own.is_built());
+            images.extend(own.keys["image"].as_str().filter(|_| !is_built).map(|image| (image, &compose.source)));
         }
-        for (source, image) in images {
-            let Some(image) = image.as_str().map(with_defaults) else { continue };
-            let (name, tag) = name_and_tag(&image);
-            if !add_software(name, tag, &source, guesses) {
+        images
+            .extend(dockerfile.iter().flat_map(|file| file.images.iter().map(|image| (image.as_str(), &file.source))));
+        for (image, source) in images {
+            let (name, tag) = name_and_tag(image);
+            if !add_software(name, tag, source, guesses) {
                 left.push(format!("image {name}"));
             }
         }
+        left.extend(is_built.then(|| "the steps of its Dockerfile".to_owned()));
         left
     }
 
-    /// What each of its compose files says of the container itself, with that file's name.
-    fn own_service(&self) -> Vec<(String, Value)> {
-        let Some(ContainerServices { files, own_service }) = self.compose() else { return Vec::new() };
-        let service = |file: &str| self.root.yaml(file)?.get("services")?.get(&own_service).cloned();
-        files.iter().filter_map(|file| Some((self.root.source(file), service(file)?))).collect()
-    }
-
-    fn variables(&self, guesses: &mut Guesses) -> Vec<String> {
-        let mut left = Vec::new();
+    fn variables(&self, guesses: &mut Guesses) {
         entries(&self.config["secrets"]).for_each(|(name, _)| guesses.secret(name, &self.source));
         for (name, value) in entries(&self.config["remoteEnv"]).chain(entries(&self.config["containerEnv"])) {
-            if !scalar(value).is_some_and(|value| guesses.container_variable(name, &value, &self.source)) {
-                left.push(format!("variable {name}"));
+            if let Some(value) = scalar(value) {
+                guesses.variable(Variable::new(name, &value, &self.source, Origin::Container));
             }
         }
-        left
     }
 
     fn size(&self, guesses: &mut Guesses) -> Vec<String> {
@@ -131,28 +142,40 @@ impl DevContainer<'_> {
     }
 
     /// Comes after the other detectors, whose installs its commands may rely on.
-    pub fn convert_commands(&self, guesses: &mut Guesses) {
-        for command in SETUP_KEYS.map(|key| self.commands(key, guesses)).concat() {
-            if command.contains("pip install") || command.contains("pip3 install") {
+    pub fn convert_setup(&self, guesses: &mut Guesses) {
+        for mut command in SETUP_KEYS.map(|key| self.commands(key, guesses)).concat() {
+            let has_venv = guesses.path.0.iter().any(|folder| folder.value.ends_with(".venv/bin"));
+            if has_venv {
+                command = command.replace(" install --user ", " install ");
+            } else if command.contains("pip install") || command.contains("pip3 install") {
                 // Unlike a container's Python, Debian's refuses to install outside a virtual environment.
-                guesses.variable("PIP_BREAK_SYSTEM_PACKAGES", "1", &self.source);
+                guesses.variable(Variable::new("PIP_BREAK_SYSTEM_PACKAGES", "1", &self.source, Origin::Draft));
             }
-            if !command.split("&&").all(|step| repeats_an_install(step.trim(), guesses)) {
-                guesses.setup.add(&contained(&command), &self.source);
+            if !changes_its_shell(&command) && !command.contains(['\'', '"', '(', '|', ';', '\n']) {
+                let steps = command.split("&&").map(str::trim).filter(|step| !repeats_an_install(step, guesses));
+                command = Vec::from_iter(steps).join(" && ");
+            }
+            if !command.is_empty() {
+                // In a container each command has its own shell; the lines of `setup` share one.
+                let line = if changes_its_shell(&command) { in_subshell(&command) } else { command };
+                guesses.setup.add(&line, &self.source);
             }
         }
-        let (servers, preparations): (Vec<_>, Vec<_>) =
-            (self.commands(START_KEY, guesses).into_iter()).partition(|command| {
-                command.split(' ').any(|word| SERVING_WORDS.contains(&word)) && !command.contains("service ")
-            });
-        preparations.iter().for_each(|command| guesses.start.add(&contained(command), &self.source));
-        if !servers.is_empty() {
-            let replaced =
-                guesses.candidates.iter().filter(|start| start.folder.is_empty()).max_by_key(|start| start.rank);
-            let ports =
-                replaced.filter(|_| guesses.ports.0.is_empty()).map(|start| start.ports.clone()).unwrap_or_default();
-            let start = Start { commands: servers, ports, ..Start::new(Rank::Stated, self.root, &self.source, "") };
-            guesses.candidates.insert(0, start);
+    }
+
+    pub fn convert_start(&self, guesses: &mut Guesses) {
+        for command in self.commands(START_KEY, guesses) {
+            if !command.split(' ').any(|word| SERVING_WORDS.contains(&word)) || command.contains("service ") {
+                guesses.services.push(Service::new("post-start", &command, "", &self.source));
+                continue;
+            }
+            // A service has to stay in the foreground.
+            let command = command.trim_start_matches("nohup ").trim_end_matches(" &");
+            let mut replaced = std::mem::take(&mut guesses.candidates).into_iter().map(|start| start.service);
+            let guessed = replaced.find(|service| service.folder.is_empty()).and_then(|service| service.port());
+            let port = port_in_command(command).or_else(|| usual_port(command)).or(guessed);
+            guesses.services.push(Service::new("web", command, "", &self.source).listening_on(port));
+            guesses.is_start_stated = true;
         }
     }
 
@@ -209,24 +232,17 @@ fn add_software(name: &str, tag: &str, source: &str, guesses: &mut Guesses) -> b
     true
 }
 
-/// In a container each command has its own shell; the lines of `setup` and `start` share one.
-fn contained(command: &str) -> String {
-    let mut words = command.split(|c: char| c.is_whitespace() || ";&|".contains(c));
-    if words.any(|word| SHELL_CHANGERS.contains(&word)) { in_subshell(command) } else { command.to_owned() }
+fn changes_its_shell(command: &str) -> bool {
+    command.split(|c: char| c.is_whitespace() || ";&|".contains(c)).any(|word| SHELL_CHANGERS.contains(&word))
 }
 
 fn repeats_an_install(step: &str, guesses: &Guesses) -> bool {
+    if let [list] = captures(r"^(?:python3? -m )?pip3? install (?:--[\w-]+ )*-r (?:\./)?(\S+)$", step)[..] {
+        return guesses.installed_requirements.contains(list);
+    }
     let same_as = if step == "npm install" { "npm ci" } else { step };
-    guesses
-        .setup
-        .0
-        .iter()
-        .any(|line| [step, same_as].contains(&line.value.as_str()) || line.value.starts_with(&format!("{step} --")))
-}
-
-/// `registry/path/NAME:TAG@digest`.
-fn name_and_tag(reference: &str) -> (&str, &str) {
-    let last = reference.rsplit('/').next().unwrap_or(reference);
-    let last = last.split('@').next().unwrap_or(last);
-    last.split_once(':').unwrap_or((last, ""))
+    let mut steps =
+        guesses.setup.0.iter().filter(|line| !line.value.starts_with("(cd ")).flat_map(|line| line.value.split(" && "));
+    steps
+        .any(|known| [step, same_as].contains(&known.trim_end_matches(')')) || known.starts_with(&format!("{step} --")))
 }

@@ -1,43 +1,88 @@
-//! The examples that stand in for `.env`, which is never read. Values are literal: nothing is expanded.
+//! The examples that stand in for `.env` and its like, which are never read.
 
+use super::addresses::pack_for;
 use super::guesses::Guesses;
+use super::interpolation::{Values, interpolate};
 use super::repository::Folder;
 use super::secret;
+use super::variables::{Origin, Variable, is_usable};
 
-const EXAMPLES: [&str; 6] =
-    [".env.local.example", ".env.example", ".env.sample", ".env.template", ".env.dist", "example.env"];
-const PLACEHOLDERS: [&str; 10] = ["<", "[", "{", "xxx", "your", "changeme", "change-me", "change_me", "replace", "..."];
-const ADDRESSES: [(&str, &str); 3] = [
-    ("postgres", "postgres://dev@localhost/dev"),
-    ("mysql", "mysql://dev@127.0.0.1/dev"),
-    ("redis", "redis://localhost:6379"),
-];
+const FILES: [&str; 2] = [".env.local", ".env"];
+const EXAMPLE_WORDS: [&str; 4] = ["example", "sample", "template", "dist"];
+
+pub struct Example {
+    source: String,
+    /// What it is the example of, from the root.
+    file: String,
+    pub values: Vec<(String, String)>,
+}
 
 pub fn detect(folder: &Folder, guesses: &mut Guesses) {
-    for file in EXAMPLES {
-        let Some(text) = folder.text(file) else { continue };
-        let source = folder.source(file);
-        for (name, value) in assignments(&text) {
-            if let Some(pack) = local_database(name, value) {
-                guesses.packs.add(pack, &source);
-            }
-            if let Some((pack, address)) = address_without_password(value) {
-                guesses.note(&source, &format!("{name} has a password; for the {pack} pack, make it a var: {address}"));
-            }
-            if value.starts_with("mongodb://localhost") {
-                guesses.note(&source, "no pack has MongoDB; the docker pack can run it");
-            }
-            // Laravel's tests keep away from the real database only while the environment is silent, so `setup`
-            // copies its example instead.
-            if folder.has("artisan") && (name == "APP_KEY" || !secret::is_secret(name, value)) {
-                continue;
+    // Laravel's tests keep away from the real database only while the environment is silent. Its copy needs a key,
+    // so it is made after the install.
+    let is_laravel = folder.has("artisan");
+    for example in FILES.iter().filter_map(|file| example_of(folder, file)) {
+        if !is_laravel {
+            example.copy(guesses);
+        }
+        for variable in example.variables(if is_laravel { Origin::File } else { Origin::Example }) {
+            if let Some(pack) = pack_for(&variable.value).filter(|_| variable.name == "DB_CONNECTION") {
+                guesses.packs.add(pack, &example.source);
             }
             // `vars` holds for the whole VM, where one folder's PORT would be forced on every other.
-            let is_own = folder.is_root() || name != "PORT";
-            if secret::is_secret(name, value) || (is_own && is_usable(value)) {
-                guesses.variable(name, value, &source);
+            let is_own = folder.is_root() || variable.name != "PORT";
+            if is_own && !(is_laravel && variable.name == "APP_KEY") {
+                guesses.variable(variable);
             }
         }
+    }
+}
+
+/// What the folder's `.env` will hold, as far as it may be shown.
+pub fn public_values(folder: &Folder) -> Values {
+    example_of(folder, ".env").map(|example| example.public_values()).unwrap_or_default()
+}
+
+pub fn example_of(folder: &Folder, file: &str) -> Option<Example> {
+    let (parent, name) = file.split_at(file.rfind('/').map_or(0, |slash| slash + 1));
+    let (bare, stem) = (name.trim_start_matches('.'), name.strip_suffix(".env"));
+    let spellings = EXAMPLE_WORDS.iter().flat_map(|word| {
+        let around = stem.into_iter().flat_map(move |stem| [format!("{stem}.{word}.env"), format!("{stem}{word}.env")]);
+        let after = [".", "-", "_"].map(|joint| format!("{name}{joint}{word}"));
+        after.into_iter().chain([format!("{bare}.{word}")]).chain(around)
+    });
+    // Compose may be given the example itself.
+    let itself = EXAMPLE_WORDS.iter().any(|word| name.split(['.', '-', '_']).any(|part| part == *word));
+    let mut paths = itself.then(|| name.to_owned()).into_iter().chain(spellings).map(|name| format!("{parent}{name}"));
+    let (path, text) =
+        paths.find_map(|path| folder.has(&path).then(|| folder.text(&path)).flatten().map(|text| (path, text)))?;
+    let values = assignments(&text).into_iter().take(Guesses::MAX_VARIABLES);
+    let values = values.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
+    Some(Example { source: folder.source(&path), file: folder.source(file), values })
+}
+
+impl Example {
+    pub fn copy(&self, guesses: &mut Guesses) {
+        if self.source != self.file {
+            guesses.copy_example(&self.source, &self.file);
+        }
+    }
+
+    /// Values are literal, except that an address may be made of the others.
+    pub fn variables(&self, origin: Origin) -> Vec<Variable> {
+        let values = self.public_values();
+        let expanded = |value: &String| {
+            if value.contains("://") && value.contains("${") { interpolate(value, &values) } else { value.clone() }
+        };
+        self.values.iter().map(|(name, value)| Variable::new(name, &expanded(value), &self.source, origin)).collect()
+    }
+
+    fn public_values(&self) -> Values {
+        self.values
+            .iter()
+            .filter(|(name, value)| is_usable(value) && !secret::is_secret(name, value))
+            .cloned()
+            .collect()
     }
 }
 
@@ -75,38 +120,6 @@ fn quoted(text: &str) -> Option<(&str, &str)> {
     let inner = &text[1..];
     let (end, _) = inner.match_indices(quote).find(|&(at, _)| quote != '"' || !inner[..at].ends_with('\\'))?;
     Some((&inner[..end], &inner[end + 1..]))
-}
-
-/// A variable in the VM wins over the project's own `.env`, so a blank or a placeholder would do harm.
-fn is_usable(value: &str) -> bool {
-    let value = value.to_ascii_lowercase();
-    let needs_expanding = value.contains(['$', '\\', '\n']);
-    let is_placeholder = value.ends_with("-id") || PLACEHOLDERS.iter().any(|mark| value.contains(mark));
-    !(value.is_empty() || value == "null" || needs_expanding || is_placeholder)
-}
-
-fn local_database(name: &str, value: &str) -> Option<&'static str> {
-    let is_local_url = value.contains("://") && (value.contains("localhost") || value.contains("127.0.0.1"));
-    let kind =
-        if is_local_url { value.split([':', '+']).next()? } else { Some(value).filter(|_| name == "DB_CONNECTION")? };
-    pack_for(kind)
-}
-
-/// For the URL of a database beside the project, which its password makes a secret: the pack's own, which has none.
-fn address_without_password(value: &str) -> Option<(&'static str, &'static str)> {
-    let url = url::Url::parse(value).ok().filter(|url| url.password().is_some())?;
-    url.host_str().filter(|host| *host == "127.0.0.1" || !host.contains('.'))?;
-    let pack = pack_for(url.scheme().split('+').next()?)?;
-    ADDRESSES.into_iter().find(|(name, _)| *name == pack)
-}
-
-fn pack_for(kind: &str) -> Option<&'static str> {
-    match kind {
-        "postgres" | "postgresql" | "pgsql" => Some("postgres"),
-        "mysql" | "mysql2" | "mariadb" => Some("mysql"),
-        "redis" => Some("redis"),
-        _ => None,
-    }
 }
 
 #[cfg(test)]

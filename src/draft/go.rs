@@ -1,9 +1,11 @@
 //! Go modules and workspaces.
 
+use super::command::port_in_code;
 use super::document::captures;
 use super::guesses::Guesses;
 use super::repository::Folder;
-use super::start::{Rank, Start, port_in_code};
+use super::start::{Rank, Start};
+use super::{databases, dockerfile};
 
 /// From this release on, the `go` line names a toolchain. Before, it only chose language features.
 const FIRST_STRICT_RELEASE: u32 = 21;
@@ -24,10 +26,16 @@ pub fn detect(folder: &Folder, guesses: &mut Guesses) {
     if !under_root && !folder.has("vendor/modules.txt") {
         guesses.install(folder, manifest, "go mod download");
     }
+    let direct =
+        Vec::from_iter(module.lines().filter(|line| !line.contains("// indirect") && !line.starts_with("module")));
+    let requires = |name: &str| direct.iter().any(|line| line.split(['/', ' ']).any(|part| part == name));
+    databases::note_drivers(requires, &folder.source(manifest), guesses);
     for (file, package) in [("main.go", "."), ("cmd/server/main.go", "./cmd/server"), ("cmd/api/main.go", "./cmd/api")]
     {
         // Without an address it is as likely a command-line tool.
-        if let Some(port) = folder.text(file).and_then(|code| port_in_code(&code)) {
+        if let Some(port) =
+            folder.text(file).and_then(|code| port_in_code(&code).or_else(|| dockerfile::exposed_port(folder)))
+        {
             return Start::new(Rank::Program, folder, file, format!("go run {package}")).offer(
                 "go",
                 Some(port),

@@ -1,13 +1,17 @@
-//! What the detectors found, each with its source. Nothing gets in that `check` would refuse.
+//! What the detectors found, each with its source. Once it is settled, it holds nothing that `check` would refuse.
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::addresses::Host;
+use super::databases::Database;
 use super::repository::Folder;
-use super::secret;
+use super::services::Service;
 use super::start::Start;
+use super::variables::Variable;
+use super::{dotenv, secret};
 use crate::project::{self, Port};
 
-const MAX_VALUE_LENGTH: usize = 300;
+pub const MAX_VALUE_LENGTH: usize = 300;
 const MAX_COMMAND_LENGTH: usize = 1000;
 
 #[derive(Clone, Debug)]
@@ -43,18 +47,42 @@ pub struct Guesses {
     pub apt: List,
     /// `cpus`, `memory` and `disk`.
     pub size: Vec<(&'static str, Guess)>,
-    pub vars: Vec<(String, Guess)>,
+    /// As they were found, secrets among them, until they are settled.
+    pub vars: Vec<Variable>,
     pub secrets: List,
+    pub path: List,
     pub ports: List,
+    /// The first lines of `setup`: files from their examples, and databases.
+    pub before_installs: List,
     pub setup: List,
-    pub start: List,
-    /// What `start` is chosen from.
+    pub services: Vec<Service>,
+    /// Servers that were only guessed, to choose from.
     pub candidates: Vec<Start>,
+    /// The services that stay in Docker.
+    pub containers: Vec<Service>,
+    pub migrations: Vec<Service>,
+    pub seeds: Vec<Service>,
+    /// The folders for which the repository says how to migrate.
+    folders_with_stated_migration: BTreeSet<String>,
+    /// A file has said what runs, so later ones do not.
+    pub is_start_stated: bool,
+    /// Compose runs all of it, databases included.
+    pub runs_in_docker: bool,
+    pub databases: Vec<Database>,
+    /// The packs that dependencies talk to, with the manifest of each.
+    pub drivers: Vec<(&'static str, String)>,
+    /// The packs that a variable of the repository leads to.
+    pub addressed_packs: BTreeSet<&'static str>,
+    pub hosts: Vec<Host>,
     /// The packs of the languages that have a manifest in the root.
     pub root_languages: BTreeSet<&'static str>,
     pub folders_with_manifest: BTreeSet<String>,
-    /// What goes before a command in the root so that it finds the project's Python packages.
-    pub python_prefix: &'static str,
+    /// The folders whose `.venv` is not on `path`, which has room for one.
+    pub environments_off_path: BTreeSet<String>,
+    /// From the root, with those that they include.
+    pub installed_requirements: BTreeSet<String>,
+    /// The root's Python install covers the packages below it.
+    pub is_python_workspace: bool,
     /// Set when the root is a workspace, whose one install covers its members.
     pub node_workspace_manager: Option<&'static str>,
     pub notes: Vec<String>,
@@ -63,6 +91,8 @@ pub struct Guesses {
 impl Guesses {
     /// How many items of a key a draft shows. One more is kept, to tell that there were more.
     pub const MAX_ITEMS: usize = 40;
+    /// How many are looked at. Most of an example's are blank.
+    pub const MAX_VARIABLES: usize = 400;
 
     /// Adds a language's pack. Returns whether the root has a manifest of that language which may cover this folder.
     pub fn language(&mut self, pack: &'static str, folder: &Folder, manifest: &str) -> bool {
@@ -82,53 +112,72 @@ impl Guesses {
         self.tools.entry(name.to_owned()).or_insert(guess);
     }
 
-    /// A variable, or only its name if it looks secret.
-    pub fn variable(&mut self, name: &str, value: &str, source: &str) {
-        if secret::is_secret(name, value) {
-            self.secret(name, source);
-        } else if value.len() > MAX_VALUE_LENGTH || project::check_var(name, value).is_err() {
-            self.note(source, &format!("{name} cannot be set"));
-        } else if self.is_new_variable(name) && self.vars.len() <= Self::MAX_ITEMS {
-            self.vars.push((name.to_owned(), Guess { value: value.to_owned(), source: source.to_owned() }));
+    /// Unless one of its name is known.
+    pub fn variable(&mut self, variable: Variable) {
+        if self.vars.len() < Self::MAX_VARIABLES && self.vars.iter().all(|known| known.name != variable.name) {
+            self.vars.push(variable);
         }
     }
 
-    /// Returns whether the variable means the same outside its container, and so was taken.
-    pub fn container_variable(&mut self, name: &str, value: &str, source: &str) -> bool {
-        let names_a_place = ["PATH", "DIR", "HOME", "ROOT", "FILE"].iter().any(|ending| name.ends_with(ending));
-        let is_bound =
-            value.contains("${") || value.starts_with("/workspace") || (names_a_place && value.starts_with('/'));
-        let is_taken = !is_bound || secret::is_secret(name, value);
-        if is_taken {
-            self.variable(name, value, source);
+    pub fn replace_variable(&mut self, variable: Variable) {
+        match self.vars.iter_mut().find(|known| known.name == variable.name) {
+            Some(known) => *known = variable,
+            None => self.variable(variable),
         }
-        is_taken
     }
 
     pub fn secret(&mut self, name: &str, source: &str) {
-        if self.is_new_variable(name) && project::check_var_name(name).is_ok() {
+        if name.len() <= MAX_VALUE_LENGTH && project::check_var_name(name).is_ok() {
             self.secrets.add(name, source);
         }
     }
 
-    fn is_new_variable(&self, name: &str) -> bool {
-        name.len() <= MAX_VALUE_LENGTH && !self.secrets.has(name) && self.vars.iter().all(|(known, _)| known != name)
+    /// The port of a server in this folder that obeys `PORT`.
+    pub fn port_variable(&self, folder: &Folder) -> Option<u16> {
+        let shared = self.vars.iter().find(|variable| variable.name == "PORT").map(|variable| variable.value.clone());
+        let own = dotenv::public_values(folder).remove("PORT").filter(|_| !folder.is_root());
+        own.or(shared)?.parse().ok().filter(|port| *port != 0)
     }
 
-    /// The port of a server that obeys `PORT`.
-    pub fn port_variable(&self) -> Option<u16> {
-        self.vars.iter().find(|(name, _)| name == "PORT")?.1.value.parse().ok()
-    }
-
-    pub fn port(&mut self, guest: u16, source: &str) {
+    pub fn forward(&mut self, Port { host, guest }: Port, source: &str) {
         // Only root may listen below 1024 on the host.
-        let port = Port { host: if guest < 1024 { guest + 8000 } else { guest }, guest };
-        let mut known = self.ports.0.iter().filter_map(|known| known.value.parse().ok());
-        if known.any(|known: Port| known.host == port.host && known.guest != guest) {
+        let port = Port { host: if host < 1024 { host + 8000 } else { host }, guest };
+        let known: Vec<Port> = self.ports.0.iter().filter_map(|known| known.value.parse().ok()).collect();
+        if guest == 0 || known.iter().any(|known| known.guest == guest) {
+            return;
+        }
+        if known.iter().any(|known| known.host == port.host) {
             self.note(source, &format!("port {guest} is not opened, because {} on the host is taken", port.host));
-        } else if guest != 0 {
+        } else {
             self.ports.add(&port.to_string(), source);
         }
+    }
+
+    /// Returns whether the folder's name can stand in `PATH`.
+    pub fn add_to_path(&mut self, folder: &Folder, programs: &str, manifest: &str) -> bool {
+        let fits = !folder.path.starts_with('~') && !folder.path.contains(|c: char| c.is_control() || ":$".contains(c));
+        if fits {
+            self.path.add(&folder.source(programs), &folder.source(manifest));
+        }
+        fits
+    }
+
+    /// The usual way to migrate with what the folder has.
+    pub fn migration(&mut self, folder: &Folder, file: &str, command: &str) {
+        self.migrations.push(Service::new("migrate", command, &folder.path, &folder.source(file)));
+    }
+
+    /// One that the repository spells out, in place of the usual one.
+    pub fn state_migration(&mut self, migration: Service) {
+        let is_first = self.folders_with_stated_migration.insert(migration.folder.clone());
+        self.migrations.retain(|known| known.folder != migration.folder || (!is_first && known.run != migration.run));
+        self.migrations.push(migration);
+    }
+
+    /// Both are paths from the root.
+    pub fn copy_example(&mut self, example: &str, file: &str) {
+        let (from, to) = (quoted_path(example), quoted_path(file));
+        self.before_installs.add(&format!("test -e {to} || cp {from} {to}"), example);
     }
 
     /// A line of `setup` that runs in this folder.
@@ -166,6 +215,12 @@ pub fn in_subshell(command: &str) -> String {
     let start = if command.starts_with('(') { " " } else { "" };
     let end = if command.contains(['#', '\n']) { "\n" } else { "" };
     format!("({start}{command}{end})")
+}
+
+/// Needs no quoting, in a shell or between SQL's quotes.
+pub fn is_plain_word(text: &str) -> bool {
+    let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c));
+    is_plain && text.len() < 64 && text.starts_with(|c: char| c.is_ascii_alphanumeric())
 }
 
 /// One word to the shell, and no option to the program.

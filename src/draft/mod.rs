@@ -1,7 +1,11 @@
 //! Drafts a project file from what a repository holds. It only reads, and trusts nothing that it reads.
 
+mod addresses;
+mod command;
 mod compose;
+mod databases;
 mod devcontainer;
+mod dockerfile;
 mod document;
 mod dotenv;
 mod dotnet;
@@ -9,6 +13,7 @@ mod elixir;
 mod go;
 mod guesses;
 mod infrastructure;
+mod interpolation;
 mod java;
 mod native;
 mod node;
@@ -21,14 +26,17 @@ mod repository;
 mod ruby;
 mod rust;
 mod secret;
+mod services;
 mod start;
 #[cfg(test)]
 mod tests;
 mod toolchains;
+mod variables;
 mod versions;
 
 use std::path::Path;
 
+use self::compose::Compose;
 use self::guesses::Guesses;
 use self::repository::{Folder, Repository};
 use crate::catalog::Catalog;
@@ -76,13 +84,23 @@ pub fn draft(root: &Path, catalog: &Catalog) -> Result<Draft> {
     dotenv::detect(top, &mut guesses);
     ECOSYSTEMS.iter().for_each(|detect| detect(top, &mut guesses));
     below.iter().for_each(|folder| detect_below_root(folder, &mut guesses));
-    procfile::detect(top, &mut guesses);
-    compose::detect(top, container.as_ref().and_then(|container| container.compose()), &mut guesses);
+
+    // So does the first that says what runs.
     if let Some(container) = &container {
-        container.convert_commands(&mut guesses);
+        container.convert_start(&mut guesses);
     }
-    toolchains::settle(&mut guesses);
-    start::settle(&mut guesses);
+    procfile::detect_for_development(top, &mut guesses);
+    if let Some((compose, own_service)) = container.as_ref().and_then(|container| container.compose.as_ref()) {
+        compose::convert(top, compose, Some(own_service), &mut guesses);
+    } else if let Some(compose) = Compose::find(top) {
+        compose::convert(top, &compose, None, &mut guesses);
+    }
+    procfile::detect_for_deployment(top, &mut guesses);
+    folders.iter().for_each(|folder| dockerfile::detect(folder, &mut guesses));
+    if let Some(container) = &container {
+        container.convert_setup(&mut guesses);
+    }
+    settle(&mut guesses);
 
     let checked = |max_items| -> Result<Draft> {
         let draft = render::render(&guesses, repository.problems(), max_items);
@@ -91,6 +109,19 @@ pub fn draft(root: &Path, catalog: &Catalog) -> Result<Draft> {
     };
     // Text that is all escapes or brackets can outgrow what the reader of project files takes.
     checked(Guesses::MAX_ITEMS).or_else(|_| checked(FEW_ITEMS))
+}
+
+fn settle(guesses: &mut Guesses) {
+    toolchains::settle(guesses);
+    start::settle(guesses);
+    if !guesses.runs_in_docker {
+        databases::add_packs_for_drivers(guesses);
+        addresses::settle(guesses);
+        databases::settle(guesses);
+    }
+    variables::settle(guesses);
+    services::settle(guesses);
+    guesses.setup.0.splice(..0, std::mem::take(&mut guesses.before_installs.0));
 }
 
 fn detect_below_root(folder: &Folder, guesses: &mut Guesses) {

@@ -2,11 +2,14 @@
 
 use serde_json::Value;
 
-use super::document::{captures, items};
+use super::command::{port_in_code, port_in_command};
+use super::document::{captures, entries, items};
 use super::guesses::Guesses;
 use super::repository::Folder;
-use super::start::{Handover, Rank, Start, port_in_code, port_in_command};
+use super::services::Service;
+use super::start::{Handover, Rank, Start};
 use super::versions::NODE;
+use super::{databases, dockerfile, variables};
 use crate::project;
 
 const MANIFEST: &str = "package.json";
@@ -54,6 +57,28 @@ const DELEGATORS: [&str; 12] = [
     "--workspaces",
 ];
 
+const MIGRATION_SCRIPTS: [&str; 9] = [
+    "db:migrate",
+    "migrate",
+    "migrate:latest",
+    "migrate:up",
+    "migrate:deploy",
+    "db:migrate:up",
+    "migration:run",
+    "migrations:run",
+    "knex:migrate",
+];
+/// A dependency, a file that shows it to be in use, and its command.
+const MIGRATORS: [(&str, &str, &str); 6] = [
+    ("knex", "knexfile.js", "knex migrate:latest"),
+    ("knex", "knexfile.ts", "knex migrate:latest"),
+    ("sequelize-cli", ".sequelizerc", "sequelize-cli db:migrate"),
+    ("sequelize-cli", "config/config.json", "sequelize-cli db:migrate"),
+    ("prisma", "prisma/migrations/migration_lock.toml", "prisma migrate deploy"),
+    ("drizzle-kit", "drizzle/meta/_journal.json", "drizzle-kit migrate"),
+];
+const SEED_SCRIPTS: [&str; 4] = ["db:seed", "seed", "seed:run", "knex:seed"];
+
 pub fn detect(folder: &Folder, guesses: &mut Guesses) {
     if !folder.has(MANIFEST) {
         return;
@@ -73,7 +98,41 @@ pub fn detect(folder: &Folder, guesses: &mut Guesses) {
     if folder.is_root() && (!package["workspaces"].is_null() || folder.has("pnpm-workspace.yaml")) {
         guesses.node_workspace_manager = Some(manager);
     }
-    offer_start(folder, &package, manager, guesses);
+    databases::note_drivers(|name| !package["dependencies"][name].is_null(), &source, guesses);
+    if offer_start(folder, &package, manager, guesses) {
+        prepare_database(folder, &package, manager, guesses);
+    }
+}
+
+fn depends_on(package: &Value, name: &str) -> bool {
+    ["dependencies", "devDependencies"].iter().any(|list| !package[list][name].is_null())
+}
+
+fn prepare_database(folder: &Folder, package: &Value, manager: &str, guesses: &mut Guesses) {
+    let run = |script: &str| format!("{manager} run {script}");
+    let first_of = |names: &[&'static str]| names.iter().copied().find(|name| package["scripts"][name].is_string());
+    // Such as `db:init` or `create-tables`.
+    let schema_script = |verbs: &[&str]| {
+        entries(&package["scripts"]).map(|(name, _)| name).find(|name| {
+            let words = Vec::from_iter(name.split([':', '-', '_']));
+            let has = |wanted: &[&str]| words.iter().any(|word| wanted.contains(word));
+            words.len() == 2 && has(verbs) && has(&["db", "database", "schema", "table", "tables"])
+        })
+    };
+    let by_tool = MIGRATORS.iter().find(|(tool, file, _)| depends_on(package, tool) && folder.has(file));
+    let migration = first_of(&MIGRATION_SCRIPTS).map(run).or(by_tool.map(|(.., command)| format!("npx {command}")));
+    let mut reset = None;
+    if let Some(migration) = migration {
+        guesses.migration(folder, MANIFEST, &migration);
+    } else if let Some(script) = schema_script(&["create", "init", "setup"]) {
+        guesses.migration(folder, MANIFEST, &databases::once(&format!("{} schema", folder.path), &run(script)));
+    } else {
+        reset = schema_script(&["reset"]);
+    }
+    // A reset loads the seeds too.
+    if let Some(script) = reset.or(first_of(&SEED_SCRIPTS)) {
+        guesses.seeds.push(Service::new("seed", &run(script), &folder.path, &folder.source(MANIFEST)));
+    }
 }
 
 /// Returns the package manager.
@@ -100,6 +159,7 @@ fn install(folder: &Folder, package: &Value, guesses: &mut Guesses) -> &'static 
         (_, true) => format!("{manager} install --frozen-lockfile"),
     };
     guesses.install(folder, file, &command);
+    guesses.add_to_path(folder, "node_modules/.bin", MANIFEST);
     manager
 }
 
@@ -133,28 +193,32 @@ fn version_that_wrote(folder: &Folder, manager: &str) -> &'static str {
     }
 }
 
-fn offer_start(folder: &Folder, package: &Value, manager: &str, guesses: &mut Guesses) {
+/// Returns whether there is a script to run.
+fn offer_start(folder: &Folder, package: &Value, manager: &str, guesses: &mut Guesses) -> bool {
     let scripts = ["dev", "start:dev", "develop", "start", "serve"].into_iter();
-    let mut scripts = scripts.filter_map(|name| Some((name, package["scripts"][name].as_str()?)));
+    let scripts = scripts.filter_map(|name| Some((name, package["scripts"][name].as_str()?)));
     let library = SERVER_LIBRARIES.iter().any(|name| !package["dependencies"][name].is_null());
-    let Some((name, script)) = scripts.find(|(_, script)| library || !only_builds(script)) else { return };
+    let scripts = scripts.filter(|(_, script)| library || !only_builds(script));
+    // Many have nodemon installed for all their projects.
+    let lacks_nodemon = |script: &str| script.starts_with("nodemon") && !depends_on(package, "nodemon");
+    let Some((name, script)) = scripts.min_by_key(|(_, script)| lacks_nodemon(script)) else { return false };
 
     let words: Vec<&str> = script.split([' ', '=', '"', '\'']).collect();
     let dev_server = DEV_SERVERS.iter().find(|(program, _)| words.contains(program));
-    let port = port_in_command(script).or_else(|| match dev_server {
+    let (variable, entry) = (guesses.port_variable(folder), entry_file(folder, package, &words));
+    if let Some((file, code)) = &entry {
+        let asked_for = captures(r"process\.env\.(\w+)\s*(?:[,;)}]|$)", code);
+        variables::add_signing_keys(&asked_for, &folder.source(file), guesses);
+    }
+    let named = port_in_command(script).or_else(|| match dev_server {
         Some(&("vite", usual)) => {
             configured_port(folder, &["vite.config.ts", "vite.config.js", "vite.config.mts"]).or(Some(usual))
         }
-        Some(&(_, 3000)) => guesses.port_variable().or(Some(3000)),
+        Some(&(_, 3000)) => variable.or(Some(3000)),
         Some(&(_, usual)) => Some(usual),
-        None => {
-            let is_code = |word: &&str| [".js", ".mjs", ".cjs", ".ts"].iter().any(|ending| word.ends_with(ending));
-            let entry_files: Vec<&str> =
-                words.iter().copied().chain(package["main"].as_str()).filter(is_code).take(4).collect();
-            let stated = guesses.port_variable().or_else(|| configured_port(folder, &entry_files));
-            stated.or(library.then_some(3000))
-        }
+        None => variable.or_else(|| port_in_code(&entry.as_ref()?.1)),
     });
+    let port = named.or_else(|| library.then(|| dockerfile::exposed_port(folder).unwrap_or(3000)));
     let rank = if name == "start" && dev_server.is_none() { Rank::Program } else { Rank::DevScript };
     let command =
         if name == "start" && manager == "npm" { "npm start".to_owned() } else { format!("{manager} run {name}") };
@@ -166,7 +230,25 @@ fn offer_start(folder: &Folder, package: &Value, manager: &str, guesses: &mut Gu
             .collect(),
         else_to_all: words.iter().any(|word| DELEGATORS.contains(word)),
     });
-    Start { hands_over, ..Start::new(rank, folder, MANIFEST, command) }.offer("node", port, guesses);
+    let mut start =
+        Start { hands_over, is_port_assumed: named.is_none(), ..Start::new(rank, folder, MANIFEST, command) };
+    if let Some(port) = port.filter(|_| named.is_none() || (named == variable && !folder.is_root())) {
+        start.service.set_port_variable(port);
+    }
+    start.offer("node", port, guesses);
+    true
+}
+
+/// The name and the text of the file that a script gives to Node.
+fn entry_file(folder: &Folder, package: &Value, words: &[&str]) -> Option<(String, String)> {
+    let names = words.iter().copied().take(12).chain(package["main"].as_str()).filter(|word| !word.is_empty());
+    let files = names.flat_map(|name| match name.rsplit_once('.') {
+        Some((_, "js" | "mjs" | "cjs" | "ts")) => vec![name.to_owned()],
+        _ if name.ends_with("bin/www") => vec![name.to_owned()],
+        _ => vec![format!("{name}.js"), format!("{name}/index.js")],
+    });
+    let file = files.into_iter().find(|file| folder.has(file))?;
+    folder.text(&file).map(|code| (file, code))
 }
 
 fn only_builds(script: &str) -> bool {

@@ -26,6 +26,9 @@ pub fn detect(folder: &Folder, guesses: &mut Guesses) {
             "if [ ! -f .env ]; then cp .env.example .env && php artisan key:generate; fi",
         );
     }
+    if folder.has("artisan") {
+        guesses.migration(folder, "artisan", "php artisan migrate --force");
+    }
     let (file, command) = match folder.first_of(&["artisan", "public/index.php"]) {
         Some(file @ "artisan") => (file, "php artisan serve"),
         Some(file) => (file, "php -S localhost:8000 -t public"),

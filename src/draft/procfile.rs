@@ -1,56 +1,79 @@
-//! `Procfile.dev`, all of whose processes run, and `Procfile`, of which only `web` does.
+//! `Procfile.dev`, which says what runs, and `Procfile`, whose `web` gives way to a development server.
 
+use super::command::{migrates, port_in_command, split_off_migration, usual_port};
 use super::guesses::Guesses;
 use super::repository::Folder;
-use super::start::{Rank, Start, port_in_command};
+use super::services::Service;
+use super::start::{Rank, Start};
 
-const MAX_PROCESSES: usize = 8;
+const MAX_PROCESSES: usize = 12;
 const COMPILED_LANGUAGES: [&str; 4] = ["go", "rust", "java", "dotnet"];
 const BUILD_TOOLS: [&str; 8] = ["go", "cargo", "mvn", "./mvnw", "gradle", "./gradlew", "dotnet", "make"];
+/// A platform runs these only when asked.
+const INTERACTIVE: [&str; 4] = ["console", "shell", "rake", "test"];
 
-pub fn detect(root: &Folder, guesses: &mut Guesses) {
-    let Some(file) = root.first_of(&["Procfile.dev", "Procfile"]) else { return };
-    let text = root.text(file).unwrap_or_default();
-    let is_for_development = file == "Procfile.dev";
-    let processes =
-        text.lines().filter_map(|line| line.split_once(':')).map(|(name, command)| (name.trim(), command.trim()));
-    let wanted = processes.filter(|&(name, command)| {
-        !name.starts_with('#') && !command.is_empty() && (name == "web" || (is_for_development && name != "release"))
-    });
-
-    let rank = if is_for_development { Rank::Stated } else { Rank::Deployment };
-    let mut start = Start { commands: Vec::new(), ..Start::new(rank, root, file, "") };
-    for (name, command) in wanted.take(MAX_PROCESSES) {
-        if !is_for_development && needs_buildpack(command, guesses) {
-            guesses.note(file, "`web` runs what a deployment builds, so it was left out");
-        } else if guesses.may_copy(&format!("`{name}`"), command, file) {
-            let mut line = with_python_packages(command, guesses.python_prefix);
-            if let Some(port) = port_in_command(command) {
-                start.ports.push(port);
-            } else if name == "web" {
-                let usual =
-                    if ["ruby", "node"].iter().any(|pack| guesses.root_languages.contains(pack)) { 3000 } else { 5000 };
-                start.ports.push(guesses.port_variable().unwrap_or(usual));
-                if guesses.port_variable().is_none() {
-                    line = format!("export PORT={usual} && {line}");
-                }
-            }
-            start.commands.push(line);
-        }
-    }
-    if !start.commands.is_empty() {
-        guesses.candidates.push(start);
+pub fn detect_for_development(root: &Folder, guesses: &mut Guesses) {
+    let services = services(root, "Procfile.dev", guesses);
+    if !services.is_empty() {
+        guesses.candidates.clear();
+        guesses.is_start_stated = true;
+        guesses.services.extend(services);
     }
 }
 
-/// `uv run` and its like start one program, where a process may be any line of shell.
-fn with_python_packages(command: &str, prefix: &str) -> String {
-    let program = command.split(' ').next().unwrap_or_default();
-    let needs_shell = command.contains([';', '&', '|']) || program.contains('=') || program == "exec";
-    match shlex::try_quote(command) {
-        Ok(line) if needs_shell && prefix.ends_with(" run ") => format!("{prefix}bash -c {line}"),
-        _ => format!("{prefix}{command}"),
+pub fn detect_for_deployment(root: &Folder, guesses: &mut Guesses) {
+    for service in services(root, "Procfile", guesses) {
+        if needs_buildpack(&service.run, guesses) {
+            guesses.note(
+                &service.source,
+                &format!("`{}` runs what a deployment builds, so it was left out", service.name),
+            );
+        } else if service.name != "web" {
+            guesses.services.push(service);
+        } else if service.run.contains("runserver") {
+            guesses.candidates.push(Start { language: Some("python"), ..Start::of(Rank::Stated, service) });
+        } else {
+            guesses.candidates.push(Start::of(Rank::Deployment, service));
+        }
     }
+}
+
+/// Migrations are taken out of them, so that all can wait for those.
+fn services(root: &Folder, file: &str, guesses: &mut Guesses) -> Vec<Service> {
+    let Some(text) = root.text(file).filter(|_| !guesses.runs_in_docker) else { return Vec::new() };
+    let processes =
+        text.lines().filter_map(|line| line.split_once(':')).map(|(name, command)| (name.trim(), command.trim()));
+    let processes = processes.filter(|(name, command)| !name.starts_with('#') && !command.is_empty());
+    let (mut services, mut passed_over) = (Vec::new(), Vec::new());
+    for (name, command) in processes.take(MAX_PROCESSES) {
+        let (migration, run) = split_off_migration(command);
+        let only_migrates = name != "web" && (migrates(run) || (name == "release" && migrates(command)));
+        if INTERACTIVE.contains(&name) || (!only_migrates && (name == "release" || guesses.is_start_stated)) {
+            passed_over.push(format!("`{name}`"));
+        } else if guesses.may_copy(&format!("`{name}`"), command, file) {
+            if let Some(migration) = if only_migrates { Some(command) } else { migration } {
+                guesses.state_migration(Service::new("migrate", migration, "", file));
+            }
+            services.extend((!only_migrates).then(|| with_port(Service::new(name, run, "", file), root, guesses)));
+        }
+    }
+    if !passed_over.is_empty() {
+        guesses.note(file, &format!("not started: {}", passed_over.join(", ")));
+    }
+    services
+}
+
+fn with_port(mut service: Service, root: &Folder, guesses: &Guesses) -> Service {
+    let usual = usual_port(&service.run);
+    let fixed = port_in_command(&service.run).or(usual.filter(|_| !service.run.contains("PORT")));
+    if fixed.is_some() || service.name != "web" {
+        return service.listening_on(fixed);
+    }
+    let mut in_root = guesses.candidates.iter().filter(|start| start.service.folder.is_empty());
+    let foremans = if ["ruby", "node"].iter().any(|pack| guesses.root_languages.contains(pack)) { 3000 } else { 5000 };
+    let port = guesses.port_variable(root).or(usual).or_else(|| in_root.find_map(|start| start.service.port()));
+    service.set_port_variable(port.unwrap_or(foremans));
+    service.listening_on(port.or(Some(foremans)))
 }
 
 fn needs_buildpack(command: &str, guesses: &Guesses) -> bool {

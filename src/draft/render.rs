@@ -4,6 +4,8 @@ use std::fmt::Write;
 
 use super::Draft;
 use super::guesses::{Guess, Guesses, List};
+use super::services::Service;
+use super::variables::Variable;
 
 const HEADER: &str = "# Drafted by `bothy init --project`. Each guess names the file it came from.\n";
 const NOTHING_FOUND: &str =
@@ -14,17 +16,24 @@ pub fn render(guesses: &Guesses, problems: Vec<String>, max_items: usize) -> Dra
     let mut page = Page { text: String::new(), notes: problems, max_items };
     page.notes.extend(guesses.notes.iter().cloned());
     page.list("packs", &guesses.packs);
-    page.map("tools", guesses.tools.iter());
+    page.section("tools", guesses.tools.iter().map(|(name, guess)| (entry(name, &guess.value), &guess.source)));
     page.list("apt", &guesses.apt);
     for (key, guess) in &guesses.size {
         let _ = writeln!(page.text, "{key}: {}  # {}", guess.value, comment(&guess.source));
     }
-    page.map("vars", guesses.vars.iter().map(|(name, guess)| (name, guess)));
+    page.section(
+        "vars",
+        guesses.vars.iter().map(|variable| (entry(&variable.name, &variable.value), &variable.source)),
+    );
     page.list("secrets", &guesses.secrets);
+    page.list("path", &guesses.path);
     let port = |guess: &Guess| if guess.value.contains(':') { scalar(&guess.value) } else { guess.value.clone() };
-    page.section("ports", guesses.ports.0.iter().map(|guess| (format!("- {}", port(guess)), guess)));
+    page.section("ports", guesses.ports.0.iter().map(|guess| (format!("- {}", port(guess)), &guess.source)));
     page.list("setup", &guesses.setup);
-    page.list("start", &guesses.start);
+    if !guesses.services.is_empty() {
+        page.line("services:", "");
+        guesses.services.iter().for_each(|service| page.service(service));
+    }
 
     let mut text = format!("{HEADER}{}", if page.text.is_empty() { NOTHING_FOUND } else { &page.text });
     let mut notes: Vec<String> = page.notes.iter().take(max_items).map(|note| comment(note)).collect();
@@ -46,24 +55,48 @@ struct Page {
 
 impl Page {
     fn list(&mut self, key: &str, list: &List) {
-        self.section(key, list.0.iter().map(|guess| (format!("- {}", scalar(&guess.value)), guess)));
+        self.section(key, list.0.iter().map(|guess| (format!("- {}", scalar(&guess.value)), &guess.source)));
     }
 
-    fn map<'a>(&mut self, key: &str, entries: impl Iterator<Item = (&'a String, &'a Guess)>) {
-        self.section(key, entries.map(|(name, guess)| (format!("{}: {}", scalar(name), scalar(&guess.value)), guess)));
+    fn service(&mut self, service: &Service) {
+        let mut keys = Vec::new();
+        if !service.folder.is_empty() {
+            let start = if service.folder.starts_with('~') { "./" } else { "" };
+            keys.push(entry("cwd", &format!("{start}{}", service.folder)));
+        }
+        let max_vars = self.max_items / 2;
+        if service.vars.len() > max_vars {
+            self.notes.insert(0, format!("`{}` shows only its first {max_vars} variables", service.name));
+        }
+        keys.extend((!service.vars.is_empty()).then(|| "vars:".to_owned()));
+        keys.extend(
+            service.vars.iter().take(max_vars).map(|Variable { name, value, .. }| format!("  {}", entry(name, value))),
+        );
+        if !service.needs.is_empty() {
+            keys.push(format!("needs: [{}]", Vec::from_iter(service.needs.iter().map(|need| scalar(need))).join(", ")));
+        }
+        let ready =
+            if service.must_finish { Some("exit".to_owned()) } else { service.port().map(|port| port.to_string()) };
+        keys.extend(ready.map(|ready| format!("ready: {ready}")));
+        if keys.is_empty() {
+            return self.line(&format!("  {}", entry(&service.name, &service.run)), &service.source);
+        }
+        self.line(&format!("  {}:", scalar(&service.name)), &service.source);
+        [entry("run", &service.run)].iter().chain(&keys).for_each(|key| self.line(&format!("    {key}"), ""));
     }
 
-    fn section<'a>(&mut self, key: &str, lines: impl Iterator<Item = (String, &'a Guess)>) {
+    /// Each line comes with its source.
+    fn section<'a>(&mut self, key: &str, lines: impl Iterator<Item = (String, &'a String)>) {
         let mut lines: Vec<_> = lines.collect();
         if lines.len() > self.max_items {
             lines.truncate(self.max_items);
             self.notes.insert(0, format!("`{key}` shows only the first {} that were found", self.max_items));
         }
         let Some((_, first)) = lines.first() else { return };
-        let has_one_source = lines.len() > 1 && lines.iter().all(|(_, guess)| guess.source == first.source);
-        self.line(&format!("{key}:"), if has_one_source { &first.source } else { "" });
-        for (line, guess) in &lines {
-            self.line(&format!("  {line}"), if has_one_source { "" } else { &guess.source });
+        let has_one_source = lines.len() > 1 && lines.iter().all(|(_, source)| source == first);
+        self.line(&format!("{key}:"), if has_one_source { first } else { "" });
+        for (line, source) in &lines {
+            self.line(&format!("  {line}"), if has_one_source { "" } else { source });
         }
     }
 
@@ -75,6 +108,10 @@ impl Page {
     }
 }
 
+fn entry(key: &str, value: &str) -> String {
+    format!("{}: {}", scalar(key), scalar(value))
+}
+
 /// Bare where every YAML reader takes it for the same string, else in double quotes.
 fn scalar(text: &str) -> String {
     let is_keyword = ["true", "false", "null", "yes", "no", "on", "off", "y", "n", ".inf", ".nan"]
@@ -82,9 +119,10 @@ fn scalar(text: &str) -> String {
         .any(|keyword| text.eq_ignore_ascii_case(keyword));
     let begins_plainly = text.starts_with(|c: char| c.is_ascii_alphabetic() || "(/_".contains(c))
         || text.starts_with("./")
-        || text.starts_with(". ");
+        || text.starts_with(". ")
+        || text.starts_with(".venv/");
     let is_bare = begins_plainly
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || " &'()+-./:;=@_|$".contains(c))
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || " &'()+-./:;<=>@_|$".contains(c))
         && !(is_keyword || text.contains(": ") || text.ends_with([':', ' ']));
     if is_bare { text.to_owned() } else { format!("\"{}\"", escaped(&text.replace('\\', "\\\\").replace('"', "\\\""))) }
 }

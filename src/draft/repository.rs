@@ -159,6 +159,14 @@ impl<'a> Folder<'a> {
         self.or_problem(name, self.repository.list(self.source(name)).map_err(|error| error.kind()))
     }
 
+    /// Any folder of the repository, by its path from this one.
+    pub fn folder_at(&self, path: &str) -> Option<Folder<'a>> {
+        let top = self.repository.list(String::new()).ok()?;
+        steps_inside(&format!("./{}/{path}", self.path).replace("//", "/"))?
+            .iter()
+            .try_fold(top, |above, name| above.subfolder(name))
+    }
+
     /// `None` if the file is absent, or cannot be read; the second is noted.
     pub fn text(&self, name: &str) -> Option<String> {
         let file = self.open(name)?;

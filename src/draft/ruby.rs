@@ -1,7 +1,8 @@
 //! Ruby with Bundler, Rails, Rack and Jekyll.
 
+use super::databases::{self, Database};
 use super::document::captures;
-use super::guesses::Guesses;
+use super::guesses::{Guesses, is_plain_word};
 use super::repository::Folder;
 use super::start::{Rank, Start};
 use super::versions::RUBY;
@@ -15,6 +16,14 @@ const DATABASE_GEMS: [(&str, &str); 6] = [
     ("redis", "redis"),
     ("sidekiq", "redis"),
 ];
+const DATABASE_FILE: &str = "config/database.yml";
+const DATABASE_EXAMPLES: [&str; 5] = [
+    "config/database.yml.example",
+    "config/database.yml.sample",
+    "config/database.yml.dist",
+    "config/database.example.yml",
+    "config/database.sample.yml",
+];
 
 pub fn detect(folder: &Folder, guesses: &mut Guesses) {
     if !folder.has(MANIFEST) || (guesses.language("ruby", folder, MANIFEST) && !folder.has("Gemfile.lock")) {
@@ -27,20 +36,42 @@ pub fn detect(folder: &Folder, guesses: &mut Guesses) {
     }
 
     let gems = captures(r#"^\s*gem[ (]+["']([\w-]+)"#, &gemfile);
+    let database_file = configure_database(folder, guesses);
     let (file, command, port) = if folder.has("bin/rails") && folder.has("config/application.rb") {
         for (_, pack) in DATABASE_GEMS.iter().filter(|(gem, _)| gems.contains(gem)) {
             guesses.packs.add(pack, &source);
         }
-        if folder.has("config/database.yml") {
-            guesses.install(folder, "config/database.yml", "bin/rails db:prepare");
+        if let Some(file) = database_file {
+            guesses.install(folder, file, "bin/rails db:prepare");
         }
-        ("bin/rails", "bin/rails server", guesses.port_variable().unwrap_or(3000))
+        ("bin/rails", "bin/rails server", guesses.port_variable(folder).unwrap_or(3000))
     } else if folder.has("_config.yml") && (gems.contains(&"jekyll") || gems.contains(&"github-pages")) {
         ("_config.yml", "bundle exec jekyll serve", 4000)
     } else if folder.has("config.ru") {
+        databases::note_drivers(|name| gems.contains(&name), &source, guesses);
+        if gems.contains(&"sinatra-activerecord") && folder.has("Rakefile") {
+            guesses.migration(folder, "Rakefile", "bundle exec rake db:create db:migrate");
+        }
         return Start::new(Rank::Program, folder, "config.ru", "bundle exec rackup").offer("ruby", Some(9292), guesses);
     } else {
+        databases::note_drivers(|name| gems.contains(&name), &source, guesses);
         return;
     };
     Start::new(Rank::Framework, folder, file, command).offer("ruby", Some(port), guesses);
+}
+
+/// Returns the file that describes it. Active Record creates the database, but not its user.
+fn configure_database(folder: &Folder, guesses: &mut Guesses) -> Option<&'static str> {
+    let example = folder.first_of(&DATABASE_EXAMPLES);
+    if let Some(example) = example {
+        guesses.copy_example(&folder.source(example), &folder.source(DATABASE_FILE));
+    }
+    let file = example.or_else(|| folder.first_of(&[DATABASE_FILE]))?;
+    let text = folder.text(file).unwrap_or_default();
+    let before_production = text.split("\nproduction:").next().unwrap_or_default();
+    let users = captures(r#"^\s+user(?:name)?: *["']?([\w-]+)["']?\s*$"#, before_production);
+    if let Some(user) = users.into_iter().find(|user| is_plain_word(user)) {
+        guesses.databases.push(Database::new("postgres", user, user, &folder.source(file)));
+    }
+    Some(file)
 }

@@ -1,8 +1,9 @@
 //! Rust with Cargo.
 
+use super::command::port_in_code;
 use super::guesses::Guesses;
 use super::repository::Folder;
-use super::start::{Rank, Start, port_in_code};
+use super::start::{Rank, Start};
 use super::versions::RUST;
 
 const MANIFEST: &str = "Cargo.toml";
@@ -27,7 +28,7 @@ pub fn detect(folder: &Folder, guesses: &mut Guesses) {
     }
     let server = SERVERS.into_iter().find(|name| !cargo["dependencies"][name].is_null());
     if let Some((server, code)) = server.and_then(|server| Some((server, folder.text(MAIN)?))) {
-        let port = port_in_code(&code).or(guesses.port_variable()).or((server == "rocket").then_some(8000));
+        let port = port_in_code(&code).or(guesses.port_variable(folder)).or((server == "rocket").then_some(8000));
         Start::new(Rank::Program, folder, MANIFEST, "cargo run").offer("rust", port, guesses);
     }
 }

@@ -39,6 +39,15 @@ const SETTINGS: [&str; 16] = [
 const PREFIXES: [&str; 13] =
     ["sk-", "sk_", "rk_", "ghp_", "gho_", "github_pat_", "glpat-", "xoxb-", "xoxp-", "whsec_", "AKIA", "AIza", "eyJ"];
 
+/// What stands beside `SECRET` in the name of a key that no one but the application has to know.
+const SIGNING_WORDS: &str = "SECRET KEY BASE DJANGO FLASK SESSION COOKIE CSRF JWT AUTH NEXTAUTH SIGNING";
+
+pub fn is_signing_key(name: &str) -> bool {
+    let is_for_tokens = |word| name.starts_with("JWT_") && ["ACCESS", "REFRESH", "TOKEN"].contains(&word);
+    name.contains("SECRET")
+        && name.split('_').all(|word| SIGNING_WORDS.split(' ').any(|known| known == word) || is_for_tokens(word))
+}
+
 pub fn is_secret(name: &str, value: &str) -> bool {
     let is_switch = ["true", "false"].iter().any(|switch| value.eq_ignore_ascii_case(switch));
     (is_secret_name(name) && !is_switch) || is_secret_value(value)
@@ -125,6 +134,16 @@ mod tests {
             AUTH_URL=http://localhost A=postgres://dev@localhost:5432/shop A=anna@example.com A=eu-central-1 \
             A=text-embedding-3-small A=MyShopDevelopmentSettings A=shop.settings.local JWT_ISSUER=shop";
         plain.split(' ').for_each(|line| assert!(!judge(line), "{line}"));
+    }
+
+    #[test]
+    fn only_a_key_that_no_other_party_knows_is_for_signing() {
+        assert!(
+            ["SECRET_KEY", "SECRET_KEY_BASE", "SESSION_SECRET", "JWT_REFRESH_SECRET"].into_iter().all(is_signing_key)
+        );
+        assert!(
+            !["STRIPE_SECRET_KEY", "SECRET_ACCESS_KEY", "CLIENT_SECRET", "AUTH_KEY"].into_iter().any(is_signing_key)
+        );
     }
 
     #[test]

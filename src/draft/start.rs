@@ -1,10 +1,10 @@
-//! Chooses `start` and its ports from all the ways to run the project that were found.
+//! Chooses servers from all the ways to run the project that were guessed.
 
 use std::cmp::Reverse;
 
-use super::document::captures;
-use super::guesses::{Guesses, in_folder, in_subshell};
+use super::guesses::Guesses;
 use super::repository::Folder;
+use super::services::Service;
 
 const MAX_SERVERS: usize = 4;
 const APPLICATION_NAMES: [&str; 7] = ["api", "app", "backend", "client", "frontend", "server", "web"];
@@ -25,11 +25,9 @@ pub struct Start {
     pub rank: Rank,
     /// `None` for what runs the whole repository.
     pub language: Option<&'static str>,
-    pub folder: String,
-    pub source: String,
-    /// They run side by side.
-    pub commands: Vec<String>,
-    pub ports: Vec<u16>,
+    pub service: Service,
+    /// Nothing names its port.
+    pub is_port_assumed: bool,
     pub hands_over: Option<Handover>,
 }
 
@@ -43,95 +41,80 @@ pub struct Handover {
 
 impl Start {
     pub fn new(rank: Rank, folder: &Folder, file: &str, command: impl Into<String>) -> Self {
-        let (source, commands) = (folder.source(file), vec![command.into()]);
-        Self {
-            rank,
-            language: None,
-            folder: folder.path.clone(),
-            source,
-            commands,
-            ports: Vec::new(),
-            hands_over: None,
-        }
+        let name = folder.path.rsplit('/').next().filter(|name| !name.is_empty()).unwrap_or("web");
+        Self::of(rank, Service::new(name, &command.into(), &folder.path, &folder.source(file)))
+    }
+
+    pub fn of(rank: Rank, service: Service) -> Self {
+        Self { rank, language: None, service, is_port_assumed: false, hands_over: None }
     }
 
     pub fn offer(self, language: &'static str, port: Option<u16>, guesses: &mut Guesses) {
-        guesses.candidates.push(Self { language: Some(language), ports: Vec::from_iter(port), ..self });
+        let service = self.service.listening_on(port.filter(|port| *port != 0));
+        guesses.candidates.push(Self { language: Some(language), service, ..self });
+    }
+
+    fn is_in_root(&self) -> bool {
+        self.service.folder.is_empty()
     }
 
     fn runs(&self, server: &Self, candidates: &[Self]) -> bool {
         let Some(handover) = &self.hands_over else { return false };
         let is_named = |start: &Self| {
-            !start.folder.is_empty() && handover.names.iter().any(|name| start.folder.rsplit('/').next() == Some(name))
+            let folder = start.service.folder.rsplit('/').next();
+            !start.is_in_root() && handover.names.iter().any(|name| folder == Some(name))
         };
         is_named(server) || (handover.else_to_all && !candidates.iter().any(is_named))
     }
 }
 
-/// Adds the chosen commands to `start`, and their ports to `ports`.
+/// Adds the chosen ones to the services, ahead of the workers.
 pub fn settle(guesses: &mut Guesses) {
     let mut candidates = std::mem::take(&mut guesses.candidates);
-    candidates.sort_by_key(|start| (start.folder.clone(), Reverse(start.rank)));
-    let mut chosen = Vec::from_iter(candidates.first().filter(|start| start.folder.is_empty()).cloned());
+    candidates.sort_by_key(|start| (start.service.folder.clone(), Reverse(start.rank)));
+    let is_free = |start: &Start| !guesses.services.iter().any(|stated| stated.shares_a_port(&start.service));
+    candidates.retain(is_free);
+    let mut chosen = Vec::from_iter(candidates.first().filter(|start| start.is_in_root()).cloned());
 
     // Beside the root's best, what has no port is more likely a build in watch mode than a server.
     let servers =
-        candidates.iter().skip(chosen.len()).filter(|start| start.language.is_some() && !start.ports.is_empty());
+        candidates.iter().skip(chosen.len()).filter(|start| start.language.is_some() && start.service.port().is_some());
     for server in servers {
-        let covers =
-            |root: &&Start| root.folder.is_empty() && root.language.is_none_or(|own| Some(own) == server.language);
-        let clashes = chosen.iter().any(|other| other.ports.iter().any(|port| server.ports.contains(port)));
-        match chosen.iter().find(covers) {
-            Some(root) if root.runs(server, &candidates) => {
-                chosen.push(Start { commands: Vec::new(), ..server.clone() })
+        let covers = |root: &Start| root.is_in_root() && root.language.is_none_or(|own| Some(own) == server.language);
+        let clashes = chosen.iter().any(|other| other.service.shares_a_port(&server.service));
+        match chosen.iter().position(covers) {
+            Some(root) if chosen[root].runs(server, &candidates) => {
+                chosen[root].service.ports.extend(server.service.ports.iter().copied())
             }
-            Some(_) => {}
+            Some(_) if server.is_in_root() => {}
             // What serves in a library is its playground.
-            None if is_library_of_root(guesses, server) => {}
-            None if clashes || chosen.len() >= MAX_SERVERS => {
-                guesses.note(&server.source, "this server is not started")
+            _ if is_library_of_root(guesses, server) => leave_out(server, guesses),
+            root if root.is_some() || clashes || chosen.len() >= MAX_SERVERS => {
+                guesses.note(&server.service.source, "this server is not started");
+                leave_out(server, guesses);
             }
-            None => chosen.push(server.clone()),
+            _ => chosen.push(server.clone()),
         }
     }
+    let mut services: Vec<Service> = Vec::new();
+    for Start { mut service, language, .. } in chosen {
+        if let Some(language) =
+            language.filter(|_| services.iter().chain(&guesses.services).any(|other| other.name == service.name))
+        {
+            language.clone_into(&mut service.name);
+        }
+        services.push(service);
+    }
+    guesses.services.splice(..0, services);
+}
 
-    let several = chosen.iter().map(|start| start.commands.len()).sum::<usize>() > 1;
-    for start in &chosen {
-        for command in start.commands.iter().map(|command| in_folder(&start.folder, command)) {
-            guesses.start.add(&if several { in_background(&command) } else { command }, &start.source);
-        }
-        start.ports.iter().for_each(|&port| guesses.port(port, &start.source));
-    }
-    if several {
-        guesses.start.add("wait", "");
+fn leave_out(server: &Start, guesses: &mut Guesses) {
+    for preparations in [&mut guesses.migrations, &mut guesses.seeds] {
+        preparations.retain(|service| server.is_in_root() || service.folder != server.service.folder);
     }
 }
 
 fn is_library_of_root(guesses: &Guesses, server: &Start) -> bool {
-    let name = server.folder.strip_prefix("packages/");
+    let name = server.service.folder.strip_prefix("packages/");
     name.is_some_and(|name| !APPLICATION_NAMES.contains(&name)) && !guesses.root_languages.is_empty()
-}
-
-fn in_background(command: &str) -> String {
-    let is_one_job = !command.contains(['#', ';', '\n']) && !command.ends_with('&');
-    format!("{} &", if is_one_job { command.to_owned() } else { in_subshell(command) })
-}
-
-pub fn port_in_command(command: &str) -> Option<u16> {
-    first_port(r"(?:--port[= ]|\s-p ?|\bPORT=|PORT:-|(?:localhost|\d|\s):|runserver )(\d{2,5})\b", command)
-}
-
-/// The port that a program's source or configuration spells out.
-pub fn port_in_code(code: &str) -> Option<u16> {
-    let lines: Vec<&str> =
-        code.lines().filter(|line| line.len() < 300 && line.contains(|c: char| c.is_ascii_digit())).collect();
-    let pattern = concat!(
-        r#"(?i)(?:listen\(\s*|\bport['"]?\s*[:=]\s*|port\b[^;]*(?:\|\||\?\?)\s*['"]?"#,
-        r#"|"(?:localhost|0\.0\.0\.0|127\.0\.0\.1)?(?::|", )|[01]\], )(\d{4,5})\b"#
-    );
-    first_port(pattern, &lines.join("\n"))
-}
-
-fn first_port(pattern: &str, text: &str) -> Option<u16> {
-    captures(pattern, text).iter().find_map(|port| port.parse().ok())
 }

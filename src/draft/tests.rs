@@ -98,7 +98,7 @@ fn a_folders_name_stays_one_word_in_the_shell() {
             "{script}"
         );
         assert!(dir.path().join(name).join("here").exists() && !dir.path().join("ran").exists(), "{script}");
-        assert_eq!(project.start, None);
+        assert!(project.start.is_none() && project.services.is_empty());
     }
 }
 
@@ -132,6 +132,73 @@ fn each_command_of_a_dev_container_starts_in_the_root() {
     let script = loaded(dir.path()).setup.unwrap();
     assert!(Command::new("bash").args(["-ec", &script]).current_dir(dir.path()).status().unwrap().success());
     assert!(["a/one", "a/two", "three"].iter().all(|file| dir.path().join(file).exists()), "{script}");
+}
+
+/// Runs a script as the VM does, and returns what it printed.
+fn output_of(script: &str, folder: &Path) -> String {
+    let output = Command::new("bash").args(["-ec", script]).current_dir(folder).env("HOME", folder).output().unwrap();
+    assert!(output.status.success(), "{script}\n{output:?}");
+    String::from_utf8(output.stdout).unwrap()
+}
+
+#[test]
+fn an_example_is_copied_only_where_its_file_is_missing() {
+    let dir = repository([
+        (".env.example", "A=example"),
+        (".env", "A=mine"),
+        ("a $(touch ran)/Gemfile", ""),
+        ("a $(touch ran)/config/database.yml.example", "example"),
+    ]);
+    output_of(&format!("bundle() {{ :; }}\n{}", loaded(dir.path()).setup.unwrap()), dir.path());
+    assert_eq!(output_of("cat .env */config/database.yml; test ! -e ran", dir.path()), "A=mineexample");
+}
+
+#[test]
+fn a_seed_is_loaded_once_whatever_its_name() {
+    let compose = "services: {db: {image: postgres, volumes: ['./seeds:/docker-entrypoint-initdb.d']}}";
+    let dir = repository([("compose.yaml", compose), ("seeds/2 $(touch ran).sql", "two"), ("seeds/1.sql", "one")]);
+    let script = format!("psql() {{ cat; }}\n{}\ntest ! -e ran", loaded(dir.path()).setup.unwrap());
+    assert_eq!([(); 2].map(|()| output_of(&script, dir.path())), ["onetwo", ""]);
+}
+
+#[test]
+fn the_words_of_a_containers_command_stay_words() {
+    let compose = r#"services: {job: {build: ., command: "printf [%s] '$$(touch ran)' a;b * --x=${WORD}"}}"#;
+    let dir = repository([("compose.yaml", compose), ("package.json", "{}"), (".env.example", "WORD=`'touch'`")]);
+    assert_eq!(output_of(&loaded(dir.path()).services["job"].run, dir.path()), "[$(touch ran)][a;b][*][--x=touch]");
+}
+
+#[test]
+fn no_password_and_nothing_from_a_real_env_file_gets_into_a_draft() {
+    let compose = "services:
+      app:
+        build: {context: ., dockerfile: .env}
+        command: serve --as ${API_TOKEN} ${REAL}
+        env_file: [.env, app.env]
+        environment:
+          A: ${REAL}
+          B: ${API_TOKEN}
+          C: postgres://shop:hunter2@db/shop?password=hunter2
+          D: amqp://shop:hunter2@queue
+          DB_PASSWORD: hunter2
+          DB_PASSWORD_FILE: /run/hunter2
+          SECRET_KEY: hunter2
+      db: {image: postgres, env_file: .env, environment: {POSTGRES_PASSWORD: hunter2}}";
+    let real = "REAL=hunter2\nPOSTGRES_DB=hunter2\nCMD hunter2";
+    let files = [("compose.yaml", compose), (".env", real), ("app.env", real), (".env.example", "API_TOKEN=hunter2")];
+    let text = drafted(repository(files.into_iter().chain([("requirements.txt", ""), ("manage.py", "")])).path()).text;
+    assert!(text.contains("C: postgres://shop:unused@localhost:5432/shop") && !text.contains("hunter2"), "{text}");
+}
+
+#[test]
+fn services_that_need_each_other_or_share_a_name_give_a_file_that_loads() {
+    let compose = "services:
+      a.b: {build: ., command: one, depends_on: [a-b, c, gone]}
+      a-b: {build: ., command: two, depends_on: [c]}
+      c: {build: ., command: three, depends_on: [a-b, c]}";
+    let services = loaded(repository([("compose.yaml", compose), ("package.json", "{}")]).path()).services;
+    let needs = Vec::from_iter(services.iter().map(|(name, service)| format!("{name}: {}", service.needs.join(" "))));
+    assert_eq!(needs, ["a-b: c", "a-b-2: a-b c", "c: "]);
 }
 
 proptest::proptest! {

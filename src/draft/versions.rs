@@ -22,6 +22,15 @@ pub const DOTNET_MAJOR: u64 = 10;
 const MAX_RANGE_LENGTH: usize = 200;
 const RELEASES_AHEAD: u64 = 60;
 
+/// For a release such as `3.12` or `22`, unless the pack has that one.
+pub fn pin_release(tool: &str, release: &str, source: &str, guesses: &mut Guesses) {
+    let has_it =
+        |packed: &Packed| packed.tool == tool && packed.version.to_string().starts_with(&format!("{release}."));
+    if ![NODE, JAVA, PYTHON, RUBY].iter().any(has_it) {
+        guesses.tool(tool, release, source);
+    }
+}
+
 impl Packed {
     pub fn require(&self, range: &str, source: &str, guesses: &mut Guesses) {
         if let Some(version) = self.version_for(range) {

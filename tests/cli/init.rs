@@ -27,6 +27,19 @@ fn a_draft_goes_to_the_root_with_its_schema_and_is_what_print_shows() {
 }
 
 #[test]
+fn a_drafts_services_and_path_pass_check() {
+    let world = World::without_file();
+    world.write("shop/requirements.txt", "django\ncelery[redis]");
+    world.write("shop/manage.py", "");
+    world.write("shop/Procfile", "web: python manage.py runserver\nworker: celery -A shop worker");
+    world.bothy("init --project").exits(0);
+    let project = world.bothy("check --json").exits(0).json()["project"].take();
+    assert_eq!((&project["packs"], &project["path"]), (&json!(["python", "redis"]), &json!([".venv/bin"])));
+    assert_eq!(project["services"]["web"]["ready"], "8000");
+    assert_eq!(project["services"]["worker"]["needs"], json!(["migrate"]));
+}
+
+#[test]
 fn an_existing_file_is_kept_until_overwrite_and_keeps_its_spelling() {
     let world = node_project();
     world.write("shop/.project.yml", "mine: [");
