@@ -38,9 +38,11 @@ END
 chmod 755 /usr/local/lib/postgresql-first-start
 
 # The owner of a database may create an extension that is marked as trusted. Later packages bring further ones.
+# Those whose purpose is to run programs or read files stay root's.
 cat >/usr/local/lib/postgresql-trust-extensions <<'END'
 #!/bin/sh
 grep -LsE '^trusted *= *true' /usr/share/postgresql/*/extension/*.control |
+  grep -vE '(pl(perl|python3|tcl|lua)u|plsh|plr|file_fdw|adminpack)[.]control$' |
   xargs --no-run-if-empty sed -i --follow-symlinks '$a trusted = true'
 END
 chmod 755 /usr/local/lib/postgresql-trust-extensions

@@ -26,16 +26,18 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     let forward = match args.port {
         None => first_web_port(&vm)?,
         Some(port) => {
+            let closed = Forward { guest: port, wanted: port, host: port };
             let by_guest = vm.all_forwards().find(|open| open.guest == port);
             match by_guest.or_else(|| vm.all_forwards().find(|open| open.host == port)) {
                 Some(open) => open,
+                None if !closed.is_for_browsers() => closed,
                 None => client::forward(&mut vm.locked(ui)?, Port { host: port, guest: port }, ui)?,
             }
         }
     };
     let url = forward.url();
     if !forward.is_for_browsers() {
-        return Err(Error::usage(format!("{url} is no address for a browser")));
+        return Err(Error::usage(format!("port {} is not one for a browser", forward.guest)));
     }
     ui.print(&url);
     let systems = if cfg!(target_os = "macos") { "open" } else { "xdg-open" };

@@ -22,9 +22,7 @@ pub fn run(args: Query, context: &Context) -> Result<()> {
         row("setup", setup);
     }
     let width = services.iter().map(|service| service.name.len()).max().unwrap_or(0);
-    services
-        .iter()
-        .for_each(|service| row("service", format!("{:width$}  {}", service.name, describe(service)).trim_end()));
+    services.iter().for_each(|service| row("service", &format!("{:width$}  {}", service.name, describe(service))));
     if let Some(start) = start {
         row("start", start);
     }
@@ -52,7 +50,7 @@ pub fn run(args: Query, context: &Context) -> Result<()> {
 }
 
 fn describe(service: &ServiceRow) -> String {
-    let Some(state) = service.state else { return String::new() };
+    let Some(state) = service.state else { return "-".to_owned() };
     let restarts = match service.restarts {
         0 => String::new(),
         1 => ", 1 restart".to_owned(),

@@ -78,11 +78,14 @@ impl Proposal<'_> {
         if matches!(plan.steps.first(), Some(Step::Create(_))) {
             follow::note_no_agent(&vm)?;
         }
-        take_all(&mut vm, steps, &supplies, &mut effects, !skips_sync, progress)?;
-        vm.take(&Step::Conclude { image, has_started: plan.powers_on() }, &supplies, &mut effects, progress)?;
-        if !skips_sync && plan.steps.iter().any(|step| matches!(step, Step::RunSetup(_))) {
+        let conclude = Step::Conclude { image, has_started: plan.powers_on() };
+        let taken = take_all(&mut vm, steps, &supplies, &mut effects, !skips_sync, progress)
+            .and_then(|()| vm.take(&conclude, &supplies, &mut effects, progress));
+        if !skips_sync && !cancel::requested() && plan.steps.iter().any(|step| matches!(step, Step::RunSetup(_))) {
             follow::after_command(&vm, true, progress);
         }
+        // One of them may be the cause.
+        taken.inspect_err(|_| effects.warnings.iter().for_each(|warning| progress.warn(warning)))?;
         Ok(Applied { ports: vm.record.ports.clone(), plan, built, warnings: effects.warnings })
     }
 }

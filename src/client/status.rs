@@ -36,7 +36,7 @@ pub struct Status {
 #[derive(Serialize)]
 pub struct ServiceRow {
     pub name: String,
-    /// Unknown for a VM that is not running, or does not answer.
+    /// `None` if it has not been launched, or the VM does not answer.
     pub state: Option<service::State>,
     pub restarts: u32,
     /// Of the last run that has ended.
@@ -130,12 +130,10 @@ fn setup_state(observed: &Observed) -> &'static str {
 }
 
 fn service_rows(observed: &Observed, can_tell: bool) -> Vec<ServiceRow> {
-    let state = if observed.setup_is_running { service::State::Starting } else { service::State::Exited };
-    let not_launched = service::Status { state, ..Default::default() };
     let row = |name: &String| {
-        let service::Status { state, restarts, exit_code } =
-            *observed.service_statuses.get(name).unwrap_or(&not_launched);
-        ServiceRow { name: name.clone(), state: can_tell.then_some(state), restarts, exit_code }
+        let status = observed.service_statuses.get(name).copied().or(observed.setup_is_running.then(Default::default));
+        let service::Status { state, restarts, exit_code } = status.unwrap_or_default();
+        ServiceRow { name: name.clone(), state: status.filter(|_| can_tell).and(Some(state)), restarts, exit_code }
     };
     observed.services.keys().map(row).collect()
 }

@@ -128,7 +128,7 @@ pub trait Guest {
     /// Unless it is running.
     fn launch_start(&self, script: &str) -> Result<()>;
     fn end_start(&self) -> Result<()>;
-    fn await_start(&self, ports: &[u16]) -> Result<Started>;
+    fn await_ports(&self, ports: &[u16], of_start: bool) -> Result<Started>;
     /// Starts each anew.
     fn launch_services(&self, specs: Vec<Spec>) -> Result<()>;
     fn end_services(&self, names: Vec<String>) -> Result<()>;

@@ -282,8 +282,8 @@ impl Guest for Link<'_> {
         self.user()?.end_start()
     }
 
-    fn await_start(&self, ports: &[u16]) -> Result<Started> {
-        self.user()?.await_start(ports)
+    fn await_ports(&self, ports: &[u16], of_start: bool) -> Result<Started> {
+        self.user()?.await_ports(ports, of_start)
     }
 
     fn launch_services(&self, specs: Vec<Spec>) -> Result<()> {

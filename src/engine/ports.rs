@@ -50,13 +50,13 @@ pub fn reopen_ports(vm: &mut Locked) -> Result<()> {
 }
 
 pub fn set_ports(vm: &mut Locked, ports: &[Port]) -> Result<()> {
-    open_exactly(vm, ports, &vm.record.forwards.iter().map(Forward::port).collect::<Vec<_>>())
+    open_exactly(vm, ports, &vm.record.forwards.iter().map(Forward::port).collect::<Vec<_>>(), true)
 }
 
 /// Until the VM stops.
 pub fn forward(vm: &mut Locked, port: Port) -> Result<()> {
     let extra: Vec<Port> = vm.record.forwards.iter().map(Forward::port).chain([port]).collect();
-    open_exactly(vm, &vm.record.wanted_ports(), &extra).map(|()| agents::brief(vm))
+    open_exactly(vm, &vm.record.wanted_ports(), &extra, false).map(|()| agents::brief(vm))
 }
 
 pub fn end_forward(vm: &mut Locked, guest: u16) -> Result<()> {
@@ -65,23 +65,24 @@ pub fn end_forward(vm: &mut Locked, guest: u16) -> Result<()> {
         return Err(Error::not_found(format!("`bothy forward` has not opened port {guest} of {}", vm.name))
             .hint("`bothy ports` lists them; remove a project's own from its file"));
     }
-    open_exactly(vm, &vm.record.wanted_ports(), &extra).map(|()| agents::brief(vm))
+    open_exactly(vm, &vm.record.wanted_ports(), &extra, false).map(|()| agents::brief(vm))
 }
 
-fn open_exactly(vm: &mut Locked, of_project: &[Port], extra: &[Port]) -> Result<()> {
+/// With `reclaims`, the project's ports leave their stand-ins if they can.
+fn open_exactly(vm: &mut Locked, of_project: &[Port], extra: &[Port], reclaims: bool) -> Result<()> {
     let forward = |port: &Port| {
         let known = vm.all_forwards().find(|known| known.port() == *port);
         known.unwrap_or(Forward { guest: port.guest, wanted: port.host, host: port.host })
     };
     let wanted = Vec::from_iter(BTreeSet::from_iter(of_project.iter().chain(extra)).into_iter().map(forward));
-    let reserved = reserved(vm, &wanted, of_project)?;
+    let reserved = reserved(vm, &wanted, if reclaims { of_project } else { &[] })?;
     let opened = vm.guest()?.set_forwards(wanted, reserved)?;
     let split = opened.into_iter().partition(|open| of_project.contains(&open.port()));
     vm.update(|record| (record.ports, record.forwards) = split)
 }
 
 /// The host ports that it must leave alone even if they are free. No stand-in is a port that some VM asks for.
-fn reserved(vm: &Vm, wanted: &[Forward], of_project: &[Port]) -> Result<BTreeSet<u16>> {
+fn reserved(vm: &Vm, wanted: &[Forward], reclaimed: &[Port]) -> Result<BTreeSet<u16>> {
     let mut others = vm.machines.readable_vms()?;
     others.retain(|other| other.record.id != vm.record.id && !other.record.ports.is_empty());
     let of_others = others.iter().flat_map(|other| &other.record.ports);
@@ -90,7 +91,7 @@ fn reserved(vm: &Vm, wanted: &[Forward], of_project: &[Port]) -> Result<BTreeSet
     let of_seniors = BTreeSet::from_iter(seniors.flat_map(|other| &other.record.ports).map(|port| port.wanted));
     for port in wanted {
         // A fork, and a port that a command opened, keep the stand-in that they once got.
-        let takes_its_own = match vm.record.folder.is_some() && of_project.contains(&port.port()) {
+        let takes_its_own = match vm.record.folder.is_some() && reclaimed.contains(&port.port()) {
             true => !of_seniors.contains(&port.wanted),
             false => port.host == port.wanted,
         };

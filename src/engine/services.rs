@@ -9,7 +9,7 @@ use crate::error::{Error, Result};
 use crate::progress::Progress;
 use crate::project::Service;
 use crate::protocol::Place;
-use crate::protocol::service::{Spec, Started, State};
+use crate::protocol::service::{Spec, Started, State, Status};
 use crate::protocol::task::Task;
 use crate::store;
 
@@ -37,16 +37,21 @@ pub fn launch(vm: &mut Locked, names: &BTreeSet<String>) -> Result<()> {
 pub fn await_ready(vm: &Vm, names: &BTreeSet<String>, progress: &dyn Progress) -> Result<()> {
     let (names, began) = (Vec::from_iter(names.iter().cloned()), Timestamp::now());
     progress.step(&format!("Waiting for {}", names.join(", ")));
-    let Some((name, status)) = vm.guest()?.await_services(&names)? else { return Ok(()) };
-    let service = vm.record.services.get(&name).ok_or_else(|| Error::failed("the guest names an unknown service"))?;
+    vm.guest()?.await_services(&names)?.map_or(Ok(()), |(name, status)| Err(failure(vm, &name, status, began)))
+}
+
+fn failure(vm: &Vm, name: &str, status: Status, began: Timestamp) -> Error {
+    let Some(service) = vm.record.services.get(name) else {
+        return Error::failed("the guest names an unknown service");
+    };
     let error = Error::failed(match (status.exit_code, &service.ready) {
-        (Some(0), Some(_)) => format!("the service {name} exited before it was ready"),
+        (Some(0), Some(_)) => format!("the service {name} has exited; it has to stay in the foreground"),
         (Some(0), None) => format!("the service {name} keeps exiting"),
         (Some(code), _) => format!("the service {name} failed with exit code {code}"),
         (None, Some(ready)) => format!("the service {name} is not ready: {}", ready.lines().next().unwrap_or_default()),
         (None, None) => format!("the service {name} has stopped"),
     });
-    Err(with_log(vm, error, Task::Service(name.clone()), &format!("--service {name}"), began))
+    with_log(vm, error, Task::Service(name.to_owned()), &format!("--service {name}"), began)
 }
 
 pub fn launch_start(vm: &mut Locked, script: &str) -> Result<()> {
@@ -55,19 +60,19 @@ pub fn launch_start(vm: &mut Locked, script: &str) -> Result<()> {
 }
 
 /// Returns a warning.
-pub fn await_start(vm: &Vm, progress: &dyn Progress) -> Result<Option<String>> {
+pub fn await_ports(vm: &Vm, of_start: bool, progress: &dyn Progress) -> Result<Option<String>> {
     let (ports, began) = (Vec::from_iter(vm.record.ports.iter().map(|port| port.guest)), Timestamp::now());
-    progress.step("Waiting for start");
-    match vm.guest()?.await_start(&ports)? {
+    progress.step(if of_start { "Waiting for start" } else { "Waiting for the ports" });
+    match vm.guest()?.await_ports(&ports, of_start)? {
+        Started::Crashed(name, status) => Err(failure(vm, &name, status, began)),
         Started::Failed(code) => {
             let error = Error::failed(format!("start failed with exit code {code}"));
             Err(with_log(vm, error, Task::Start, "--start", began))
         }
         Started::Without(silent) => {
             let silent = Vec::from_iter(ports.iter().filter(|port| silent.contains(port)).map(u16::to_string));
-            Ok((!silent.is_empty()).then(|| {
-                format!("nothing listens on port {} yet; `bothy logs --start` may say why", silent.join(" or "))
-            }))
+            Ok((!silent.is_empty())
+                .then(|| format!("nothing listens on port {} yet; `bothy logs` may say why", silent.join(" or "))))
         }
     }
 }

@@ -173,7 +173,7 @@ pub fn take(
         Step::ApproveStart(start) => vm.update(|record| record.start.clone_from(start))?,
         Step::EndStart => vm.guest()?.end_start()?,
         Step::LaunchStart(script) => services::launch_start(vm, script)?,
-        Step::AwaitStart => effects.warnings.extend(services::await_start(vm, progress)?),
+        Step::AwaitPorts { of_start } => effects.warnings.extend(services::await_ports(vm, *of_start, progress)?),
         Step::ApproveServices(services) => vm.update(|record| record.services.clone_from(services))?,
         Step::EndServices(names) => vm.guest()?.end_services(names.iter().cloned().collect())?,
         Step::LaunchServices(names) => services::launch(vm, names)?,

@@ -35,8 +35,8 @@ impl User {
         run(&mut self.task_tool(Request::End(Task::Start))).text().map(drop)
     }
 
-    pub fn await_start(&self, ports: &[u16]) -> Result<Started> {
-        self.await_answer(service::Request::AwaitStart(ports.into()), READY_LIMIT)
+    pub fn await_ports(&self, ports: &[u16], of_start: bool) -> Result<Started> {
+        self.await_answer(service::Request::AwaitPorts { ports: ports.into(), of_start }, READY_LIMIT)
     }
 
     /// Returns the first that has failed.

@@ -18,6 +18,13 @@ pub fn command(entry: &Entry, home: &Path) -> io::Result<Command> {
     become_entry(&mut bash, entry, home).map(|()| bash)
 }
 
+/// Runs a script in the shell that has read the profile, and stops at its first failing line.
+pub fn script(file: &Path, folder: &Path) -> Command {
+    let mut bash = Command::new("/bin/bash");
+    bash.args(["--norc", "-c", SCRIPT]).arg(file).env("PWD", folder).current_dir(folder);
+    bash
+}
+
 pub fn become_entry(bash: &mut Command, entry: &Entry, home: &Path) -> io::Result<()> {
     let folder = folder(entry, home)?;
     bash.args(["--norc", "-c", SCRIPT, "bothy"]).args(&entry.argv).env("PWD", &folder).current_dir(folder);

@@ -12,6 +12,12 @@ set --
   done
 } </dev/null >&2
 set -- "${bothy_argv[@]}"
+# A true login shell would read ~/.bash_logout at an `exit`, and a failure there would replace the script's code.
+if [ "$0" != bothy ]; then
+  set -e
+  . "$0"
+  exit
+fi
 for bothy_name in "${!BOTHY_GIVEN_@}"; do
   export "${bothy_name#BOTHY_GIVEN_}=${!bothy_name}"
   unset "$bothy_name"

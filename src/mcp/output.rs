@@ -24,9 +24,14 @@ pub struct Tail {
 
 impl Tail {
     pub fn of(log: &Log, vm: &Vm, progress: &dyn Progress) -> Result<Self> {
+        // No service crowds out another. Their names take room too.
+        let share = MAX_BYTES / if matches!(log, Log::Services) { 2 * vm.record.services.len().max(1) } else { 1 };
         // One byte more tells whether there was more.
-        match log.source(vm, Extent::last(Last::Bytes(MAX_BYTES as u64 + 1)), progress)? {
-            LogSource::Guest(mut command) => run(&mut command).drain(Self::read)?.success(),
+        match log.source(vm, Extent::last(Last::Bytes(share as u64 + 1)), progress)? {
+            LogSource::Guest(mut command) => {
+                let tail = run(&mut command).drain(Self::read)?.success()?;
+                Ok(Self { truncated: tail.truncated || tail.output.len() > share, ..tail })
+            }
             LogSource::Host(file) => {
                 Reader::open(&file)?.map_or_else(|| Ok(Self::default()), |mut log| Self::read(&mut log))
             }

@@ -84,7 +84,7 @@ fn create(plan: &mut Plan, desired: &Desired) {
     ];
     plan.steps.extend(steps.into_iter().flatten());
     services::launch(plan, project, None);
-    await_start(plan);
+    await_ports(plan, project);
 }
 
 /// Their order counts.
@@ -93,10 +93,13 @@ fn path_change(action: Action, from: &[String], to: &[String]) -> Option<Change>
     (from != to).then(|| Change::new("path", action, (action != Action::Create).then_some(from), to, summary))
 }
 
-/// Last, so that it does not hold up the services.
-fn await_start(plan: &mut Plan) {
-    let launches = plan.steps.iter().any(|step| matches!(step, Step::LaunchStart(_)));
-    plan.steps.extend(launches.then_some(Step::AwaitStart));
+/// For what has been launched and does not say when it is ready.
+fn await_ports(plan: &mut Plan, project: &Project) {
+    let of_start = plan.steps.iter().any(|step| matches!(step, Step::LaunchStart(_)));
+    let of_services = plan.steps.iter().any(|step| matches!(step, Step::LaunchServices(_)))
+        && project.services.values().any(|service| service.ready.is_none())
+        && !project.ports.is_empty();
+    plan.steps.extend((of_start || of_services).then_some(Step::AwaitPorts { of_start }));
 }
 
 fn admission_changes(action: Action, admission: &Admission) -> impl Iterator<Item = Change> {
@@ -182,7 +185,7 @@ impl Planner<'_> {
         self.setup();
         self.launch_start();
         services::launch(self.plan, self.project, Some(self.observed));
-        await_start(self.plan);
+        await_ports(self.plan, self.project);
     }
 
     fn identity(&mut self) {

@@ -145,8 +145,10 @@ pub enum Step {
     ApproveStart(Option<String>),
     EndStart,
     LaunchStart(String),
-    /// For a bounded time, until the project's ports listen.
-    AwaitStart,
+    /// For a bounded time, until the project's ports listen. It fails if a service does, or with `of_start` that.
+    AwaitPorts {
+        of_start: bool,
+    },
     ApproveServices(Services),
     EndServices(BTreeSet<String>),
     /// Those of them that have failed or were never launched, as they were approved.

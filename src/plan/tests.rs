@@ -212,7 +212,7 @@ fn apply(plan: &Plan, desired: &Desired, observed: Option<&Observed>) -> Observe
             Step::AwaitServices(names) => {
                 names.iter().for_each(|name| vm.service_statuses.get_mut(name).unwrap().state = ServiceState::Ready);
             }
-            Step::AwaitStart => assert!(vm.start_is_running),
+            Step::AwaitPorts { of_start } => assert!(vm.start_is_running || !of_start),
             Step::SetPorts(ports) => vm.ports = ports,
             Step::EndStart => vm.start_is_running = false,
             Step::ApproveStart(start) => {
@@ -293,7 +293,7 @@ proptest! {
         let as_it_was = |step: &Step| match step {
             Step::SetVars(vars) => *vars == before.vars,
             Step::LaunchStart(script) => before.start.as_ref() == Some(script),
-            other => matches!(other, Step::Start | Step::DeliverSecrets | Step::AwaitStart | Step::LaunchServices(_) | Step::AwaitServices(_)),
+            other => matches!(other, Step::Start | Step::DeliverSecrets | Step::AwaitPorts { .. } | Step::LaunchServices(_) | Step::AwaitServices(_)),
         };
         prop_assert_eq!(plan.needs_approval(), !plan.steps.iter().all(as_it_was), "{:#?}", plan);
         if key == 7 {

@@ -90,7 +90,7 @@ pub(super) struct ServiceKeys {
     /// The services that are ready before this one starts.
     #[schemars(schema_with = "schema::service_names", example = ["worker"])]
     pub needs: Option<Vec<String>>,
-    /// What shows that it is ready: a port, an http:// address in the VM, or a command.
+    /// What shows that it is ready: a port, an http:// address in the VM, a command, or `exit` if it has to finish.
     #[schemars(schema_with = "schema::any_scalar", example = 3000)]
     pub ready: Option<String>,
     /// When it is started again after it has ended. Default: on-failure.

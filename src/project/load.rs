@@ -164,7 +164,7 @@ impl Checks<'_> {
         let allow = keys.allow.map(|rules| self.names(&["network", "allow"], lower_case(rules), check));
         let below = below.unwrap_or_default();
         let allow = below.allow.into_iter().chain(allow.transpose()?).reduce(|below, above| [below, above].concat());
-        let network = Network { allow: allow.map(without_repeats), locked: keys.locked.unwrap_or(below.locked) };
+        let network = Network { allow: allow.map(without_repeats), locked: below.locked || keys.locked == Some(true) };
         Ok(Some(network).filter(|network| *network != Network::default()))
     }
 
@@ -180,8 +180,10 @@ impl Checks<'_> {
             Ok(port)
         })?;
         let guests: HashSet<u16> = ports.iter().map(|port| port.guest).collect();
-        below.retain(|port| !guests.contains(&port.guest) && !guest_by_host.contains_key(&port.host));
-        Ok(without_repeats([ports, below].concat()))
+        below.retain(|port| guests.contains(&port.guest) || !guest_by_host.contains_key(&port.host));
+        let by_guest = BTreeMap::from_iter(ports.iter().rev().map(|port| (port.guest, *port)));
+        let replaced = below.into_iter().map(|port| by_guest.get(&port.guest).copied().unwrap_or(port));
+        Ok(without_repeats(replaced.chain(ports).collect()))
     }
 
     fn script(&self, key: &str, script: Option<Script>) -> Result<Option<String>> {
@@ -256,9 +258,9 @@ pub(super) mod tests {
     fn a_local_file_replaces_values_and_adds_to_lists_and_maps() {
         let team = "{name: a, memory: 2, packs: [node], vars: {A: 1, B: 1}, ports: [3000, 5432], path: [bin], \
             network: {allow: [npm], locked: true}, services: {web: {run: serve, ready: 3000, vars: {C: 1}}}}";
-        let local = "\u{feff}memory: 8\r\npacks: [python]\r\nvars: {B: 2}\r\nports: ['4000:3000']\r\npath: [mine]\r\n\
-            network: {allow: [pypi]}\r\nservices: {web: {vars: {D: 1}, needs: [mail]}, mail: mailpit}\r\n";
-        let both = "{name: a, memory: 8, packs: [node, python], vars: {A: 1, B: 2}, ports: ['4000:3000', 5432], \
+        let local = "\u{feff}memory: 8\r\npacks: [python]\r\nvars: {B: 2}\r\nports: [9229, '4000:3000']\r\npath: [mine]\r\n\
+            network: {allow: [pypi], locked: false}\r\nservices: {web: {vars: {D: 1}, needs: [mail]}, mail: mailpit}\r\n";
+        let both = "{name: a, memory: 8, packs: [node, python], vars: {A: 1, B: 2}, ports: ['4000:3000', 5432, 9229], \
             path: [mine, bin], network: {allow: [npm, pypi], locked: true}, \
             services: {web: {run: serve, ready: 3000, vars: {C: 1, D: 1}, needs: [mail]}, mail: mailpit}}";
         let layered = load_files(&[(".project.yaml", team), (".project.local.yaml", local)]);

@@ -141,16 +141,24 @@ fn leads_to<'a>(services: &'a Services, from: &'a str, trail: &mut Vec<&'a str>,
 fn parse_ready(text: &str) -> Result<Ready> {
     let refusal = |why: &str| {
         Error::usage(format!("`{text}` {why}"))
-            .hint("write a port, an address like http://localhost:3000/health, or a command")
+            .hint("write a port, an address like http://localhost:3000/health, a command, or `exit`")
     };
     let text = text.trim();
-    let bare = ["localhost:", "127.0.0.1:", ":"].iter().find_map(|host| text.strip_prefix(host)).unwrap_or(text);
+    if text == "exit" {
+        return Ok(Ready::Exit);
+    }
+    let bare = ["localhost:", "127.0.0.1:", "0.0.0.0:", "[::1]:", ":"]
+        .iter()
+        .find_map(|host| text.strip_prefix(host))
+        .unwrap_or(text);
     if !bare.is_empty() && bare.bytes().all(|byte| byte.is_ascii_digit()) {
         return port_number(bare).map(Ready::Port).ok_or_else(|| refusal("is not a port"));
     }
     let first_word = text.split_whitespace().next().unwrap_or_default();
     if !first_word.contains("://") || first_word.contains('=') && !first_word.starts_with("http") {
-        let lacks_scheme = bare != text && bare.starts_with(|first: char| first.is_ascii_digit());
+        // No program lies in the root folder.
+        let is_page = first_word.strip_prefix('/').is_some_and(|name| !name.contains('/'));
+        let lacks_scheme = is_page || (bare != text && bare.starts_with(|first: char| first.is_ascii_digit()));
         return if lacks_scheme { Err(refusal("lacks its http://")) } else { Ok(Ready::Command(text.to_owned())) };
     }
     let url = url::Url::parse(text).ok().filter(|url| url.scheme() == "http");
@@ -173,6 +181,8 @@ mod tests {
     fn readiness_is_a_port_a_page_in_the_vm_or_a_command() {
         let page = |host: &str, port, target: &str| Ready::Page { host: host.into(), port, target: target.into() };
         for (text, expected) in [
+            ("exit", Ready::Exit),
+            ("0.0.0.0:3000", Ready::Port(3000)),
             ("3000", Ready::Port(3000)),
             ("localhost:3000", Ready::Port(3000)),
             ("http://localhost", page("localhost", 80, "/")),
@@ -182,7 +192,7 @@ mod tests {
         ] {
             assert_eq!(parse_ready(text).unwrap(), expected);
         }
-        for text in ["0", "65536", "localhost:3000/up", "https://localhost", "http://example.com", "http://"] {
+        for text in ["0", "65536", "localhost:3000/up", "/up", "https://localhost", "http://example.com", "http://"] {
             assert!(parse_ready(text).is_err(), "{text}");
         }
     }

@@ -11,13 +11,16 @@ pub const READY_LIMIT: std::time::Duration = std::time::Duration::from_secs(600)
 pub enum Request {
     /// Answers once all are ready, or with the first that has failed: an `Option<(String, Status)>`.
     Await(Vec<String>),
-    /// Answers with a [`Started`] once `start` has failed, the ports listen, or there is no more to wait for.
-    AwaitStart(Vec<u16>),
+    /// Answers with a [`Started`] once the ports listen, something has failed, or there is no more to wait for.
+    AwaitPorts { ports: Vec<u16>, of_start: bool },
 }
 
 #[derive(Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub enum Started {
+    /// With this code of `start`.
     Failed(u8),
+    /// This service.
+    Crashed(String, Status),
     /// Nothing listens on these ports so far.
     Without(Vec<u16>),
 }
@@ -48,6 +51,8 @@ pub enum Ready {
         target: String,
     },
     Command(String),
+    /// When it has ended with code 0.
+    Exit,
 }
 
 #[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Eq, Serialize)]

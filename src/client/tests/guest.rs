@@ -217,8 +217,8 @@ impl Guest for FakeGuest<'_> {
         self.through_helper("end_start", |inside| inside.machine.start = None)
     }
 
-    fn await_start(&self, _: &[u16]) -> Result<Started> {
-        self.through_helper("await_start", |_| Started::Without(Vec::new()))
+    fn await_ports(&self, _: &[u16], _: bool) -> Result<Started> {
+        self.through_helper("await_ports", |_| Started::Without(Vec::new()))
     }
 
     fn launch_services(&self, specs: Vec<Spec>) -> Result<()> {

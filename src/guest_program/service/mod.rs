@@ -21,7 +21,7 @@ use crate::protocol::task::{State as TaskState, Task};
 pub fn run(request: Request) -> io::Result<u8> {
     match request {
         Request::Await(names) => message::write(&mut io::stdout(), &await_all(&names)),
-        Request::AwaitStart(ports) => message::write(&mut io::stdout(), &await_start(ports)),
+        Request::AwaitPorts { ports, of_start } => message::write(&mut io::stdout(), &await_ports(ports, of_start)),
     }?;
     io::stdout().flush().map(|()| 0)
 }
@@ -61,15 +61,18 @@ fn await_all(names: &[String]) -> Option<(String, Status)> {
     }
 }
 
-fn await_start(mut ports: Vec<u16>) -> Started {
+fn await_ports(mut ports: Vec<u16>, of_start: bool) -> Started {
     let launched = task::file(&Task::Start, "pid").metadata().and_then(|pid| pid.modified());
     // One that was running already has had its time.
-    let age = launched.ok().and_then(|time| time.elapsed().ok()).unwrap_or_default();
+    let age = launched.ok().filter(|_| of_start).and_then(|time| time.elapsed().ok()).unwrap_or_default();
     let mut patience = Patience::new();
     loop {
-        let state = task::state(&Task::Start);
+        let state = task::state(&Task::Start).filter(|_| of_start);
         if let Some(TaskState::Exited(code @ 1..)) = state {
             return Started::Failed(code);
+        }
+        if let Some((name, status)) = statuses().into_iter().find(|(_, status)| !status.state.serves()) {
+            return Started::Crashed(name, status);
         }
         ports.retain(|&port| !ready::listens(port));
         let (lull, limit) = match (ports.is_empty(), state) {

@@ -19,6 +19,7 @@ pub fn holds(ready: &Ready, spec: &Spec) -> bool {
     match ready {
         Ready::Port(port) => listens(*port),
         Ready::Page { host, port, target } => answers(host, *port, target).unwrap_or(false),
+        Ready::Exit => false,
         Ready::Command(script) => succeeds(script, spec).unwrap_or(false),
     }
 }

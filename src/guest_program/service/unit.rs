@@ -10,7 +10,7 @@ use super::patience::Patience;
 use super::{launched, ready, status};
 use crate::guest_program::system_path;
 use crate::guest_program::task::{self, SERVICE_LOGS, Supervisor};
-use crate::protocol::service::{READY_LIMIT, Ready, Spec, State};
+use crate::protocol::service::{READY_LIMIT, Ready, Restart, Spec, State};
 use crate::protocol::task::{Task, Work};
 
 /// In a guest that is idle for this long, a service has begun or never will.
@@ -44,7 +44,7 @@ pub fn run(name: &str) -> io::Result<u8> {
     // Another program's port says nothing of this one.
     let must_settle = match spec.ready {
         Some(Ready::Port(port) | Ready::Page { port, .. }) => ready::listens(port),
-        Some(Ready::Command(_)) => false,
+        Some(Ready::Command(_) | Ready::Exit) => false,
         None => true,
     };
     let work = Work::Command { entry: ready::entry(&spec.run, &spec), note: String::new() };
@@ -57,11 +57,15 @@ pub fn run(name: &str) -> io::Result<u8> {
 
     let code = supervisor.keep(&task)?;
     let mut run = run.lock().unwrap_or_else(PoisonError::into_inner);
-    let has_done_its_work = || code == 0 && spec.ready.as_ref().is_none_or(|ready| ready::holds(ready, &spec));
+    let has_done_its_work =
+        || code == 0 && spec.ready.as_ref().is_none_or(|ready| *ready == Ready::Exit || ready::holds(ready, &spec));
     let ready_for =
         run.ready_since.map(|since| since.elapsed()).or_else(|| has_done_its_work().then_some(Duration::ZERO));
-    // If it was systemd that has ended it, no further run will say how it stands.
-    let ready_for = ready_for.filter(|_| !was_told_to_end.load(Ordering::Relaxed));
+    // A server's work is never done. And if systemd has ended it, no further run will say how it stands.
+    let is_server = matches!(spec.ready, Some(Ready::Port(_) | Ready::Page { .. }));
+    let is_gone =
+        (is_server && code == 0 && spec.restart != Restart::Always) || was_told_to_end.load(Ordering::Relaxed);
+    let ready_for = ready_for.filter(|_| !is_gone);
     let runs_again = run.notes.end_run(code, ready_for, spec.restart);
     run.notes.save(&task).map(|()| runs_again.into())
 }

@@ -90,12 +90,7 @@ pub fn become_program(task: &Task) -> io::Error {
         setsid()?;
         match message::read(&mut io::stdin())? {
             Work::Command { entry, .. } => enter::command(&entry, &home()?),
-            Work::Script { project, .. } => {
-                let (mut bash, folder) = (Command::new("/bin/bash"), home()?.join(project));
-                bash.arg0("bash").args(["--login", "-e", "--"]).arg(file(task, "sh"));
-                bash.current_dir(&folder).env("PWD", folder);
-                Ok(bash)
-            }
+            Work::Script { project, .. } => Ok(enter::script(&file(task, "sh"), &home()?.join(project))),
         }
     };
     command().map_or_else(|error| error, |mut command| command.stdin(Stdio::null()).exec())

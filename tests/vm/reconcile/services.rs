@@ -10,7 +10,7 @@ use crate::support::{Project, Scenario, Signal, check_all, eventually, free_port
 const SERVER: &str = r#"#!/usr/bin/perl
 use IO::Socket::IP;
 $| = 1;
-my $server = IO::Socket::IP->new(LocalHost => '::1', LocalPort => 8000, Listen => 9, ReuseAddr => 1) or die;
+my $server = IO::Socket::IP->new(LocalHost => '::1', LocalPort => 8000, Listen => 9, ReuseAddr => 1, GetAddrInfoFlags => 0) or die;
 print "serving $ENV{WORD}\n";
 while (my $client = $server->accept) {
     1 while <$client> =~ /\S/;
@@ -19,7 +19,7 @@ while (my $client = $server->accept) {
 "#;
 const APP: &str = r#"path: [tools]
 services:
-  seed: echo seeded >>~/order
+  seed: {run: echo seeded >>~/order, ready: exit}
   queue: {run: 'sleep 1; echo queue >>~/order; touch /tmp/queue; echo "it''s $OWN"; exec sleep 7010', vars: {OWN: '%i $HOME', WORD: own}, ready: test -e /tmp/queue}
   web: {run: 'echo web >>~/order; exec serve', cwd: src, needs: [seed, queue], ready: 'http://localhost:8000/'}"#;
 

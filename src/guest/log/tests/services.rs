@@ -89,9 +89,11 @@ fn a_service_begins_once_its_needs_are_ready_or_done() {
 fn neither_a_clean_exit_nor_another_programs_port_is_readiness() {
     let (guest, other) = (Guest::with(&[]), TcpListener::bind("127.0.0.1:0").unwrap());
     let port = Ready::Port(other.local_addr().unwrap().port());
-    for (name, script, ready, code) in
-        [("early", "true", Ready::Command("false".into()), 0), ("late", "exit 98", port, 98)]
-    {
+    for (name, script, ready, code) in [
+        ("early", "true", Ready::Command("false".into()), 0),
+        ("late", "exit 98", port.clone(), 98),
+        ("daemon", "true", port, 0),
+    ] {
         let unit = guest.unit(&Spec { ready: Some(ready), ..spec(name, script) });
         assert_eq!(guest.failure(&[name]).unwrap().1.exit_code, Some(code));
         assert_eq!(asks_for_another(unit), code != 0);
@@ -101,10 +103,31 @@ fn neither_a_clean_exit_nor_another_programs_port_is_readiness() {
 #[test]
 fn start_is_watched_until_its_ports_listen_or_it_fails() {
     let (guest, server) = (Guest::with(&[]), TcpListener::bind("127.0.0.1:0").unwrap());
-    let started = |ports: &[u16]| guest.about_services::<Started>(service::Request::AwaitStart(ports.into()));
+    let started = |ports: &[u16]| {
+        guest.about_services::<Started>(service::Request::AwaitPorts { ports: ports.into(), of_start: true })
+    };
+    guest.write(".bash_logout", "false");
     guest.start("sleep 4; exit 7");
     assert_eq!(started(&[1]), Started::Failed(7));
     guest.start("await end");
     assert_eq!(started(&[server.local_addr().unwrap().port(), 1]), Started::Without(vec![1]));
     guest.write("end", "");
+}
+
+#[test]
+fn a_service_without_readiness_is_watched_until_the_ports_listen() {
+    let guest = Guest::with(&[]);
+    let unit = guest.unit(&spec("web", "await end; exit 1"));
+    assert_eq!(guest.failure(&["web"]), None);
+    guest.write("end", "");
+    let started = guest.about_services(service::Request::AwaitPorts { ports: vec![1], of_start: false });
+    assert!(matches!(started, Started::Crashed(name, Status { exit_code: Some(1), .. }) if name == "web"));
+    assert!(asks_for_another(unit));
+}
+
+#[test]
+fn one_that_is_ready_at_its_exit_is_waited_for_however_idle() {
+    let guest = Guest::with(&[]);
+    let unit = guest.unit(&Spec { ready: Some(Ready::Exit), ..spec("migrate", "sleep 3; touch done") });
+    assert!(guest.failure(&["migrate"]).is_none() && guest.path("done").exists() && !asks_for_another(unit));
 }
