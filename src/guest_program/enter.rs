@@ -18,11 +18,14 @@ pub fn command(entry: &Entry, home: &Path) -> io::Result<Command> {
     become_entry(&mut bash, entry, home).map(|()| bash)
 }
 
-/// Runs a script in the shell that has read the profile, and stops at its first failing line.
-pub fn script(file: &Path, folder: &Path) -> Command {
-    let mut bash = Command::new("/bin/bash");
-    bash.args(["--norc", "-c", SCRIPT]).arg(file).env("PWD", folder).current_dir(folder);
-    bash
+/// Runs a script in the shell that has read the profile, and stops at its first failing line. A true login shell would
+/// read `~/.bash_logout` at an `exit`, where a failure would replace the script's code.
+pub fn script(file: &Path, folder: &Path) -> io::Result<Command> {
+    let (mut bash, first) = (Command::new("/bin/bash"), file.with_extension("env"));
+    fs_err::write(&first, SCRIPT)?;
+    bash.arg0("bash").args(["--norc", "-e", "--"]).arg(file).env("BASH_ENV", first);
+    bash.env("PWD", folder).current_dir(folder);
+    Ok(bash)
 }
 
 pub fn become_entry(bash: &mut Command, entry: &Entry, home: &Path) -> io::Result<()> {

@@ -12,11 +12,10 @@ set --
   done
 } </dev/null >&2
 set -- "${bothy_argv[@]}"
-# A true login shell would read ~/.bash_logout at an `exit`, and a failure there would replace the script's code.
+# Read as BASH_ENV, before a script.
 if [ "$0" != bothy ]; then
-  set -e
-  . "$0"
-  exit
+  unset BASH_ENV bothy_argv bothy_name
+  return
 fi
 for bothy_name in "${!BOTHY_GIVEN_@}"; do
   export "${bothy_name#BOTHY_GIVEN_}=${!bothy_name}"

@@ -33,7 +33,7 @@ const HOME_FILES: [&str; 4] = [".bash_profile", ".bash_login", ".profile", ".bas
 const HOME_FOLDERS: [&str; 2] = ["bin", ".local/bin"];
 /// bothy's own and the distribution's, which do the same each time for a shell without a prompt.
 const STEADY_PARTS: [&str; 6] = [
-    "zz-bothy-path.sh",
+    "zzz-bothy-path.sh",
     "bash_completion.sh",
     "70-systemd-shell-extra.sh",
     "gawk.sh",

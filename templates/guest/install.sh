@@ -54,8 +54,9 @@ IgnoreSIGPIPE=no
 OOMPolicy=continue
 TasksMax=infinity
 "
+# It is read after the parts that add `tools`, so that it comes before them on PATH.
 # shellcheck disable=SC2016 # for the login's shell
-put /etc/profile.d/zz-bothy-path.sh 'if [ "${USER-}" = dev ] && [ -s /var/lib/bothy/user/path ]; then
+put /etc/profile.d/zzz-bothy-path.sh 'if [ "${USER-}" = dev ] && [ -s /var/lib/bothy/user/path ]; then
   IFS= read -r bothy_path </var/lib/bothy/user/path || true
   PATH=$bothy_path:$PATH
   unset bothy_path

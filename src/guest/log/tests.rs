@@ -138,8 +138,8 @@ fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
 #[test]
 fn a_traced_setup_neither_shows_nor_stores_a_value() {
     let guest = Guest::with(&[("TOKEN", TOKEN)]);
-    assert_eq!(guest.setup("set -x\necho $TOKEN\nexit 7"), (7, "++ echo ***\n***\n++ exit 7\n".into()));
-    assert_eq!(guest.text("cat lib/setup.log*"), "++ echo ***\n***\n++ exit 7\n");
+    assert_eq!(guest.setup("set -x\necho $TOKEN\nexit 7"), (7, "+ echo ***\n***\n+ exit 7\n".into()));
+    assert_eq!(guest.text("cat lib/setup.log*"), "+ echo ***\n***\n+ exit 7\n");
 }
 
 #[test]

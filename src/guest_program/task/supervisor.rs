@@ -90,7 +90,7 @@ pub fn become_program(task: &Task) -> io::Error {
         setsid()?;
         match message::read(&mut io::stdin())? {
             Work::Command { entry, .. } => enter::command(&entry, &home()?),
-            Work::Script { project, .. } => Ok(enter::script(&file(task, "sh"), &home()?.join(project))),
+            Work::Script { project, .. } => enter::script(&file(task, "sh"), &home()?.join(project)),
         }
     };
     command().map_or_else(|error| error, |mut command| command.stdin(Stdio::null()).exec())

@@ -13,6 +13,9 @@ fn a_tool_has_its_exact_version_comes_first_and_redoes_one_layer() {
     project.up();
     assert_eq!(project.guest("semver --help | head -n 1"), "SemVer 7.5.4");
     assert!(project.guest("printenv PATH").split(':').take(2).any(|folder| folder.starts_with("/opt/tools/project/")));
+    project.change("packs: [node]\ntools: {'npm:semver': 7.5.4}\npath: [/own]", &["path:live"]);
+    assert!(project.guest("printenv PATH").starts_with("/home/dev/.local/bin:/own:/opt/tools/project/"));
+    project.change("packs: [node]\ntools: {'npm:semver': 7.5.4}", &["path:live"]);
 
     let changed = project.change("packs: [node]\ntools: {'npm:semver': 7.6.0}", &["tools.npm:semver:rebuild"]);
     assert!([json!(["tools"]), json!([])].contains(&changed.json()["built"]));
