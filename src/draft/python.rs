@@ -120,7 +120,8 @@ fn install(folder: &Folder, pyproject: &Value, is_package: bool, guesses: &mut G
         (file, format!(".venv/bin/pip install {}", arguments.join(" ")))
     };
     // In a shell of its own, or bash would remember the `python` outside `.venv` for the rest of `setup`.
-    let command = format!("python -m venv .venv && {installer}");
+    // Before Python 3.13, an environment does not hide itself from git.
+    let command = format!("python -m venv .venv && echo '*' >.venv/.gitignore && {installer}");
     guesses.install(folder, file, &if folder.is_root() { in_subshell(&command) } else { command });
 }
 
