@@ -97,7 +97,9 @@ fn localize_url(variable: &mut Variable, parts: &Captures, guesses: &mut Guesses
     if scheme == "mongodb" && host == "localhost" && !guesses.packs.has("docker") {
         guesses.note(&variable.source, "no pack has MongoDB; the docker pack can run it");
     }
-    let Some(pack) = pack_for(scheme).filter(|pack| is_served_by(pack, host, guesses)) else { return };
+    let Some(pack) = pack_for(scheme).filter(|pack| is_served_by(pack, host, guesses)) else {
+        return note_outside(pack_for(scheme).is_some_and(|pack| pack != "redis"), host, &variable.source, guesses);
+    };
     guesses.packs.add(pack, &variable.source);
     let database = account(pack, part(2), path, &variable.source, guesses);
     let login = match pack {
@@ -114,7 +116,7 @@ fn localize_url(variable: &mut Variable, parts: &Captures, guesses: &mut Guesses
     let query = query.replace("sslmode=require", "sslmode=disable");
     variable.value = format!("{scheme}://{login}{}:{}{path}{query}", databases::host(pack), databases::port(pack));
     variable.origin = Origin::Draft;
-    reach(host, database, guesses);
+    reach(host, database, !variable.name.contains("TEST"), guesses);
 }
 
 fn localize_part(variable: &mut Variable, part: Part, prefix: &str, group: &Group, guesses: &mut Guesses) {
@@ -122,7 +124,9 @@ fn localize_part(variable: &mut Variable, part: Part, prefix: &str, group: &Grou
         |wanted| if wanted == part { &variable.value } else { group.get(&wanted).map_or("", String::as_str) };
     let host = value_of(Part::Host).split(':').next().unwrap_or_default().to_owned();
     let Some(pack) = pack_of_group(prefix, &host, value_of(Part::Port), guesses) else {
-        let Some(known) = guesses.hosts.iter_mut().find(|known| known.name == host) else { return };
+        let Some(known) = guesses.hosts.iter_mut().find(|known| known.name == host) else {
+            return note_outside(names_sql(prefix), &host, &variable.source, guesses);
+        };
         known.needs_alias = false;
         match part {
             Part::Host if variable.value == host => "localhost".clone_into(&mut variable.value),
@@ -152,7 +156,7 @@ fn localize_part(variable: &mut Variable, part: Part, prefix: &str, group: &Grou
     if variable.origin != Origin::File || variable.value != value || part == Part::Password {
         (variable.value, variable.origin) = (value, Origin::Draft);
     }
-    reach(&host, database, guesses);
+    reach(&host, database, part == Part::Host && !prefix.contains("TEST"), guesses);
 }
 
 fn part_of(name: &str) -> Option<(String, Part)> {
@@ -188,8 +192,15 @@ fn is_served_by(pack: &str, host: &str, guesses: &Guesses) -> bool {
     }
 }
 
+pub fn note_odd_names(names: &[&str], source: &str, guesses: &mut Guesses) {
+    if names.iter().any(|name| is_usable(name) && !is_plain_word(name) && !name.contains('/')) {
+        guesses.note(source, "a database or user whose name is no plain word gets another name");
+    }
+}
+
 /// What is blank or a placeholder comes from the database that Compose declares, or else is the pack's own.
-fn account(pack: &'static str, user: &str, name: &str, source: &str, guesses: &Guesses) -> Database {
+fn account(pack: &'static str, user: &str, name: &str, source: &str, guesses: &mut Guesses) -> Database {
+    note_odd_names(&[user, name], source, guesses);
     let declared = guesses.databases.iter().find(|database| database.pack == pack);
     let stated = |text: &&str| is_plain_word(text) && is_usable(text);
     let user = Some(user).filter(stated).or(declared.map(|database| &*database.user)).unwrap_or(OWN_ACCOUNT);
@@ -197,9 +208,26 @@ fn account(pack: &'static str, user: &str, name: &str, source: &str, guesses: &G
     Database::new(pack, user, name, source)
 }
 
-fn reach(host: &str, database: Database, guesses: &mut Guesses) {
+fn names_sql(prefix: &str) -> bool {
+    let is_sql = |word| ["DB", "DATABASE", "SQL"].contains(&word) || pack_for(word).is_some_and(|pack| pack != "redis");
+    prefix.split('_').any(is_sql) && !OTHER_DATABASES.iter().any(|other| prefix.contains(other))
+}
+
+/// Whether a variable of this name says where a SQL server is.
+pub fn is_sql_address(name: &str) -> bool {
+    ["URL", "URI", "DSN", "HOST"].iter().filter_map(|ending| name.strip_suffix(ending)).any(names_sql)
+}
+
+pub fn note_outside(is_sql: bool, host: &str, source: &str, guesses: &mut Guesses) {
+    if is_sql && host.contains('.') && !THIS_MACHINE.contains(&host) {
+        guesses.outside_database.get_or_insert_with(|| source.to_owned());
+    }
+}
+
+/// `is_its_address` is said of a variable that decides where the application itself connects.
+fn reach(host: &str, database: Database, is_its_address: bool, guesses: &mut Guesses) {
     guesses.hosts.iter_mut().filter(|known| known.name == host).for_each(|known| known.needs_alias = false);
-    guesses.addressed_packs.insert(database.pack);
+    guesses.addressed_packs.extend(is_its_address.then_some(database.pack));
     guesses.databases.push(database);
 }
 

@@ -44,7 +44,14 @@ fn first_port(pattern: &str, text: &str) -> Option<u16> {
 }
 
 pub fn migrates(command: &str) -> bool {
-    !captures(r"\b(migrate|migrations?|db upgrade|alembic upgrade|db:prepare)\b", command).is_empty()
+    let pattern = r"\b(migrate|migrations?[: ](?:run|up|apply)|db upgrade|alembic upgrade|db:prepare)\b";
+    !captures(pattern, command).is_empty() && !destroys(command)
+}
+
+/// Whether it seems to take a database's contents away.
+pub fn destroys(command: &str) -> bool {
+    let pattern = r"([\s:](?:rollback|reset|downgrade|drop|flush)|migrat\w*[: ](?:fresh|refresh|undo|down|revert))\b";
+    !captures(pattern, command).is_empty()
 }
 
 /// The steps before the last, if they migrate and leave the shell as it was, and the last.

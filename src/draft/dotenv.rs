@@ -52,7 +52,7 @@ pub fn example_of(folder: &Folder, file: &str) -> Option<Example> {
         after.into_iter().chain([format!("{bare}.{word}")]).chain(around)
     });
     // Compose may be given the example itself.
-    let itself = EXAMPLE_WORDS.iter().any(|word| name.split(['.', '-', '_']).any(|part| part == *word));
+    let itself = stem.unwrap_or(name).rsplit(['.', '-', '_']).next().is_some_and(|last| EXAMPLE_WORDS.contains(&last));
     let mut paths = itself.then(|| name.to_owned()).into_iter().chain(spellings).map(|name| format!("{parent}{name}"));
     let (path, text) =
         paths.find_map(|path| folder.has(&path).then(|| folder.text(&path)).flatten().map(|text| (path, text)))?;

@@ -73,6 +73,8 @@ pub struct Guesses {
     pub drivers: Vec<(&'static str, String)>,
     /// The packs that a variable of the repository leads to.
     pub addressed_packs: BTreeSet<&'static str>,
+    /// A file that names a SQL server which is not the VM's.
+    pub outside_database: Option<String>,
     pub hosts: Vec<Host>,
     /// The packs of the languages that have a manifest in the root.
     pub root_languages: BTreeSet<&'static str>,

@@ -1,5 +1,6 @@
 //! Ruby with Bundler, Rails, Rack and Jekyll.
 
+use super::addresses::note_outside;
 use super::databases::{self, Database};
 use super::document::captures;
 use super::guesses::{Guesses, is_plain_word};
@@ -42,7 +43,7 @@ pub fn detect(folder: &Folder, guesses: &mut Guesses) {
             guesses.packs.add(pack, &source);
         }
         if let Some(file) = database_file {
-            guesses.install(folder, file, "bin/rails db:prepare");
+            guesses.migration(folder, file, "bin/rails db:prepare");
         }
         ("bin/rails", "bin/rails server", guesses.port_variable(folder).unwrap_or(3000))
     } else if folder.has("_config.yml") && (gems.contains(&"jekyll") || gems.contains(&"github-pages")) {
@@ -67,11 +68,25 @@ fn configure_database(folder: &Folder, guesses: &mut Guesses) -> Option<&'static
         guesses.copy_example(&folder.source(example), &folder.source(DATABASE_FILE));
     }
     let file = example.or_else(|| folder.first_of(&[DATABASE_FILE]))?;
-    let text = folder.text(file).unwrap_or_default();
-    let before_production = text.split("\nproduction:").next().unwrap_or_default();
-    let users = captures(r#"^\s+user(?:name)?: *["']?([\w-]+)["']?\s*$"#, before_production);
-    if let Some(user) = users.into_iter().find(|user| is_plain_word(user)) {
-        guesses.databases.push(Database::new("postgres", user, user, &folder.source(file)));
+    let values = |file: &str, key: &str| {
+        let text = folder.text(file).unwrap_or_default();
+        // As it stands, or as the default of a variable.
+        let pattern = format!(r#"^\s+{key}: *(?:<%=.*(?:, *|\{{ *|\|\| *))?["']?([\w.-]+)["']?[ )}}%>]*(?:#.*)?\s*$"#);
+        let found = captures(&pattern, text.split("\nproduction:").next().unwrap_or_default());
+        Vec::from_iter(found.into_iter().map(str::to_owned))
+    };
+    let source = folder.source(file);
+    if values(file, "adapter").iter().any(|adapter| ["mysql2", "trilogy"].contains(&adapter.as_str())) {
+        guesses.note(&source, "the mysql pack's user is `dev`, with no password; change a login that is not in `vars`");
+    } else if let Some(user) = values(file, "user(?:name)?").iter().find(|user| is_plain_word(user)) {
+        guesses.databases.push(Database::new("postgres", user, user, &source));
+    }
+    if values(file, "host").iter().any(|host| !host.contains('.') && host != "localhost") {
+        guesses.note(&source, "its database's host has to be `localhost` in the VM");
+    }
+    // One that is there already is not replaced by the example.
+    for file in [file, DATABASE_FILE] {
+        values(file, "host").iter().for_each(|host| note_outside(true, host, &folder.source(file), guesses));
     }
     Some(file)
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::addresses;
 use super::guesses::Guesses;
 use super::variables::{Origin, Variable};
 use super::{command, databases};
@@ -102,6 +103,16 @@ pub fn settle(guesses: &mut Guesses) {
 }
 
 fn preparations(guesses: &mut Guesses) -> Vec<Service> {
+    for service in std::mem::take(&mut guesses.services) {
+        let is_one_off = service.ports.is_empty();
+        if is_one_off && command::destroys(&service.run) {
+            guesses.note(&service.source, &format!("`{}` is not started, because it seems to drop data", service.name));
+        } else if is_one_off && command::migrates(&service.run) && !service.run.contains(['&', ';']) {
+            guesses.state_migration(service);
+        } else {
+            guesses.services.push(service);
+        }
+    }
     let mut preparations = std::mem::take(&mut guesses.migrations);
     let migrates_itself =
         |folder: &str| guesses.services.iter().any(|other| other.folder == folder && command::migrates(&other.run));
@@ -118,7 +129,13 @@ fn preparations(guesses: &mut Guesses) -> Vec<Service> {
             );
         }
     }
-    for preparation in &mut preparations {
+    let secret = guesses.secrets.0.iter().find(|secret| addresses::is_sql_address(&secret.value));
+    if let Some(source) = guesses.outside_database.clone().or(secret.map(|secret| secret.source.clone())) {
+        for Service { name, .. } in preparations.drain(..) {
+            guesses.note(&source, &format!("`{name}` is not run, because this may lead to a database outside the VM"));
+        }
+    }
+    for preparation in preparations.iter_mut().filter(|preparation| preparation.vars.is_empty()) {
         let neighbour = guesses.services.iter().find(|service| service.folder == preparation.folder);
         let vars = neighbour.into_iter().flat_map(|service| &service.vars);
         preparation.vars = vars.filter(|variable| variable.name != "PORT").cloned().collect();

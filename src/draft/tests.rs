@@ -55,6 +55,70 @@ fn each_fixture_gives_its_draft_however_its_files_were_saved() {
     }
 }
 
+/// The commands of the services of a Node app with these further files.
+fn commands_with(scripts: &str, files: &[(&str, &str)]) -> Vec<String> {
+    let package = format!(
+        r#"{{"scripts": {{"start": "node app.js", {scripts}}}, "dependencies": {{"pg": "8", "express": "4"}}}}"#
+    );
+    let dir = repository([("package.json", package.as_str())].into_iter().chain(files.iter().copied()));
+    loaded(dir.path()).services.into_values().map(|service| service.run).collect()
+}
+
+#[test]
+fn nothing_prepares_a_database_that_may_be_outside_the_vm() {
+    let local = "DATABASE_URL=postgres://localhost/shop";
+    for scripts in [r#""db:reset": "x""#, r#""db:init": "x""#, r#""migrate": "x""#] {
+        assert_eq!(commands_with(scripts, &[(".env.example", local)]).len(), 2, "{scripts}");
+        for example in [
+            "DATABASE_URL=postgres://ada:pw@db.example.com/shop\nTEST_DATABASE_URL=postgres://localhost/test",
+            "DB_HOST=db.example.com\nDB_USER=ada",
+        ] {
+            assert_eq!(commands_with(scripts, &[(".env.example", example)]), ["npm start"], "{scripts} {example}");
+        }
+    }
+    let blank = (".env.example", "DATABASE_URL=\nDB_PASSWORD=");
+    assert_eq!(commands_with(r#""db:reset": "x""#, &[blank]), ["npm start"]);
+}
+
+#[test]
+fn a_rollback_is_not_run_and_a_worker_is_no_migration() {
+    let processes =
+        "back: npx knex migrate:rollback --all\nfresh: npx prisma migrate reset\nworker: work -Q a,migrations";
+    let commands = commands_with(r#""migrate": "x""#, &[("Procfile", processes)]);
+    assert_eq!(commands, ["npm run migrate", "npm start", "work -Q a,migrations"]);
+
+    let compose = "services:\n  schema: {build: ., command: npm run migrate}\n  web: {build: ., command: npm start, ports: ['3000:3000']}";
+    let dir = repository([("package.json", "{}"), ("Dockerfile", "FROM node"), ("compose.yaml", compose)]);
+    let services = loaded(dir.path()).services;
+    assert_eq!(
+        (services["schema"].ready.as_deref(), &services["web"].needs[..]),
+        (Some("exit"), &["schema".into()][..])
+    );
+}
+
+#[test]
+fn rails_gets_the_user_of_its_example_and_prepares_no_remote_database() {
+    let with = |example: &str, own: &str| {
+        let files = [("Gemfile", "gem 'pg'"), ("bin/rails", ""), ("config/application.rb", "")];
+        let settings = [("config/database.yml.example", example), ("config/database.yml", own)];
+        drafted(repository(files.into_iter().chain(settings)).path()).text
+    };
+    for user in
+        ["ledger # change me", r#"<%= ENV.fetch("DB_USER", "ledger") %>"#, r#"<%= ENV.fetch("U") { "ledger" } %>"#]
+    {
+        let text = with(&format!("development:\n  username: {user}\n"), "");
+        assert!(text.contains("--createrole ledger") && text.contains("db:prepare"), "{text}");
+    }
+    assert!(!with("", "development:\n  host: db.example.com\n").contains("db:prepare"));
+}
+
+#[test]
+fn a_private_file_is_no_example_for_a_word_inside_its_name() {
+    let compose = "services: {web: {build: ., command: npm start, env_file: .env.dist.local}}";
+    let dir = repository([("package.json", "{}"), ("compose.yaml", compose), (".env.dist.local", "ACCOUNT=mine9")]);
+    assert!(!drafted(dir.path()).text.contains("mine9"));
+}
+
 #[test]
 fn no_link_is_followed_and_no_fifo_is_waited_for() {
     let dir = repository([

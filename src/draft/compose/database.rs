@@ -60,6 +60,9 @@ pub fn convert(root: &Folder, container: &Container, pack: &'static str, source:
     };
     let user = named(&["POSTGRES_USER", "POSTGRESQL_USERNAME", "MYSQL_USER", "MARIADB_USER"]);
     let name = named(&["POSTGRES_DB", "POSTGRESQL_DATABASE", "MYSQL_DATABASE", "MARIADB_DATABASE"]);
+    let logins =
+        environment.iter().filter(|(key, _)| ["_USER", "_DB", "_DATABASE"].iter().any(|end| key.ends_with(end)));
+    crate::draft::addresses::note_odd_names(&Vec::from_iter(logins.map(|(_, value)| value.as_str())), source, guesses);
     let database = if pack == "postgres" {
         Database::new(pack, user.unwrap_or("postgres"), name.or(user).unwrap_or("postgres"), source)
     } else {
