@@ -175,20 +175,24 @@ pub fn new_vm(scenario: &Scenario) {
     scenario.build_image("");
     let project = scenario.checkout(VM, "");
     let lima = BareLima::is_installed().then(|| BareLima::provision(scenario));
-    let [mut ours, mut bare] = <[Samples; 2]>::default();
+    let [mut ours, mut again, mut bare] = <[Samples; 3]>::default();
     for _ in 0..SLOW_RUNS {
-        ours.time(|| up_and_exec(&project));
-        remove(&project);
+        // A host may page out all that bothy needs while the baseline runs.
+        for samples in [&mut ours, &mut again] {
+            samples.time(|| up_and_exec(&project));
+            remove(&project);
+        }
         if let Some(lima) = &lima {
             lima.time_a_new_vm(&mut bare);
         }
     }
-    let ours = ours.report("bothy up and exec");
+    let (ours, again) = (ours.report("bothy up and exec"), again.report("the same, right after another"));
     if lima.is_none() {
         return println!("  no baseline: limactl is not on PATH");
     }
     let bare = bare.report("limactl clone, start and shell");
     judge("limactl / bothy", bare / ours, "×", Goal::AtLeast(if on_lima() { 4.0 } else { 50.0 }));
+    note("the same, right after another", bare / again, "×");
 }
 
 pub fn secret(scenario: &Scenario) {
