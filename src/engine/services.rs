@@ -34,10 +34,21 @@ pub fn launch(vm: &mut Locked, names: &BTreeSet<String>) -> Result<()> {
     guest.launch_services(all.iter().filter(|(name, _)| is_due(*name)).map(spec).collect())
 }
 
-pub fn await_ready(vm: &Vm, names: &BTreeSet<String>, progress: &dyn Progress) -> Result<()> {
+/// Returns warnings.
+pub fn await_ready(vm: &Vm, names: &BTreeSet<String>, progress: &dyn Progress) -> Result<Vec<String>> {
     let (names, began) = (Vec::from_iter(names.iter().cloned()), Timestamp::now());
     progress.step(&format!("Waiting for {}", names.join(", ")));
-    vm.guest()?.await_services(&names)?.map_or(Ok(()), |(name, status)| Err(failure(vm, &name, status, began)))
+    if let Some((name, status)) = vm.guest()?.await_services(&names)? {
+        return Err(failure(vm, &name, status, began));
+    }
+    // Some programs give up with code 0.
+    let statuses = vm.guest()?.report()?.services;
+    let has_exited = |name: &&String| {
+        vm.record.services.get(*name).is_some_and(|service| service.ready.is_none())
+            && statuses.get(*name).is_some_and(|status| status.state == State::Exited)
+    };
+    let warning = |name| format!("the service {name} has exited with code 0; if it is meant to, give it `ready: exit`");
+    Ok(names.iter().filter(has_exited).map(warning).collect())
 }
 
 fn failure(vm: &Vm, name: &str, status: Status, began: Timestamp) -> Error {

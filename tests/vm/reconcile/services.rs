@@ -126,6 +126,8 @@ fn a_crash_is_mended_and_a_loop_fails(app: &App) {
     app.project.guest("touch ~/mended");
     app.project.bothy("up").ok();
     assert_eq!(app.service("broken")["state"], "ready");
+    app.project.describe(&app.file("second", "  quitter: exit 0"));
+    app.project.bothy("up --yes").ok().says("quitter has exited");
 }
 
 fn a_start_that_dies_fails_up(app: &App) {
