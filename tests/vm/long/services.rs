@@ -12,7 +12,7 @@ fn services_come_back_in_a_fork_and_a_restore_and_one_can_be_overdue() {
     let project = scenario.checkout("t-again", file);
     project.up();
     project.bothy("snapshot save first --yes").ok();
-    project.bothy("snapshot restore first --yes").ok();
+    project.bothy("snapshot restore first --vm t-again --yes").ok();
     project.await_guest("cat ~/runs; pgrep -cfx 'sleep 7013'", "run\nrun\n1");
     project.bothy("fork t-again t-twin --from first --yes").ok();
     eventually("the fork's service", || {
