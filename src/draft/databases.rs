@@ -81,6 +81,8 @@ impl Database {
     }
 }
 
+pub const MYSQL_LOGIN: &str = "the mysql pack's user is `dev`, with no password; change a login that is not in `vars`";
+
 pub fn port(pack: &str) -> u16 {
     match pack {
         "postgres" => 5432,

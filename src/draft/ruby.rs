@@ -77,7 +77,7 @@ fn configure_database(folder: &Folder, guesses: &mut Guesses) -> Option<&'static
     };
     let source = folder.source(file);
     if values(file, "adapter").iter().any(|adapter| ["mysql2", "trilogy"].contains(&adapter.as_str())) {
-        guesses.note(&source, "the mysql pack's user is `dev`, with no password; change a login that is not in `vars`");
+        guesses.note(&source, databases::MYSQL_LOGIN);
     } else if let Some(user) = values(file, "user(?:name)?").iter().find(|user| is_plain_word(user)) {
         guesses.databases.push(Database::new("postgres", user, user, &source));
     }

@@ -66,7 +66,7 @@ pub fn convert(root: &Folder, container: &Container, pack: &'static str, source:
     let database = if pack == "postgres" {
         Database::new(pack, user.unwrap_or("postgres"), name.or(user).unwrap_or("postgres"), source)
     } else {
-        guesses.note(source, "the mysql pack's user is `dev`, with no password; change a login that is not in `vars`");
+        guesses.note(source, crate::draft::databases::MYSQL_LOGIN);
         Database::new(pack, OWN_ACCOUNT, name.unwrap_or(OWN_ACCOUNT), source)
     };
     if container.is_built() {
