@@ -11,3 +11,6 @@ dropdb trial
 [[ $(sql -c 'CREATE EXTENSION file_fdw' 2>&1) == *'permission denied'* ]]
 [[ $(sql --username root -c '' 2>&1) == *'Peer authentication failed'* ]]
 [[ $(sql --username root --host localhost -c '' 2>&1) == *'rejects connection'* ]]
+
+as_server() { sudo psql --username root dev --quiet -c "COPY (SELECT) TO PROGRAM '$1'"; }
+as_server 'test -w /var/lib/postgresql && ! test -w /etc/postgresql && ! test -w /var/log/postgresql && ! ls /home'

@@ -56,6 +56,11 @@ Description=PostgreSQL
 Type=notify
 User=postgres
 NoNewPrivileges=yes
+# An extension's script runs as the superuser and can be tricked. So the server can write its own data and no more.
+ProtectSystem=strict
+ProtectHome=yes
+PrivateTmp=yes
+ReadWritePaths=/var/lib/postgresql
 RuntimeDirectory=postgresql
 ExecStartPre=/usr/local/lib/postgresql-first-start
 ExecStart=$bin/postgres -D $data -c listen_addresses=localhost -c hba_file=/etc/postgresql-common/pg_hba.conf

@@ -1,6 +1,6 @@
 //! Points variables and commands at the VM's loopback, where Compose had a host for each service.
 //!
-//! No password is kept. The postgres pack takes any, and the mysql and redis packs take none.
+//! No variable keeps its password. The postgres pack takes any, and the mysql and redis packs take none.
 
 use std::collections::BTreeMap;
 

@@ -48,6 +48,11 @@ pub fn migrates(command: &str) -> bool {
     !captures(pattern, command).is_empty() && !destroys(command)
 }
 
+pub fn works_a_queue(command: &str) -> bool {
+    let pattern = r"\b(celery\b.*\b(?:worker|beat)|sidekiq|rq ?worker|resque:work|jobs:work|queue:work|dramatiq)\b";
+    !captures(pattern, command).is_empty() && !command.contains("--burst")
+}
+
 /// Whether it seems to take a database's contents away.
 pub fn destroys(command: &str) -> bool {
     let pattern = r"([\s:](?:rollback|reset|downgrade|drop|flush)|migrat\w*[: ](?:fresh|refresh|undo|down|revert))\b";

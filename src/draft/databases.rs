@@ -1,7 +1,8 @@
 //! The databases that a project expects, and the lines of `setup` that make them in the packs.
 
 use super::addresses::pack_for;
-use super::guesses::{Guesses, quoted_path};
+use super::guesses::{Guesses, is_plain_word, quoted_path};
+use super::secret;
 use super::services::valid_name;
 use super::variables::{Origin, Variable};
 
@@ -28,7 +29,7 @@ pub struct Database {
 
 impl Database {
     pub fn new(pack: &'static str, user: &str, name: &str, source: &str) -> Self {
-        // Only the servers' administrators are `root`, and in MariaDB only they can add users.
+        // Only the servers' administrators are `root`. In MariaDB variables get the one user that needs no password.
         let user = if pack == "mysql" || user == "root" { OWN_ACCOUNT } else { user };
         Self { pack, user: user.to_owned(), name: name.to_owned(), source: source.to_owned(), seeds: Vec::new() }
     }
@@ -81,7 +82,16 @@ impl Database {
     }
 }
 
-pub const MYSQL_LOGIN: &str = "the mysql pack's user is `dev`, with no password; change a login that is not in `vars`";
+/// For code that has its login built in. `password` must come from a file that is there for everyone to read.
+pub fn add_mysql_login(user: &str, password: &str, source: &str, guesses: &mut Guesses) {
+    let is_word = password.chars().all(|c| c.is_ascii_alphanumeric() || "_-.@#%+!*".contains(c)) && password.len() < 64;
+    if !is_plain_word(user) || !is_word || secret::is_secret("", password) {
+        guesses.note(source, "its MySQL login is not carried over; `dev` needs no password");
+    } else if !password.is_empty() || ![OWN_ACCOUNT, "root"].contains(&user) {
+        let line = format!(r#"mysql --execute 'CALL mysql.add_login("{user}", "{password}")'"#);
+        guesses.mysql_logins.push((line, source.to_owned()));
+    }
+}
 
 pub fn port(pack: &str) -> u16 {
     match pack {
@@ -145,6 +155,9 @@ pub fn settle(guesses: &mut Guesses) {
         let entry = format!("'127.0.0.1 {}'", host.name);
         let line = format!("grep -qx {entry} /etc/hosts || echo {entry} | sudo -n tee -a /etc/hosts || true");
         guesses.before_installs.add(&line, &host.source);
+    }
+    for (line, source) in guesses.mysql_logins.iter().filter(|_| guesses.packs.has("mysql")) {
+        guesses.before_installs.add(line, source);
     }
     for database in databases.iter().filter(|database| guesses.packs.has(database.pack)) {
         let loads = Vec::from_iter(database.seeds.iter().map(|seed| database.loading(seed)));

@@ -36,6 +36,8 @@ pub fn detect(folder: &Folder, guesses: &mut Guesses) {
         if let Some(port) =
             folder.text(file).and_then(|code| port_in_code(&code).or_else(|| dockerfile::exposed_port(folder)))
         {
+            // Here it has all the time that it needs, and `go run` then only links.
+            guesses.install(folder, file, &format!("go build -o /dev/null {package}"));
             return Start::new(Rank::Program, folder, file, format!("go run {package}")).offer(
                 "go",
                 Some(port),

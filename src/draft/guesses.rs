@@ -69,6 +69,8 @@ pub struct Guesses {
     /// Compose runs all of it, databases included.
     pub runs_in_docker: bool,
     pub databases: Vec<Database>,
+    /// Lines of `setup`, each with its source.
+    pub mysql_logins: Vec<(String, String)>,
     /// The packs that dependencies talk to, with the manifest of each.
     pub drivers: Vec<(&'static str, String)>,
     /// The packs that a variable of the repository leads to.

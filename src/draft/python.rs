@@ -195,6 +195,9 @@ fn read_settings(folder: &Folder, entry_file: &str, guesses: &mut Guesses) {
     let engine = captures(r"django\.db\.backends\.(postgresql|mysql)", &settings);
     if let Some((pack, name)) = engine.first().and_then(|engine| pack_for(engine)).zip(literal("NAME")) {
         guesses.databases.push(Database::new(pack, literal("USER").unwrap_or(OWN_ACCOUNT), name, &source));
+        if let Some(user) = literal("USER").filter(|_| pack == "mysql") {
+            databases::add_mysql_login(user, literal("PASSWORD").unwrap_or_default(), &source, guesses);
+        }
     }
 }
 

@@ -77,6 +77,9 @@ impl Page {
         }
         let ready =
             if service.must_finish { Some("exit".to_owned()) } else { service.port().map(|port| port.to_string()) };
+        // Some give up with code 0, which would count as done.
+        let never_ends = ready.is_none() && super::command::works_a_queue(&service.run);
+        keys.extend(never_ends.then(|| "restart: always".to_owned()));
         keys.extend(ready.map(|ready| format!("ready: {ready}")));
         if keys.is_empty() {
             return self.line(&format!("  {}", entry(&service.name, &service.run)), &service.source);

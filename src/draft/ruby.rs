@@ -77,7 +77,13 @@ fn configure_database(folder: &Folder, guesses: &mut Guesses) -> Option<&'static
     };
     let source = folder.source(file);
     if values(file, "adapter").iter().any(|adapter| ["mysql2", "trilogy"].contains(&adapter.as_str())) {
-        guesses.note(&source, databases::MYSQL_LOGIN);
+        // The file itself may be one person's own.
+        let password = values(file, "password").into_iter().next().unwrap_or_default();
+        if file == DATABASE_FILE && !password.is_empty() {
+            guesses.note(&source, "its MySQL password is not copied; add it with `CALL mysql.add_login(USER, PASSWORD)`");
+        } else if let Some(user) = values(file, "user(?:name)?").first() {
+            databases::add_mysql_login(user, &password, &source, guesses);
+        }
     } else if let Some(user) = values(file, "user(?:name)?").iter().find(|user| is_plain_word(user)) {
         guesses.databases.push(Database::new("postgres", user, user, &source));
     }

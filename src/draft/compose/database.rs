@@ -66,7 +66,11 @@ pub fn convert(root: &Folder, container: &Container, pack: &'static str, source:
     let database = if pack == "postgres" {
         Database::new(pack, user.unwrap_or("postgres"), name.or(user).unwrap_or("postgres"), source)
     } else {
-        guesses.note(source, crate::draft::databases::MYSQL_LOGIN);
+        let value = |key: &str| ["MYSQL", "MARIADB"].iter().find_map(|kind| environment.get(&format!("{kind}_{key}")));
+        for (user, password) in [(user, value("PASSWORD")), (Some("root"), value("ROOT_PASSWORD"))] {
+            let password = password.filter(|password| !container.is_overridden_with(password));
+            user.inspect(|user| databases::add_mysql_login(user, password.map_or("", String::as_str), source, guesses));
+        }
         Database::new(pack, OWN_ACCOUNT, name.unwrap_or(OWN_ACCOUNT), source)
     };
     if container.is_built() {

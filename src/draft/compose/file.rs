@@ -35,6 +35,8 @@ pub struct Container {
     pub dockerfile: Option<Dockerfile>,
     /// The folder that its paths start from.
     base: String,
+    /// The text of the override file, which is often one person's own.
+    overrides: String,
 }
 
 impl Compose {
@@ -65,7 +67,8 @@ impl Compose {
             }
         }
 
-        let mut containers = Vec::new();
+        let overrides = files.iter().filter(|file| file.contains("override")).filter_map(|file| root.text(file));
+        let (overrides, mut containers) = (String::from_iter(overrides), Vec::new());
         for (name, keys) in entries(&services).take(Guesses::MAX_ITEMS) {
             if !keys["extends"].is_null() {
                 notes.push(format!("`extends` of the service `{name}` is not followed"));
@@ -76,7 +79,7 @@ impl Compose {
                 notes.push(format!("the service `{name}` has a profile, so it is not started"));
             } else {
                 let mut container =
-                    Container { name: name.to_owned(), keys: keys.clone(), dockerfile: None, base: base.clone() };
+                    Container { name: name.to_owned(), keys: keys.clone(), dockerfile: None, base: base.clone(), overrides: overrides.clone() };
                 container.dockerfile =
                     container.dockerfile_path().and_then(|file| Dockerfile::read(root, &file, &keys["build"]));
                 containers.push(container);
@@ -133,6 +136,10 @@ fn overlay(below: &mut Value, above: Value, key: &str) {
 
 impl Container {
     /// For one that is built, the first that its Dockerfile starts from.
+    pub fn is_overridden_with(&self, text: &str) -> bool {
+        self.overrides.contains(text)
+    }
+
     pub fn image(&self) -> &str {
         let built_on = self.dockerfile.as_ref().and_then(|dockerfile| dockerfile.images.first());
         built_on.map(String::as_str).or(self.keys["image"].as_str()).unwrap_or_default()

@@ -128,6 +128,11 @@ fn a_crash_is_mended_and_a_loop_fails(app: &App) {
     assert_eq!(app.service("broken")["state"], "ready");
     app.project.describe(&app.file("second", "  quitter: exit 0"));
     app.project.bothy("up --yes").ok().says("quitter has exited");
+    app.project.describe(&app.file("second", "  quitter: {run: exit 0, restart: always}"));
+    app.project.bothy("up --yes").exits(1).says("quitter keeps exiting");
+    app.project.describe(&app.file("second", "  quitter: {run: exit 5, restart: never}"));
+    app.project.bothy("up --yes").exits(1).says("exit code 5");
+    assert_eq!(app.service("quitter"), json!({"name": "quitter", "state": "failed", "restarts": 0, "exit_code": 5}));
 }
 
 fn a_start_that_dies_fails_up(app: &App) {
