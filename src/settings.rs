@@ -55,7 +55,7 @@ choice!(
 );
 
 choice!(
-    /// Who holds a VM to its allowlist. `Host` falls back to `Guest` where the hypervisor cannot cut a guest off.
+    /// Who holds a VM to its network. `Host` falls back to `Guest` where the host cannot cut a guest off.
     #[derive(Default)]
     Enforcement, "enforcement", { #[default] Host = "host", Guest = "guest" }
 );
@@ -72,6 +72,8 @@ pub struct Settings {
     pub accel: AccelSetting,
     pub sources: Sources,
     pub enforcement: Enforcement,
+    /// Test QEMU's confinement before trusting it, as vz's always is.
+    pub prove_confinement: bool,
     /// An older image is refreshed in the background; 0 is never.
     pub refresh_days: u32,
     pub trash_limit: Bytes,
@@ -147,6 +149,9 @@ impl Settings {
                 .value("editor", file.editor, |text| Ok(text.to_owned()))?
                 .unwrap_or_else(|| "code".to_owned()),
             copy_agent_files: layers.value("copy_agent_files", file.copy_agent_files, parse_switch)?.unwrap_or(false),
+            prove_confinement: layers
+                .value("prove_confinement", file.prove_confinement, parse_switch)?
+                .unwrap_or(false),
             enforcement: layers.value("enforcement", file.enforcement, str::parse)?.unwrap_or_default(),
             refresh_days: layers.value("refresh_days", file.refresh_days, parse_days)?.unwrap_or(DEFAULT_REFRESH_DAYS),
             trash_limit: layers.value("trash_limit", file.trash_limit, str::parse)?.unwrap_or(DEFAULT_TRASH_LIMIT),
@@ -180,6 +185,7 @@ impl Settings {
             self.row("editor", &self.editor),
             self.row("copy_agent_files", self.copy_agent_files),
             self.row("enforcement", self.enforcement),
+            self.row("prove_confinement", self.prove_confinement),
             self.row("refresh_days", self.refresh_days),
             self.row("trash_limit", self.trash_limit),
             self.row("base", base),
@@ -213,6 +219,7 @@ struct ConfigFile {
     editor: Option<String>,
     copy_agent_files: Option<String>,
     enforcement: Option<String>,
+    prove_confinement: Option<String>,
     refresh_days: Option<String>,
     trash_limit: Option<String>,
     base: Option<String>,

@@ -88,6 +88,15 @@ from_conda_forge() {
   timeout 600 micromamba create --quiet --yes --prefix "$conda_folder/$1" --channel conda-forge "$1"
 }
 
+# Only the program: the package would also start a registry that listens on every address.
+install_registry() {
+  local folder=$conda_folder/registry
+  export PATH=$PATH:$folder/usr/bin
+  command -v docker-registry >/dev/null && return
+  mkdir -p "$folder"
+  (cd "$folder" && apt-get download docker-registry && dpkg-deb --extract ./*.deb .)
+}
+
 # For the long runs, unless BOTHY_MISE names one. conda-forge's build also runs on the guest's own libraries.
 install_mise() {
   [[ -z ${BOTHY_MISE-} ]] || return 0

@@ -37,6 +37,7 @@ const PARTS: &[Part] = &[
     ("new-vm", parts::new_vm),
     ("secret", parts::secret),
     ("proxy", network::proxy),
+    ("public", network::public),
     ("snapshot", parallel::snapshot),
     ("run", parallel::run),
     ("fork", parallel::fork),

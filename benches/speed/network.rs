@@ -21,6 +21,41 @@ const SINK: &str = r#"use IO::Socket::INET;
         syswrite $client, $total;
     }"#;
 
+/// A default VM beside an open one, whose hypervisor carries its connections.
+pub fn public(scenario: &Scenario) {
+    let file = "packs: [node]";
+    let [carried, open] = [VM, "t-open"].map(|name| scenario.checkout(name, file));
+    write(scenario.dir.join("served/large"), vec![7; 200_000_000]);
+    let server = FileServer::start(&scenario.dir.join("served"));
+    for project in [&carried, &open] {
+        project.up();
+    }
+    carried.bothy(&format!("network allow host:{}", server.port)).ok();
+    open.bothy("network open --yes").ok();
+    // The lock file is made here, since it names the registry.
+    let packages = "express@4 pg knex dotenv helmet morgan ejs pino";
+    let manifests = carried.guest(&format!(
+        "npm init -y >&2; npm install --package-lock-only {packages} >&2; tar -c package*.json | base64"
+    ));
+    open.exec("base64 -d | tar -x").input(manifests).ok();
+
+    let download = format!("curl -fsS -o /dev/null http://192.168.5.2:{}/large", server.port);
+    let install = "npm ci --no-audit --no-fund --cache \"$(mktemp -d)\"";
+    for (what, script) in [("200 MB", &*download), ("npm ci", install)] {
+        let [mut by_default, mut captured, mut direct] = <[Samples; 3]>::default();
+        let without_settings = format!("unset http_proxy https_proxy HTTP_PROXY HTTPS_PROXY; {script}");
+        for _ in 0..SLOW_RUNS {
+            by_default.time(|| carried.guest(&script.replace("192.168.5.2", "host.bothy.internal")));
+            captured.time(|| carried.guest(&without_settings));
+            direct.time(|| open.guest(&without_settings));
+        }
+        let direct = direct.report(&format!("{what}, open and with no proxy"));
+        for (way, samples) in [("public", by_default), ("public and with no proxy settings", captured)] {
+            judge(&format!("{way} / open"), samples.report(&format!("{what}, {way}")) / direct, "×", Goal::AtMost(1.2));
+        }
+    }
+}
+
 pub fn proxy(scenario: &Scenario) {
     let project = scenario.checkout(VM, "network: {allow: []}");
     project.up();

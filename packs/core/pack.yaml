@@ -4,7 +4,6 @@ apt:
   - ca-certificates
   - cloud-guest-utils
   - curl
-  - dnsmasq-base
   - e2fsprogs
   - git
   - git-lfs

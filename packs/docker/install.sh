@@ -11,6 +11,28 @@ systemctl restart docker.service
 # Each VM makes its own.
 rm -f /var/lib/docker/engine-id
 
+# A locked VM gets a daemon that is the user's own, at the usual socket.
+grep -q '^dev:' /etc/subuid || usermod --add-subuids 200000-265535 --add-subgids 200000-265535 dev
+cat >/etc/systemd/system/docker-rootless.service <<'END'
+[Unit]
+Description=Docker without root
+[Service]
+Type=notify
+NotifyAccess=all
+User=dev
+RuntimeDirectory=docker-rootless
+Environment=XDG_RUNTIME_DIR=/run/docker-rootless
+ExecStartPre=-+modprobe --all overlay br_netfilter
+ExecStartPre=+ln -sfT docker-rootless/docker.sock /run/docker.sock
+# The user has no systemd of their own, which the default driver would ask.
+ExecStart=/usr/share/docker.io/contrib/dockerd-rootless.sh --exec-opt native.cgroupdriver=cgroupfs --log-driver local
+LimitNOFILE=1048576
+TasksMax=infinity
+KillMode=mixed
+TimeoutStartSec=300
+Restart=on-failure
+END
+
 # On vz, Lima offers Rosetta as a shared folder. Flag F opens it now, so that containers need no copy.
 cat >/usr/lib/bothy/rosetta <<'END'
 #!/bin/sh

@@ -69,8 +69,8 @@ impl Hypervisor {
         }
     }
 
-    /// Whether [`Launch::confined`] has any effect, and the `.git` of a shared folder is read-only.
-    pub fn can_confine(self) -> bool {
+    /// Whether the `.git` of a shared folder is read-only.
+    pub fn guards_git(self) -> bool {
         self == Self::Qemu
     }
 }
@@ -162,6 +162,10 @@ pub trait Backend: Sync {
     fn programs(&self) -> Vec<Program>;
     /// For people. Fails if it is too old, or cannot run.
     fn describe_version(&self) -> Result<String>;
+    /// All that a proof of [`Launch::confined`] depends on, beside the host's system.
+    fn describe_confinement(&self) -> Result<String> {
+        self.describe_version()
+    }
     fn accelerator(&self) -> &Accelerator;
     /// Saved memory, where the hypervisor has it.
     fn memory(&self) -> Option<&dyn Memory>;

@@ -32,6 +32,9 @@ pub struct PackManifest {
     pub services: Vec<String>,
     /// Its services are a way to root, so a locked VM does not start them.
     pub gives_root: bool,
+    /// Units that only a locked VM starts.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub locked_services: Vec<String>,
     /// It can use a translator for amd64 programs.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub runs_amd64: bool,

@@ -3,7 +3,7 @@ use std::ffi::OsString;
 use super::Context;
 use super::sync::SyncFlag;
 use crate::client::follow;
-use crate::engine::Vm;
+use crate::engine::{Vm, network};
 use crate::error::{Error, Result, exit_with};
 use crate::guest::user::{Place, User};
 use crate::progress::Progress;
@@ -71,7 +71,12 @@ fn entry(vm: &Vm, cwd: Option<&str>, argv: &[String], context: &Context) -> Resu
 
 /// Streams, signals and the exit code are the command's own.
 fn attend(vm: &Vm, user: &User, entry: Entry, sync: SyncFlag, context: &Context) -> Result<()> {
+    let began = jiff::Timestamp::now();
     let exit = user.connection.attend(entry, context.ui.is_interactive())?;
+    if exit.code != 0 && context.ui.is_interactive() {
+        // Most programs can only say that the connection was refused.
+        network::advice_on_blocked(vm, began).iter().for_each(|line| context.ui.note(line));
+    }
     if exit.out_of_memory {
         context.ui.warn("the VM ran out of memory and killed the command; raise `memory` in .project.yaml");
     }

@@ -15,7 +15,7 @@ const GROUPS: [(&str, &[&str]); 8] = [
     ("Every day", &["up", "down", "exec", "ssh", "code", "open", "sync", "ps", "logs"]),
     ("Setting up", &["init", "recipes", "packs", "check", "schema", "config", "doctor"]),
     ("VMs and images", &["ls", "info", "restart", "rebuild", "adopt", "rm", "trash", "autostop", "images", "gc"]),
-    ("Network and secrets", &["network", "secrets", "ssh-agent", "ports", "forward"]),
+    ("Network and secrets", &["network", "link", "secrets", "ssh-agent", "ports", "forward"]),
     ("Trying things", &["run", "snapshot", "fork", "sandbox"]),
     ("Jobs and files", &["jobs", "wait", "kill", "cp", "remote"]),
     ("Coding agents", &["attach", "prompt", "sessions", "mcp", "claude"]),

@@ -21,6 +21,7 @@ mod images;
 mod info;
 mod init;
 mod jobs;
+mod link;
 mod logs;
 mod ls;
 mod mcp;
@@ -125,6 +126,7 @@ enum Command {
     /// List what `attach` and `prompt` have started
     Sessions(Query),
     Network(network::Args),
+    Link(link::Args),
     Secrets(secrets::Args),
     SshAgent(ssh_agent::Args),
     Sandbox(sandbox::Args),
@@ -235,6 +237,7 @@ fn run(Cli { globals, command }: Cli, ui: &Ui) -> Result<()> {
         Command::Attach(args) => agents::attach(args, context),
         Command::Prompt(args) => agents::prompt(args, context),
         Command::Sessions(args) => agents::sessions(args, context),
+        Command::Link(args) => link::run(args, context),
         Command::Network(args) => network::run(args, context),
         Command::Secrets(args) => secrets::run(args, context),
         Command::SshAgent(args) => ssh_agent::run(args, context),

@@ -6,10 +6,11 @@ use serde_json::json;
 use super::ui::local_time;
 use super::{Context, VmName, up};
 use crate::client::{self, Flags, Request, Target};
-use crate::engine::{Vm, network};
+use crate::engine::{Key, Vm, network};
 use crate::error::{Error, Result};
 use crate::guest::user::Place;
 use crate::host::{cancel, process};
+use crate::network::link::Link;
 use crate::network::log::Event;
 use crate::network::rule::{Rule, joined};
 use crate::progress::Progress;
@@ -37,7 +38,9 @@ enum Command {
     Allow(Rules),
     /// Remove rules, and close the connections that they allowed
     Deny(Rules),
-    /// Drop the allowlist; this restarts the VM
+    /// Let the VM reach the internet and nothing of yours, as it does by default
+    Public(Question),
+    /// Let the VM reach everything, this machine and your local network too; this restarts it
     Open(Question),
     /// Take every way to root from the VM's user; this rebuilds the VM
     Lock {
@@ -107,6 +110,16 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
                 context,
             );
         }
+        Command::Public(Question { name, yes }) => {
+            let vm = context.vm(name.get())?;
+            let Some(allow) = &vm.record.allow else {
+                let (target, flags) = (Target::AsItIs(vm.name), Flags { confine: true, ..Flags::default() });
+                return up::reconcile(Request { target, flags }, &up::Options::answered(yes), context);
+            };
+            context.approve(yes || allow.public, &format!("Let {} reach every public host?", vm.name))?;
+            let mut vm = vm.locked(ui)?;
+            client::make_public(&mut vm, ui).map(|()| vm)?
+        }
         Command::Allow(Rules { rules, vm }) => {
             let mut vm = locked(vm.as_deref())?;
             client::allow(&mut vm, &rules, ui).map(|()| vm)?
@@ -146,9 +159,17 @@ fn list(vm: &Vm, json: bool, context: &Context) -> Result<()> {
     let allow = vm.record.allow.clone().unwrap_or_default();
     let hosts = |rule: &Rule| rule.preset().and_then(|name| allow.presets.get(name)).map(|hosts| hosts.all());
     let source = |rule: &Rule| if allow.by_user.contains(rule) { "you" } else { "project" };
+    let link_row = |link: &Link| {
+        let other = context.machines.engine().find(&Key::Id(link.id))?.map(|(name, _)| name);
+        Ok((link.to.clone(), other))
+    };
+    let links = vm.record.links.iter().map(link_row).collect::<Result<Vec<_>>>()?;
     if json {
+        let links = links.iter().map(|(to, other)| json!({"host": to.bare_host(), "port": to.port, "vm": other}));
         let rules = allow.rules.iter().map(|rule| json!({"rule": rule, "from": source(rule), "hosts": hosts(rule)}));
-        ui.json(json!({"vm": vm.name, "network": status, "rules": Vec::from_iter(rules)}));
+        ui.json(
+            json!({"vm": vm.name, "network": status, "rules": Vec::from_iter(rules), "links": Vec::from_iter(links)}),
+        );
         return Ok(());
     }
     ui.print(&format!("{}: {}", vm.name, status.describe()));
@@ -157,6 +178,10 @@ fn list(vm: &Vm, json: bool, context: &Context) -> Result<()> {
             vec![rule.to_string(), source(rule).to_owned(), joined(hosts(rule).unwrap_or_default(), ", ")]
         };
         ui.table(&["RULE", "FROM", "HOSTS"], allow.rules.iter().map(row).collect());
+    }
+    if !links.is_empty() {
+        let rows = links.into_iter().map(|(to, other)| vec![to.to_string(), other.unwrap_or("(removed)".to_owned())]);
+        ui.table(&["LINK", "TO"], rows.collect());
     }
     Ok(())
 }
@@ -171,10 +196,11 @@ fn log(vm: &Vm, follow: bool, json: bool, context: &Context) -> Result<()> {
     }
     let mut shown = Timestamp::MIN;
     loop {
-        for Event { time, destination, allowed, reason, .. } in log.since(shown)? {
+        for Event { time, destination, allowed, reason, remedy, .. } in log.since(shown)? {
             let (verdict, reason) = (if allowed { "allowed" } else { "refused" }, reason.unwrap_or_default());
             let clock = local_time(time);
-            ui.print(format!("{clock}  {verdict}  {destination}  {reason}").trim_end());
+            let remedy = remedy.map(|command| format!("; to allow it: {command}")).unwrap_or_default();
+            ui.print(format!("{clock}  {verdict}  {destination}  {reason}{remedy}").trim_end());
             shown = time;
         }
         if !follow || ui.stdout_closed() {
@@ -197,7 +223,7 @@ fn learn(vm: Vm, mut argv: Vec<String>, yes: bool, context: &Context) -> Result<
     if vm.record.allow.is_none() {
         ui.note("the network is open, so only programs that follow the proxy variables are seen");
         argv.splice(..0, ["env", "NODE_USE_ENV_PROXY=1"].map(String::from));
-    } else {
+    } else if vm.record.limits().mode() != "public" {
         context.approve(yes, &format!("Let everything in {} reach any public host while this runs?", vm.name))?;
     }
     let (began, learning) = (Timestamp::now(), network::learn(&vm)?);

@@ -44,7 +44,7 @@ pub struct Args {
     description: Description,
 }
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct Options {
     /// Show the plan and change nothing
     #[arg(long, conflicts_with_all = ["yes", "install_deps"])]
@@ -155,6 +155,12 @@ fn note_unused_project(name: &str, context: &Context) {
     let is_new = context.machines.named(name).is_err_and(|error| error.kind == Kind::NotFound);
     if is_new && context.find_checkout().is_ok_and(|found| found.is_some_and(|checkout| checkout.file.is_some())) {
         context.ui.note(&format!("{name} gets none of this project's code or file; `bothy up` makes the project's VM"));
+    }
+}
+
+impl Options {
+    pub fn answered(yes: bool) -> Self {
+        Self { yes, ..Self::default() }
     }
 }
 

@@ -46,7 +46,8 @@ pub fn project_of(machines: &Machines, checkout: &Checkout) -> Result<Project> {
 pub fn project_to_build(machines: &Machines, checkout: &Checkout, progress: &dyn Progress) -> Result<Project> {
     let folder = Folder::at(&checkout.root)?;
     let (project, vm) = (project_of(machines, checkout)?, of_folder(machines, &folder).unwrap_or_default());
-    let (project, _, lost) = consent(machines, project, Some(&folder.path), vm.as_ref(), &Flags::default())?;
+    let (project, _, lost) =
+        consent(machines, project, Some(&folder.path), vm.as_ref(), (&Flags::default(), true), progress)?;
     lost.iter().for_each(|warning| progress.warn(warning));
     Ok(project)
 }

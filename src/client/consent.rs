@@ -10,8 +10,10 @@ use crate::engine::{Machines, Vm};
 use crate::error::{Error, Result};
 use crate::network::allowlist::{Allowlist, Hosts, Presets};
 use crate::plan::{Consent, Offer};
+use crate::progress::Progress;
 use crate::project::{Folder, Project};
 use crate::secrets::Route;
+use crate::settings::Enforcement;
 
 /// Also cuts a stranger's project down, and a locked one's packs. The last result says what those have lost.
 pub fn consent(
@@ -19,7 +21,8 @@ pub fn consent(
     project: Project,
     folder: Option<&Path>,
     vm: Option<&Vm>,
-    flags: &Flags,
+    (flags, may_prove): (&Flags, bool),
+    progress: &dyn Progress,
 ) -> Result<(Project, Consent, Vec<String>)> {
     let approvals = folder.map(|folder| Approvals::of(&machines.store, folder));
     // A throwaway gets no more than the folder's own VM has, even if the folder has just moved.
@@ -40,6 +43,14 @@ pub fn consent(
     let remembered = approvals.filter(|_| vm.is_none()).map(|approvals| approvals.limits()).transpose()?;
     let mut remembered = remembered.unwrap_or_default();
     elder.iter().for_each(|elder| remembered.narrow_to(&elder.record.limits()));
+    let waived = vm.map(|vm| vm.record.waived).unwrap_or_default();
+    let stays_open = waived.confinement && !flags.confine && project.limits().allow.is_none();
+    let enforcement =
+        machines.engine().enforcement(&vm.map(|vm| vm.name.clone()), &(may_prove && !stays_open), progress)?;
+    // Root could lift that firewall.
+    if flags.lock || (enforcement == Enforcement::Guest && !stays_open && !waived.lock) {
+        project.network.get_or_insert_default().locked = true;
+    }
     let is_locked = project.limits().locked || remembered.locked || vm.is_some_and(|vm| vm.record.system.locked);
     let lost = if is_locked { project.suit_the_lock() } else { Vec::new() };
 
@@ -55,6 +66,8 @@ pub fn consent(
         copy_agent_files: machines.settings.copy_agent_files,
         remembered,
         presets,
+        enforcement,
+        stays_open,
         ..Consent::default()
     };
     Ok((project, consent, lost))

@@ -29,7 +29,7 @@ pub use self::doctor::{Health, examine};
 pub use self::expiry::{await_expiry, expire_overdue, stop_if_idle};
 pub use self::inspection::{Inspection, inspect, remove_unseen};
 pub use self::logs::{Log, LogSource};
-pub use self::network::{allow, deny, event_row, needed_since, open_network, unlock};
+pub use self::network::{allow, deny, event_row, link, make_public, needed_since, open_network, unlink, unlock};
 pub use self::operations::{
     Caller, Removal, down, end_forward, fork, forward, reconcile, remove, remove_snapshot, restart, restart_service,
     restore, save_snapshot,

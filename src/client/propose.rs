@@ -28,6 +28,8 @@ pub struct Flags {
     pub force_rebuild: bool,
     /// Lock it, whatever its project says.
     pub lock: bool,
+    /// End a network that the user has opened.
+    pub confine: bool,
     /// `None` leaves it as it is remembered.
     pub untrusted: Option<bool>,
     pub ssh_agent: bool,
@@ -131,7 +133,7 @@ pub fn propose<'a>(
         }
         _ => (false, None),
     };
-    let Subject { mut project, mut vm, folder, folder_lock, name_lock } =
+    let Subject { project, mut vm, folder, folder_lock, name_lock } =
         subject(machines, request.target, access, progress)?;
     // A broken system is the very reason for a rebuild, and must not stand in its way.
     let (rebuilds, looks) = (request.flags.force_rebuild, access == Access::Look);
@@ -149,15 +151,13 @@ pub fn propose<'a>(
     };
     // Only a look can meet a half-made VM. `up` would clear it away and make another under its name.
     let vm = vm.filter(|vm| vm.record.lifecycle != Lifecycle::Creating);
-    if request.flags.lock {
-        project.network.get_or_insert_default().locked = true;
-    }
     for rule in project.network.iter().flat_map(|network| network.allow.iter().flatten()).filter(|_| vm.is_none()) {
         crate::project::allow_rule(rule, &project.packs, &machines.catalog)?;
     }
     let path = folder.as_ref().map(|folder| &*folder.path);
     let (project, mut consent, lost_to_the_lock) =
-        consent::consent(machines, project, path, vm.as_deref(), &request.flags)?;
+        consent::consent(machines, project, path, vm.as_deref(), (&request.flags, !looks), progress)?;
+    progress.finish();
     if for_one_command {
         consent::lend_grants(&mut consent, grants_from.as_ref())?;
     }
@@ -168,7 +168,6 @@ pub fn propose<'a>(
         mounts: project.workspace == Workspace::Mount,
     };
     let outlook = machines.engine().outlook(&wish)?;
-    consent.enforcement = outlook.enforcement;
     let head = folder
         .as_ref()
         .filter(|_| vm.is_some())

@@ -80,7 +80,8 @@ fn configure_database(folder: &Folder, guesses: &mut Guesses) -> Option<&'static
         // The file itself may be one person's own.
         let password = values(file, "password").into_iter().next().unwrap_or_default();
         if file == DATABASE_FILE && !password.is_empty() {
-            guesses.note(&source, "its MySQL password is not copied; add it with `CALL mysql.add_login(USER, PASSWORD)`");
+            guesses
+                .note(&source, "its MySQL password is not copied; add it with `CALL mysql.add_login(USER, PASSWORD)`");
         } else if let Some(user) = values(file, "user(?:name)?").first() {
             databases::add_mysql_login(user, &password, &source, guesses);
         }

@@ -47,8 +47,8 @@ pub fn orders(vm: &Vm, system: &System, waking: Waking) -> Result<Orders> {
         mount: vm.record.mount.clone().filter(|_| vm.instance().extras.share.is_some()),
         packs: system.pack_state.clone(),
         host_settings: (!stay).then_some(settings),
-        policy: vm.policy(),
-        gateway: network::gateway(vm)?,
+        policy: network::policy(vm, &vm.record, system)?,
+        gateway: network::gateway(vm),
         bindings,
     })
 }

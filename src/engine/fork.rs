@@ -96,6 +96,8 @@ pub fn fork_from<'a>(
         forwards: Vec::new(),
         allow: source.allow.clone(),
         enforcement: source.enforcement,
+        waived: source.waived,
+        links: Default::default(),
         untrusted: source.untrusted,
         // Even with none, it is due a delivery: that removes the links to the source's.
         secrets: Secrets { named, granted, ssh_agent, due: source.secrets.are_in_play(), in_memory: None },

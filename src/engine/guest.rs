@@ -12,9 +12,8 @@ use crate::guest::agents::settings::Merged;
 use crate::guest::home::Report;
 use crate::guest::secrets::Parcel;
 use crate::guest::user::User;
-use crate::guest::wake::{HostSettings, PackState};
+use crate::guest::wake::{Gateway, HostSettings, PackState};
 use crate::helper::Forward;
-use crate::network::gateway::Gateway;
 use crate::network::log::Log;
 use crate::network::policy::Policy;
 use crate::network::proxy::{Authority, Binding};
@@ -65,7 +64,7 @@ pub struct Orders {
     /// `None` leaves it those that it has.
     pub host_settings: Option<HostSettings>,
     pub policy: Policy,
-    pub gateway: Option<Gateway>,
+    pub gateway: Gateway,
     /// Without their values.
     pub bindings: Option<(Authority, Vec<Binding>)>,
 }
@@ -95,7 +94,6 @@ pub trait Guest {
     fn note_file(&self) -> PathBuf;
 
     fn set_policy(&self, policy: Policy) -> Result<()>;
-    fn set_gateway(&self, gateway: Option<Gateway>) -> Result<()>;
     /// Opens these and closes all others. Each comes back with the host port that it got, which is none of `reserved`.
     fn set_forwards(&self, forwards: Vec<Forward>, reserved: BTreeSet<u16>) -> Result<Vec<Forward>>;
     fn set_bindings(&self, authority: Authority, bindings: Vec<Binding>) -> Result<()>;

@@ -15,7 +15,7 @@ use crate::image::{self, Contents, Recipe};
 use crate::network::destination::Destination;
 use crate::plan::{ImageIdentity, Mount};
 use crate::progress::Progress;
-use crate::settings::{BackendKind, Enforcement};
+use crate::settings::BackendKind;
 use crate::size::{Bytes, Size};
 use crate::store;
 
@@ -57,7 +57,6 @@ pub struct Outlook {
     pub programs_to_run: Vec<Program>,
     /// With those that it takes to run.
     pub programs_to_build: Vec<Program>,
-    pub enforcement: Enforcement,
     pub mount: Option<Mount>,
     /// Other VMs that can write to the folder.
     pub mounted_in: Vec<String>,
@@ -73,18 +72,16 @@ pub fn outlook(machines: &Machines, wish: &Wish) -> Result<Outlook> {
     let own_path = folder.or(record.and_then(|record| record.mount.as_deref()).map(Path::new));
     let mount = own_path.filter(|_| wish.mounts).map(|path| {
         let present = machines.host.backend(recipe.backend).hypervisor(record.map(|record| &*record.system.disk));
-        let guards_git = present.can_confine() && recipe.hypervisor.can_confine() && path.join(".git").exists();
+        let guards_git = present.guards_git() && recipe.hypervisor.guards_git() && path.join(".git").exists();
         mount::mountable(machines, path).map(|path| Mount { path, guards_git })
     });
     let writers = folder.map(|folder| mount::mounts_around(machines, folder, wish.vm.as_deref())).transpose()?;
-    let if_new = if recipe.hypervisor.can_confine() { machines.settings.enforcement } else { Enforcement::Guest };
     let cached = machines.cache().cached_depth(&recipe)?;
     let outlook = Outlook {
         image: recipe.identity(),
         layers_to_build: recipe.layers[cached..].iter().map(|layer| layer.name.clone()).collect(),
         programs_to_run: machines.programs_for(&recipe, recipe.layers.len()),
         programs_to_build: machines.programs_for(&recipe, cached),
-        enforcement: record.map_or(if_new, |record| record.enforcement),
         mount: mount.transpose()?,
         mounted_in: writers.unwrap_or_default(),
     };

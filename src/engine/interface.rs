@@ -20,6 +20,7 @@ use crate::network::destination::Destination;
 use crate::plan::{Observed, Standing, Step};
 use crate::progress::Progress;
 use crate::project::Folder;
+use crate::settings::Enforcement;
 use crate::size::Size;
 use crate::store;
 use crate::workspace::Head;
@@ -41,6 +42,8 @@ pub trait Engine: Send + Sync {
     /// On the VM whose name `token` holds.
     fn take(&self, token: &Token, step: &Step, supplies: &Supplies, progress: &dyn Progress) -> Result<Taken>;
 
+    /// For this VM, or a new one. With `may_prove` it boots guests to find out, if need be.
+    fn enforcement(&self, vm: &Option<String>, may_prove: &bool, progress: &dyn Progress) -> Result<Enforcement>;
     fn outlook(&self, wish: &Wish) -> Result<Outlook>;
     /// Builds what the image with an outlook's key lacks.
     fn prepare(&self, image: &str, size: &Size, can_resume: &bool, progress: &dyn Progress) -> Result<Source>;
@@ -196,6 +199,10 @@ impl Engine for Machines {
             }
         };
         Ok(made(vm, effects))
+    }
+
+    fn enforcement(&self, vm: &Option<String>, may_prove: &bool, progress: &dyn Progress) -> Result<Enforcement> {
+        super::enforcement::decide(self, vm.as_deref(), *may_prove, progress)
     }
 
     fn outlook(&self, wish: &Wish) -> Result<Outlook> {

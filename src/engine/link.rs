@@ -17,11 +17,10 @@ use crate::guest::link::Route;
 use crate::guest::secrets::Parcel;
 use crate::guest::ssh::{HOST_NAME, Login};
 use crate::guest::user::User;
-use crate::guest::wake::{self, HostSettings, PackState, Wake};
+use crate::guest::wake::{HostSettings, PackState, Wake};
 use crate::helper::{self, Forward, Helper};
 use crate::host::process::run;
 use crate::host::{cancel, region};
-use crate::network::gateway::Gateway;
 use crate::network::log::Log;
 use crate::network::policy::Policy;
 use crate::network::proxy::{Authority, Binding};
@@ -95,7 +94,7 @@ impl<'a> Link<'a> {
             is_start: orders.waking != Waking::Reconnected,
             authority: orders.bindings.as_ref().map(|(authority, _)| &*authority.certificate),
             nameserver: endpoint.nameserver,
-            gateway: orders.gateway.as_ref(),
+            gateway: orders.gateway,
             locked: orders.locked,
             mount: orders.mount.as_deref(),
             blank_data_disk: orders.waking == Waking::Blank,
@@ -107,7 +106,7 @@ impl<'a> Link<'a> {
             // By now its own key is on its disk for good.
             store::remove(&dir.join(SOURCE_KEY))?;
         }
-        self.helper.open(orders.gateway.clone()).map(|()| orders)
+        self.helper.open().map(|()| orders)
     }
 
     /// A system disk lets in the manager of the last VM that it was woken as, or else that of images.
@@ -180,11 +179,6 @@ impl Guest for Link<'_> {
 
     fn set_policy(&self, policy: Policy) -> Result<()> {
         self.helper.set_policy(policy)
-    }
-
-    fn set_gateway(&self, gateway: Option<Gateway>) -> Result<()> {
-        self.ask(&Request::SetRouting(wake::routing(gateway.as_ref(), self.endpoint()?.nameserver)?))?;
-        self.helper.set_gateway(gateway)
     }
 
     fn set_forwards(&self, forwards: Vec<Forward>, reserved: BTreeSet<u16>) -> Result<Vec<Forward>> {

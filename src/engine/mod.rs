@@ -6,6 +6,7 @@ pub mod agents;
 mod background;
 mod code;
 mod connect;
+mod enforcement;
 pub mod expiry;
 pub mod find;
 mod footprint;

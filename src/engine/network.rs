@@ -4,48 +4,64 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
-use super::{Locked, Vm, power, secrets};
+use super::record::{Record, System, short_id};
+use super::secrets::deliver;
+use super::{Locked, Vm, enforcement, power};
 use crate::backend::Hypervisor;
 use crate::error::{Error, Result};
+use crate::guest::wake::Gateway;
+use crate::helper::Helper;
 use crate::network::allowlist::Allowlist;
-use crate::network::gateway::Gateway;
+use crate::network::link::Link;
 use crate::network::policy::Policy;
+use crate::network::rule::Rule;
 use crate::settings::Enforcement;
 
 /// A guest decides how many hosts it is refused.
 const MAX_BLOCKED_SHOWN: usize = 20;
 
-impl Vm<'_> {
-    pub fn policy(&self) -> Policy {
-        policy_with(self, self.record.allow.as_ref())
+/// For the VM with this record, on this system.
+pub fn policy(vm: &Vm, record: &Record, system: &System) -> Result<Policy> {
+    // It runs only to be looked into.
+    if record.lifecycle.is_stopping() {
+        return Ok(Policy::default());
     }
+    let mut policy = record.allow.as_ref().map_or_else(Policy::open, Allowlist::policy);
+    if record.allow.as_ref().is_some_and(|allow| allow.public) {
+        let reached_by_probes = vm.machines.cache().mirrors(Some(&system.build), &Default::default())?;
+        policy
+            .vouched
+            .extend(reached_by_probes.into_values().flatten().chain(deliver::mirrors(vm)?).map(Rule::Service));
+    }
+    for link in &record.links {
+        policy.links.insert(link.to.clone(), Helper::of(&vm.machines.store, &short_id(link.id))?.guest_socket());
+    }
+    policy.remedy = Some(format!("bothy network allow --vm {}", vm.name));
+    policy.link_remedy = Some(format!("bothy link {}", vm.name));
+    Ok(policy)
 }
 
-fn policy_with(vm: &Vm, allow: Option<&Allowlist>) -> Policy {
-    let remedy = Some(format!("bothy network allow --vm {}", vm.name));
-    match allow {
-        // It runs only to be looked into.
-        _ if vm.record.lifecycle.is_stopping() => Policy::default(),
-        Some(allow) => Policy { remedy, ..allow.policy() },
-        None => Policy::open(),
+pub fn gateway(vm: &Vm) -> Gateway {
+    match (&vm.record.allow, vm.record.enforcement) {
+        (None, _) => Gateway::Open,
+        (Some(_), Enforcement::Host) => Gateway::Confined,
+        (Some(_), Enforcement::Guest) => Gateway::Firewalled,
     }
-}
-
-pub fn gateway(vm: &Vm) -> Result<Option<Gateway>> {
-    Ok(Gateway::new(&vm.policy(), &secrets::bound_hosts(vm)?))
 }
 
 pub fn must_be_confined(vm: &Vm) -> bool {
-    vm.record.allow.is_some() && vm.record.enforcement == Enforcement::Host
+    gateway(vm) == Gateway::Confined
 }
 
 /// A VM that was promised the host's confinement never runs without it.
 pub fn check_can_be_confined(vm: &Vm, hypervisor: Hypervisor) -> Result<()> {
-    if !must_be_confined(vm) || hypervisor.can_confine() || vm.record.lifecycle.is_stopping() {
+    let is_exempt = !must_be_confined(vm) || vm.record.lifecycle.is_stopping();
+    if is_exempt || enforcement::confines(vm.machines, vm.backend(), hypervisor)? == Some(true) {
         return Ok(());
     }
-    let message = format!("the host enforces the allowlist of {}, which {} cannot do", vm.name, hypervisor.name());
-    Err(Error::in_the_way(message).hint(format!("to put it on QEMU: BOTHY_ACCEL=tcg bothy rebuild {}", vm.name)))
+    let message =
+        format!("the host enforces the network of {}, and {} is not known to do that", vm.name, hypervisor.name());
+    Err(Error::in_the_way(message).hint(format!("`bothy up {}` finds out, and has a fallback", vm.name)))
 }
 
 /// Whether someone else started it, with a route out. A hypervisor that does not answer proves nothing.
@@ -60,42 +76,56 @@ pub fn set_allowlist(vm: &mut Locked, allow: Option<Allowlist>) -> Result<()> {
         // Saved memory holds open connections.
         power::drop_memory(vm)?;
     }
-    let gateway_before = gateway(vm)?;
+    hold_to(vm, |record| (record.waived.confinement, record.allow) = (allow.is_none(), allow))
+}
+
+/// It holds from the next start.
+pub fn set_enforcement(vm: &mut Locked, enforcement: Enforcement) -> Result<()> {
+    power::drop_memory(vm)?;
+    vm.update(|record| record.enforcement = enforcement)
+}
+
+pub fn set_links(vm: &mut Locked, links: BTreeSet<Link>) -> Result<()> {
+    if links == vm.record.links { Ok(()) } else { hold_to(vm, |record| record.links = links) }
+}
+
+fn hold_to(vm: &mut Locked, change: impl FnOnce(&mut Record)) -> Result<()> {
+    let mut next = vm.record.clone();
+    change(&mut next);
     // Before the record, which must never say less than the helper allows. Without its helper, the guest has no
     // network until the next command starts one.
-    let (guest, policy) = (vm.guest()?, policy_with(vm, allow.as_ref()));
-    let is_told = guest.set_policy(policy).map(|()| true).or_else(|_| guest.end_helper().map(|()| false))?;
-    vm.update(|record| record.allow = allow)?;
-    if !is_told || gateway(vm)? == gateway_before { Ok(()) } else { refresh_gateway(vm) }
+    let (guest, policy) = (vm.guest()?, policy(vm, &next, &next.system)?);
+    guest.set_policy(policy).or_else(|_| guest.end_helper())?;
+    drop(guest);
+    vm.update(|record| *record = next)
 }
 
-pub fn refresh_gateway(vm: &Vm) -> Result<()> {
-    vm.guest()?.set_gateway(gateway(vm)?)
-}
-
-/// For a VM without power.
+/// One that is locked must have no power.
 pub fn give_root_back(vm: &mut Locked) -> Result<()> {
-    power::drop_memory(vm)?;
-    vm.update(|record| record.system.locked = false)
+    if vm.record.system.locked {
+        power::drop_memory(vm)?;
+    }
+    vm.update(|record| (record.system.locked, record.waived.lock) = (false, true))
 }
 
 /// The rules that would have let through what was refused since `start`.
 pub fn blocked_since(vm: &Vm, start: Timestamp) -> Result<BTreeSet<String>> {
     let events = vm.network_log()?.since(start)?;
-    Ok(events.iter().filter(|event| event.unlisted).map(|event| event.destination.rule()).collect())
+    Ok(events.into_iter().filter_map(|event| event.rule).collect())
 }
 
-/// Ends an error with the hosts that were refused since `began`.
-pub fn blame_blocked(vm: &Vm, error: Error, began: Timestamp) -> Error {
+/// What was refused since `began`, and how to allow it.
+pub fn advice_on_blocked(vm: &Vm, began: Timestamp) -> Vec<String> {
     let blocked: Vec<String> = blocked_since(vm, began).into_iter().flatten().take(MAX_BLOCKED_SHOWN).collect();
     if blocked.is_empty() {
-        return error;
+        return Vec::new();
     }
-    error.hint(format!("the network policy blocked {}", blocked.join(", "))).hint(format!(
-        "to allow that: bothy network allow --vm {} {}",
-        vm.name,
-        blocked.join(" ")
-    ))
+    let remedy = format!("to allow that: bothy network allow --vm {} {}", vm.name, blocked.join(" "));
+    vec![format!("the network policy blocked {}", blocked.join(", ")), remedy]
+}
+
+pub fn blame_blocked(vm: &Vm, error: Error, began: Timestamp) -> Error {
+    advice_on_blocked(vm, began).into_iter().fold(error, Error::hint)
 }
 
 /// Lets it reach any public address until the result is dropped.

@@ -75,6 +75,7 @@ pub fn observe(
         setup: record.setup.clone(),
         repo: record.code.repo.clone(),
         limits: record.limits(),
+        enforcement: record.enforcement,
         untrusted: record.untrusted,
         unconfined: !asks_guest && record.lifecycle.is_settled() && network::is_unconfined(vm),
         secrets: record.secrets.named.clone(),

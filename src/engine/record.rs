@@ -13,6 +13,7 @@ use crate::guest::wake::PackState;
 use crate::helper::Forward;
 use crate::image::{Cache, Contents};
 use crate::network::allowlist::{Allowlist, Limits};
+use crate::network::link::Link;
 use crate::plan::{ImageIdentity, Setup, Work};
 use crate::project::{Claude, Defaults, Folder, Network, Port, Project, Services, Workspace};
 use crate::settings::{BackendKind, Enforcement};
@@ -46,6 +47,10 @@ pub struct Record {
     /// `None` is an open network.
     pub allow: Option<Allowlist>,
     pub enforcement: Enforcement,
+    #[serde(default)]
+    pub waived: Waived,
+    #[serde(default)]
+    pub links: BTreeSet<Link>,
     pub untrusted: bool,
     pub secrets: Secrets,
     /// The checkout that it was made from, if it is not that checkout's own VM.
@@ -65,6 +70,14 @@ pub struct Record {
     pub notes: Option<String>,
     #[serde(default)]
     pub following: Following,
+}
+
+/// Defaults that the user has lifted by a command, and that `up` no longer offers.
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
+pub struct Waived {
+    pub confinement: bool,
+    /// The one that goes with a firewall in the guest.
+    pub lock: bool,
 }
 
 /// What the user has chosen with `bothy sync`.
@@ -182,10 +195,14 @@ impl Code {
     }
 }
 
+/// Names a VM's folder of sockets and logs.
+pub(super) fn short_id(id: Uuid) -> String {
+    id.simple().to_string()[..12].to_owned()
+}
+
 impl Record {
-    /// Names its folder of sockets and logs.
     pub(super) fn short_id(&self) -> String {
-        self.id.simple().to_string()[..12].to_owned()
+        short_id(self.id)
     }
 
     pub(super) fn instance(&self, cache: Cache, system: &System) -> Instance {
@@ -277,7 +294,11 @@ impl Record {
     pub fn as_project(&self) -> Project {
         let Contents { base, packs, apt, tools, brought_packs } = self.system.contents.clone();
         let Size { cpus, memory, disk } = self.size;
-        let allow = self.allow.as_ref().map(|allow| allow.rules.iter().map(ToString::to_string).collect());
+        let allow = self
+            .allow
+            .as_ref()
+            .filter(|allow| !allow.public)
+            .map(|allow| allow.rules.iter().map(ToString::to_string).collect());
         Project {
             apt,
             tools,

@@ -87,14 +87,20 @@ pub fn take(
             vm.update(|record| record.wanted_name.clone_from(wanted_name))?;
         }
         Step::SetTtl(ttl) => expiry::set_ttl(vm, *ttl)?,
-        Step::SetUntrusted(untrusted) => vm.update(|record| {
-            record.untrusted = *untrusted;
-            record.following.both_ways &= !untrusted;
-        })?,
+        Step::SetUntrusted(untrusted) => {
+            // They were for a project that the user trusted.
+            network::set_links(vm, vm.record.links.iter().filter(|_| !untrusted).cloned().collect())?;
+            vm.update(|record| {
+                record.untrusted = *untrusted;
+                record.following.both_ways &= !untrusted;
+            })?
+        }
         &Step::SetFollowing { paused, both_ways } => {
             vm.update(|record| record.following = Following { paused, both_ways })?
         }
         Step::SetAllowlist => network::set_allowlist(vm, supplies.limits.allow.clone())?,
+        Step::SetEnforcement(enforcement) => network::set_enforcement(vm, *enforcement)?,
+        Step::SetLinks(links) => network::set_links(vm, links.clone())?,
         Step::Unlock => network::give_root_back(vm)?,
         Step::SetMount(mount) => mount::set_mount(vm, mount.clone())?,
 

@@ -59,7 +59,9 @@ pub fn prepare(
     (stale_before, can_resume): (Option<Timestamp>, bool),
     progress: &dyn Progress,
 ) -> Result<Source> {
-    let builder = Builder { cache: machines.cache(), backend: machines.host.backend(recipe.backend), progress };
+    let backend = machines.host.backend(recipe.backend);
+    let confines = super::enforcement::confines(machines, backend, recipe.hypervisor)? == Some(true);
+    let builder = Builder { cache: machines.cache(), backend, confines, progress };
     let (build, built) = machines.host.image(&builder, recipe, stale_before)?;
     let known = machines.cache().memory_ids(&build.id)?;
     let memory = if can_resume { machines.host.saved_memory(&builder, &build, size)? } else { None };
@@ -123,6 +125,8 @@ pub(super) fn create<'a>(
         setup: None,
         allow: limits.allow.clone(),
         enforcement: outset.enforcement,
+        waived: Default::default(),
+        links: Default::default(),
         untrusted: outset.untrusted,
         secrets: Default::default(),
     };

@@ -9,7 +9,7 @@ use super::{PROXY_ADDRESS, Shell};
 use crate::catalog::script::render;
 use crate::error::Result;
 use crate::host::process::run;
-use crate::network::gateway;
+use crate::protocol::gateway;
 
 #[derive(Debug, PartialEq, Eq, Serialize)]
 pub struct Listener {

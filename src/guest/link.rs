@@ -20,7 +20,7 @@ use super::ssh::{self, BOOT_LIMIT, Login};
 use crate::error::{Context, Error, Result};
 use crate::host::{locked, loopback, process, wait};
 use crate::protocol::mux::{Mux, Side, Stream};
-use crate::protocol::request::{Address, Request};
+use crate::protocol::request::{Address, Reply, Request};
 use crate::protocol::{PROGRAM, greeting};
 use crate::store;
 
@@ -103,7 +103,7 @@ impl Link {
     /// Leads connections to this address in the guest to a socket on the host.
     pub fn listen(&self, address: Address, socket: PathBuf) -> Result<()> {
         // The user may have deleted a socket's file, so that is made anew.
-        if locked(&self.listeners).insert(address.clone(), socket).is_some() && matches!(address, Address::Tcp(_)) {
+        if locked(&self.listeners).insert(address.clone(), socket).is_some() && !matches!(address, Address::Unix(_)) {
             return Ok(());
         }
         let listening = self.connection()?.ask(&Request::Listen(address.clone()));
@@ -157,6 +157,7 @@ async fn lead_to_guest(listener: TcpListener, mux: Mux, port: u16) {
             let mut stream = mux.open().await?;
             stream.sender.send_message(&Request::Connect(port)).await?;
             client.set_nodelay(true)?;
+            stream.receiver.message::<Reply>(256).await?.map_err(|_| io::ErrorKind::ConnectionRefused)?;
             stream.splice(client).await
         });
     }

@@ -1,5 +1,6 @@
 //! What root does for a guest after each start: identity, clock, data disk, and the host's package settings.
 
+use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 use std::time::SystemTime;
 
@@ -13,7 +14,8 @@ use crate::catalog::script::render;
 use crate::error::{Context, Result};
 use crate::host::mirrors::Mirrors;
 use crate::host::{certificates, region};
-use crate::network::gateway::{self, Gateway};
+use crate::network::destination::Destination;
+use crate::protocol::gateway;
 use crate::protocol::request::{self, Disks, Identity, Region, Request, Routing};
 use crate::store;
 
@@ -24,7 +26,20 @@ pub struct PackState {
     pub services: Vec<String>,
     /// Those of the services that a locked VM does without.
     pub ways_to_root: Vec<String>,
+    /// Those that only a locked VM starts.
+    #[serde(default)]
+    pub for_the_lock: Vec<String>,
     pub runs_amd64: bool,
+}
+
+/// What a guest hands to the host's proxy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Gateway {
+    /// Only what is meant for a made-up address. It has a route out for the rest.
+    Open,
+    Confined,
+    /// It has a route out, which its firewall has to bar from early in each boot.
+    Firewalled,
 }
 
 /// The host's package mirrors and extra certificate authorities, as a script.
@@ -32,16 +47,19 @@ pub struct HostSettings {
     pub script: String,
     /// A guest that already has these settings is spared the script.
     pub digest: String,
+    /// As a guest calls them.
+    pub mirrors: BTreeSet<Destination>,
 }
 
 impl HostSettings {
     pub fn read() -> Result<Self> {
         let (mirrors, authorities) = (Mirrors::of_host().for_guest(), certificates::extra_authorities());
-        render("guest/host-settings", context! { mirrors => Serde(&mirrors), authorities }).map(Self::of)
+        let script = render("guest/host-settings", context! { mirrors => Serde(&mirrors), authorities })?;
+        Ok(Self::of(script, mirrors.by_preset().filter_map(|(_, url)| Destination::of_url(url)).collect()))
     }
 
-    pub fn of(script: String) -> Self {
-        Self { digest: store::digest(&[script.as_bytes()]), script }
+    pub fn of(script: String, mirrors: BTreeSet<Destination>) -> Self {
+        Self { digest: store::digest(&[script.as_bytes()]), script, mirrors }
     }
 }
 
@@ -59,7 +77,7 @@ pub struct Wake<'a> {
     /// The certificate of the VM's own authority.
     pub authority: Option<&'a str>,
     pub nameserver: Ipv4Addr,
-    pub gateway: Option<&'a Gateway>,
+    pub gateway: Gateway,
     pub locked: bool,
     /// Where to mount the shared folder.
     pub mount: Option<&'a str>,
@@ -72,7 +90,8 @@ pub struct Wake<'a> {
 impl Wake<'_> {
     pub fn run(&self, guest: &Connection) -> Result<()> {
         let mut services = self.packs.services.clone();
-        services.retain(|service| !(self.locked && self.packs.ways_to_root.contains(service)));
+        let left_out = if self.locked { &self.packs.ways_to_root } else { &self.packs.for_the_lock };
+        services.retain(|service| !left_out.contains(service));
         let mount = self.mount.map(|path| render("guest/mount", context! { path })).transpose()?;
         let wake = request::Wake {
             identity: self.identity()?,
@@ -109,42 +128,31 @@ impl Wake<'_> {
 }
 
 /// What leaves a booted guest ready to have its memory saved: all that its clones would each spend time on.
-pub fn before_saving(nameserver: Ipv4Addr) -> Result<Vec<Request>> {
-    let for_bound_secrets = Gateway { restricted: false, names: Default::default(), doors: Vec::new() };
+pub fn before_saving() -> Result<Vec<Request>> {
     let script = format_script()? + "mount -o noinit_itable /dev/vdb /home\n" + &fit_script(false, &[])?;
     let mut requests = Vec::from_iter(region::locale().map(Request::AddLocale));
     requests.extend([
-        Request::SetRouting(routing(Some(&for_bound_secrets), nameserver)?),
-        Request::SetRouting(routing(None, nameserver)?),
+        Request::SetRouting(routing(Gateway::Confined, Ipv4Addr::UNSPECIFIED)?),
         Request::Script(script + &render("image/warm", context! {})?),
     ]);
     Ok(requests)
 }
 
-/// `nameserver` is the one that serves a guest which is not restricted.
-pub fn routing(gateway: Option<&Gateway>, nameserver: Ipv4Addr) -> Result<Routing> {
-    /// Every name, but no address: an address ends in a digit.
-    const EVERY_NAME: &str = "*.*,!*0,!*1,!*2,!*3,!*4,!*5,!*6,!*7,!*8,!*9,!*.localhost";
-
-    let restricted = gateway.is_some_and(|gateway| gateway.restricted);
-    let names = gateway.iter().flat_map(|gateway| &gateway.names);
+/// `nameserver` serves an open guest while it has no helper.
+pub fn routing(kind: Gateway, nameserver: Ipv4Addr) -> Result<Routing> {
+    let is_open = kind == Gateway::Open;
     let values = context! {
-        restricted,
-        doors => Serde(gateway.map_or(&[][..], |gateway| &gateway.doors)),
+        restricted => !is_open,
+        enforces => kind == Gateway::Firewalled,
+        carried => if is_open { format!("{}/16", gateway::ADDRESS) } else { "0.0.0.0/0".to_owned() },
         address => gateway::ADDRESS.to_string(),
-        any_name => gateway::ANY_NAME.to_string(),
-        web_port => gateway::WEB_PORT,
+        connections_port => gateway::CONNECTIONS_PORT,
+        lookups_port => gateway::LOOKUPS_PORT,
+        queue => gateway::QUEUE,
+        mark => gateway::MARK,
     };
-    Ok(Routing {
-        hosts: names.clone().map(|(name, address)| (*address, name.clone())).collect(),
-        nameserver: if restricted { gateway::ADDRESS } else { nameserver },
-        ssh_hosts: gateway.map(|_| match Vec::from_iter(names.map(|(name, _)| name.as_str())).join(",") {
-            _ if restricted => EVERY_NAME.to_owned(),
-            names if names.is_empty() => "!*".to_owned(),
-            names => names,
-        }),
-        script: render("guest/gateway", values)?,
-    })
+    let nameservers = [gateway::ADDRESS].into_iter().chain(is_open.then_some(nameserver)).collect();
+    Ok(Routing { nameservers, script: render("guest/gateway", values)? })
 }
 
 fn format_script() -> Result<String> {

@@ -26,7 +26,6 @@ use crate::guest::link::{Link, Route};
 use crate::guest::ssh::BOOT_LIMIT;
 use crate::host::{process, wait};
 use crate::network::destination::Destination;
-use crate::network::gateway::Gateway;
 use crate::network::log::Log;
 use crate::network::policy::Policy;
 use crate::network::proxy::{Authority, Binding};
@@ -83,11 +82,11 @@ struct Envelope {
 #[serde(rename_all = "snake_case")]
 enum Request {
     IsOpen,
-    SetOpen(bool),
+    Open,
+    Close,
     SetForwards(Vec<Forward>, BTreeSet<u16>),
     TakeReached,
     SetPolicy(Policy),
-    SetGateway(Option<Gateway>),
     SetBindings(Authority, Vec<Binding>),
     HeldSecrets,
     SetAgent(Option<PathBuf>),
@@ -106,7 +105,11 @@ impl Helper {
     }
 
     pub fn connection(&self) -> Result<Connection> {
-        Connection::new(self.run_dir.join(GUEST_SOCKET))
+        Connection::new(self.guest_socket())
+    }
+
+    pub fn guest_socket(&self) -> PathBuf {
+        self.run_dir.join(GUEST_SOCKET)
     }
 
     /// Over its link or, if it has none, over one that lasts for this request.
@@ -123,14 +126,14 @@ impl Helper {
     }
 
     /// The guest must have the gateway's address by now.
-    pub fn open(&self, gateway: Option<Gateway>) -> Result<()> {
-        self.set_gateway(gateway).and_then(|()| self.ask(Request::SetOpen(true)))
+    pub fn open(&self) -> Result<()> {
+        self.ask(Request::Open)
     }
 
     /// Has the next command wake the guest again. Until then it has no network, but the user's sessions go on.
     pub fn close(&self) -> Result<()> {
         follower_in(&self.run_dir).kill()?;
-        self.ask::<()>(Request::SetOpen(false)).and_then(|()| self.set_policy(Policy::default()))
+        self.ask::<()>(Request::Close).and_then(|()| self.set_policy(Policy::default()))
     }
 
     /// Keeps this process's variables for the VM's run, unless that has had a helper. Says whether the run's are known.
@@ -197,11 +200,6 @@ impl Helper {
     /// Needs nothing of the guest, so the guest cannot delay it.
     pub fn set_policy(&self, policy: Policy) -> Result<()> {
         self.ask(Request::SetPolicy(policy))
-    }
-
-    /// The guest must have the gateway's address by now.
-    pub fn set_gateway(&self, gateway: Option<Gateway>) -> Result<()> {
-        self.ask(Request::SetGateway(gateway))
     }
 
     /// They live in the helper's memory alone. One with an empty value keeps the value that it has there, if

@@ -11,7 +11,6 @@ use crate::guest::PROXY_ADDRESS;
 use crate::guest::link::Link;
 use crate::host::locked;
 use crate::network::destination::Destination;
-use crate::network::gateway::{self, Gateway};
 use crate::network::log::Log;
 use crate::network::policy::Policy;
 use crate::network::proxy::{Authority, Binding, Proxy};
@@ -20,6 +19,7 @@ use crate::protocol::request::Address;
 use crate::store;
 
 const PROXY_SOCKET: &str = "proxy.sock";
+const GATEWAY_SOCKET: &str = "gateway.sock";
 
 pub struct Network {
     run_dir: PathBuf,
@@ -41,10 +41,10 @@ impl Network {
         if let Some((authority, bindings)) = &orders.config.bindings {
             proxy.set_bindings(authority, bindings.clone())?;
         }
-        let socket = run_dir.join(PROXY_SOCKET);
-        store::remove(&socket)?;
-        proxy.open(UnixListener::bind(&socket)?)?;
-        link.listen(Address::Tcp(PROXY_ADDRESS), socket)?;
+        let bind = |name| store::remove(&run_dir.join(name)).and_then(|()| Ok(UnixListener::bind(run_dir.join(name))?));
+        proxy.open(bind(PROXY_SOCKET)?)?;
+        proxy.open_gateway(bind(GATEWAY_SOCKET)?)?;
+        link.listen(Address::Tcp(PROXY_ADDRESS), run_dir.join(PROXY_SOCKET))?;
         let state = Mutex::new(State { proxy, policy, learners: 0, bindings: Vec::new() });
         Ok(Self { run_dir: run_dir.to_owned(), link, state })
     }
@@ -61,18 +61,9 @@ impl Network {
         state.enforce();
     }
 
-    /// The listener of a door that is gone stays in the guest, and leads nowhere.
-    pub fn set_gateway(&self, gateway: Option<&Gateway>) -> Result<()> {
-        let doors = gateway.map_or(&[][..], |gateway| &gateway.doors);
-        let socket = |listener: u16| self.run_dir.join(format!("{listener}.sock"));
-        let sockets = doors.iter().map(|door| (socket(door.listener), door.destination.clone()));
-        locked(&self.state).proxy.set_doors(sockets.collect())?;
-        if gateway.is_none() {
-            return Ok(());
-        }
-        let routes = doors.iter().map(|door| (door.listener, socket(door.listener)));
-        let mut routes = routes.chain([(gateway::WEB_PORT, self.run_dir.join(PROXY_SOCKET))]);
-        routes.try_for_each(|(port, socket)| self.link.listen(Address::Tcp((gateway::ADDRESS, port).into()), socket))
+    /// The guest must have the gateway's address by now.
+    pub fn open_gateway(&self) -> Result<()> {
+        self.link.listen(Address::Gateway, self.run_dir.join(GATEWAY_SOCKET))
     }
 
     pub fn set_bindings(&self, authority: &Authority, mut bindings: Vec<Binding>) -> Result<()> {
@@ -99,7 +90,8 @@ impl Network {
 
 impl State {
     fn enforce(&self) {
-        let others = self.policy.others.or((self.learners > 0).then_some(Scope::Public));
-        self.proxy.set_policy(Policy { others, ..self.policy.clone() });
+        let learns = self.learners > 0;
+        let others = self.policy.others.or(learns.then_some(Scope::Public));
+        self.proxy.set_policy(Policy { others, learns, ..self.policy.clone() });
     }
 }

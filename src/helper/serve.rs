@@ -82,14 +82,14 @@ impl State {
     fn answer(&self, request: Request) -> Result<Value> {
         match request {
             Request::IsOpen => return Ok(json!(self.is_open.load(Ordering::Relaxed))),
-            Request::SetOpen(is_open) => self.is_open.store(is_open, Ordering::Relaxed),
+            Request::Open => self.network.open_gateway().map(|()| self.is_open.store(true, Ordering::Relaxed))?,
+            Request::Close => self.is_open.store(false, Ordering::Relaxed),
             Request::SetForwards(wanted, reserved) => {
                 return Ok(json!(locked(&self.forwards).set(&wanted, &reserved)?));
             }
             Request::TakeReached => return Ok(json!(self.network.take_reached())),
             Request::HeldSecrets => return Ok(json!(self.network.held_secrets())),
             Request::SetPolicy(policy) => self.network.set_policy(policy),
-            Request::SetGateway(gateway) => self.network.set_gateway(gateway.as_ref())?,
             Request::SetBindings(authority, bindings) => self.network.set_bindings(&authority, bindings)?,
             Request::SetAgent(socket) => self.agent.set(socket)?,
             Request::Learn => self.network.set_learning(true),

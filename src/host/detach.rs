@@ -15,10 +15,8 @@ pub const COMMAND: &str = "_detach";
 /// The same program, arguments, variables and folder. It must not be given a process group.
 pub fn detached(command: &Command) -> Result<Command> {
     let mut detached = Command::new(process::own_program()?);
-    detached.args([COMMAND, "--"]).arg(command.get_program()).args(command.get_args());
-    detached.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
-    command.get_current_dir().map(|folder| detached.current_dir(folder));
-    Ok(detached)
+    detached.args([COMMAND, "--"]);
+    Ok(process::around(detached, command))
 }
 
 pub fn become_program(program: OsString, arguments: Vec<OsString>) -> Result<()> {

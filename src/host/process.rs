@@ -171,6 +171,14 @@ pub fn spawn(command: &mut Command) -> Result<Child> {
     command.spawn().map_err(|error| Error::failed(format!("cannot run {}: {error}", program_name(command))))
 }
 
+/// `wrapper`, to run this command with its variables and in its folder.
+pub fn around(mut wrapper: Command, command: &Command) -> Command {
+    wrapper.arg(command.get_program()).args(command.get_args());
+    wrapper.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    command.get_current_dir().map(|folder| wrapper.current_dir(folder));
+    wrapper
+}
+
 /// Where bothy is installed. Linux adds a remark to that path once an upgrade has replaced the file.
 pub fn own_program() -> Result<PathBuf> {
     let path = std::env::current_exe()?;

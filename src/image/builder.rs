@@ -1,5 +1,6 @@
 //! Building the layers of a recipe that the cache lacks.
 
+use std::net::Ipv4Addr;
 use std::path::Path;
 use std::time::Duration;
 
@@ -14,7 +15,7 @@ use crate::error::{Context, Error, Result};
 use crate::guest::keys::KeyPair;
 use crate::guest::link::Route;
 use crate::guest::ssh::{self, Login};
-use crate::guest::wake::HostSettings;
+use crate::guest::wake::{self, Gateway, HostSettings};
 use crate::helper::{self, Helper};
 use crate::host::mirrors::Mirrors;
 use crate::host::process::run;
@@ -32,6 +33,8 @@ const LOGIN_LIMIT: Duration = Duration::from_secs(300);
 pub struct Builder<'a> {
     pub cache: Cache<'a>,
     pub backend: &'a dyn Backend,
+    /// Whether the host is known to confine a guest. If not, a firewall holds what a project's layer runs.
+    pub confines: bool,
     pub progress: &'a dyn Progress,
 }
 
@@ -139,38 +142,19 @@ impl Builder<'_> {
         policy: Policy,
         log: &Log,
     ) -> Result<()> {
-        let store = self.cache.store;
         self.progress.step(&format!("Building {}: booting", build.name));
-        self.backend.clone_system(instance, &parent.disk)?;
-        let key = KeyPair::of_images(store)?;
-        let helper = Helper::of(store, &instance.id)?;
-        let origin = if parent.parent.is_none() { Origin::FirstBoot(&key.public) } else { Origin::Boot };
+        let needs_firewall = !self.confines && policy != Policy::open();
         // Confined, so that all that a build fetches goes through the proxy.
-        backend::start_and_reach(
-            self.backend,
-            instance,
-            Launch { origin, confined: true },
-            self.progress,
-            |endpoint, alive| ssh::await_greeting(endpoint.ssh_port, alive),
-            |endpoint, ()| {
-                let (config, mut refusal) = (helper::Config::for_build(self.route(endpoint)?, policy.clone()), None);
-                wait::until_true("the guest to let bothy in", LOGIN_LIMIT, || {
-                    if !self.backend.is_running(instance) {
-                        return Err(Error::failed("the guest has stopped"));
-                    }
-                    refusal = helper.start(&config, &|| Ok(())).err();
-                    Ok(refusal.is_none())
-                })
-                .map_err(|error| error.detail(refusal.and_then(|refusal| refusal.detail).unwrap_or_default()))
-            },
-        )
-        .context("booting")?;
+        let helper = self.boot(instance, parent, self.confines, policy).context("booting")?;
+        let connection = helper.connection()?;
+        if needs_firewall {
+            connection.ask(&Request::SetRouting(wake::routing(Gateway::Confined, Ipv4Addr::UNSPECIFIED)?))?;
+        }
 
         let settings = HostSettings::read()?;
         let first = Step::new("passing on mirrors and certificates", settings.script);
         let first = (parent.host_settings.as_ref() != Some(&settings.digest)).then_some(&first);
         build.host_settings = Some(settings.digest);
-        let connection = helper.connection()?;
         for step in first.into_iter().chain(steps) {
             self.progress.step(&format!("Building {}: {}", build.name, step.title));
             helper.take_reached()?;
@@ -206,6 +190,33 @@ impl Builder<'_> {
         let _ = connection.ask(&Request::PowerOff);
         helper.stop()?;
         self.backend.shut_down(instance)
+    }
+
+    /// Starts a clone of `parent`.
+    pub(super) fn boot(&self, instance: &Instance, parent: &Build, confined: bool, policy: Policy) -> Result<Helper> {
+        self.backend.clone_system(instance, &parent.disk)?;
+        let key = KeyPair::of_images(self.cache.store)?;
+        let helper = Helper::of(self.cache.store, &instance.id)?;
+        let origin = if parent.parent.is_none() { Origin::FirstBoot(&key.public) } else { Origin::Boot };
+        backend::start_and_reach(
+            self.backend,
+            instance,
+            Launch { origin, confined },
+            self.progress,
+            |endpoint, alive| ssh::await_greeting(endpoint.ssh_port, alive),
+            |endpoint, ()| {
+                let (config, mut refusal) = (helper::Config::for_build(self.route(endpoint)?, policy.clone()), None);
+                wait::until_true("the guest to let bothy in", LOGIN_LIMIT, || {
+                    if !self.backend.is_running(instance) {
+                        return Err(Error::failed("the guest has stopped"));
+                    }
+                    refusal = helper.start(&config, &|| Ok(())).err();
+                    Ok(refusal.is_none())
+                })
+                .map_err(|error| error.detail(refusal.and_then(|refusal| refusal.detail).unwrap_or_default()))
+            },
+        )?;
+        Ok(helper)
     }
 
     /// Over ssh, since a base has nothing else.

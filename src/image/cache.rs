@@ -124,9 +124,8 @@ impl Cache<'_> {
         for build in build.map(|id| self.ancestry(id)).transpose()?.unwrap_or_default() {
             build.hosts.into_iter().for_each(|(preset, reached)| hosts.entry(preset).or_default().extend(reached));
         }
-        let Mirrors { debian, debian_security, pip_index, npm_registry } = of_host.for_guest();
-        for (preset, url) in [("apt", debian), ("apt", debian_security), ("pypi", pip_index), ("npm", npm_registry)] {
-            hosts.entry(preset.to_owned()).or_default().extend(url.and_then(|url| Destination::of_url(&url)));
+        for (preset, url) in of_host.for_guest().by_preset() {
+            hosts.entry(preset.to_owned()).or_default().extend(Destination::of_url(url));
         }
         Ok(hosts)
     }

@@ -1,7 +1,5 @@
 //! A build's saved memory: one boot, from which every new VM of that size resumes.
 
-use std::net::Ipv4Addr;
-
 use serde::{Deserialize, Serialize};
 
 use super::builder::Builder;
@@ -101,9 +99,9 @@ impl Builder<'_> {
                 let route = Route { port: endpoint.port_socket.clone(), ..self.route(endpoint)? };
                 helper.start(&helper::Config::for_build(route, Policy::default()), alive)
             };
-            backend::start_and_reach(self.backend, &instance, launch, self.progress, connect, |endpoint, ()| {
+            backend::start_and_reach(self.backend, &instance, launch, self.progress, connect, |_, ()| {
                 let guest = helper.connection()?;
-                wake::before_saving(endpoint.nameserver)?.iter().try_for_each(|request| guest.ask(request))?;
+                wake::before_saving()?.iter().try_for_each(|request| guest.ask(request))?;
                 helper.stop()
             })
         };
@@ -136,6 +134,6 @@ impl Builder<'_> {
 }
 
 fn fit(memory: &dyn Memory, size: Size) -> Result<String> {
-    let readying = serde_json::to_vec(&wake::before_saving(Ipv4Addr::UNSPECIFIED)?)?;
+    let readying = serde_json::to_vec(&wake::before_saving()?)?;
     Ok(store::digest(&[memory.fit(size)?.as_bytes(), program::build()?.as_bytes(), &readying]))
 }

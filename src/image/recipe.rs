@@ -117,6 +117,7 @@ impl Recipe {
         let packs = catalog.packs_in_build_order(&contents.packs)?;
         let services = |pack: &Pack| pack.manifest.services.clone();
         let all = || packs.iter().chain(&contents.brought_packs);
+        let for_the_lock = || all().flat_map(|pack| pack.manifest.locked_services.clone());
         let mut recipe = Self {
             backend,
             hypervisor,
@@ -124,7 +125,8 @@ impl Recipe {
             own_digest: own_digest(&base, &packs)?,
             pack_state: PackState {
                 folders: all().flat_map(|pack| pack.manifest.state.clone()).collect(),
-                services: all().flat_map(services).collect(),
+                services: all().flat_map(services).chain(for_the_lock()).collect(),
+                for_the_lock: for_the_lock().collect(),
                 runs_amd64: all().any(|pack| pack.manifest.runs_amd64),
                 ways_to_root: all().filter(|pack| pack.manifest.gives_root).flat_map(services).collect(),
             },
@@ -239,7 +241,6 @@ fn system_step() -> Result<Step> {
     for (path, mode, template) in [
         ("/usr/lib/bothy/boot", "755", "system/boot"),
         ("/usr/lib/bothy/lima-ready", "755", "system/lima-ready"),
-        ("/usr/lib/bothy/connect", "755", "system/connect"),
         ("/usr/local/bin/bothy-info", "755", "system/info"),
         ("/etc/bothy/network.sh", "644", "system/network"),
         ("/etc/profile", "644", "system/profile"),

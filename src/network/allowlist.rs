@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::destination::Destination;
 use super::policy::Policy;
 use super::rule::Rule;
+use super::scope::Scope;
 use crate::catalog::Catalog;
 use crate::error::{Context, Error, Result};
 
@@ -19,6 +20,9 @@ pub struct Limits {
 
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Eq, Serialize)]
 pub struct Allowlist {
+    /// Every public address is allowed beside the rules.
+    #[serde(default)]
+    pub public: bool,
     pub rules: BTreeSet<Rule>,
     /// Those of the rules that the user allowed by a command.
     pub by_user: BTreeSet<Rule>,
@@ -63,8 +67,13 @@ fn parse_host(text: &str) -> Result<Rule> {
 }
 
 impl Allowlist {
+    /// What a VM has by default.
+    pub fn public() -> Self {
+        Self { public: true, ..Self::default() }
+    }
+
     pub fn includes(&self, rule: &Rule) -> bool {
-        self.rules.iter().any(|own| own.includes(rule))
+        (self.public && !rule.needs_consent()) || self.rules.iter().any(|own| own.includes(rule))
     }
 
     pub fn preset_names(&self) -> impl Iterator<Item = &str> {
@@ -86,7 +95,9 @@ impl Allowlist {
     }
 
     pub fn policy(&self) -> Policy {
-        let mut policy = Policy { public: self.rules.clone(), vouched: self.by_user.clone(), ..Policy::default() };
+        let (public, vouched, others) =
+            (self.rules.clone(), self.by_user.clone(), self.public.then_some(Scope::Public));
+        let mut policy = Policy { public, vouched, others, ..Policy::default() };
         for hosts in self.presets.values() {
             policy.public.extend(hosts.public.iter().cloned());
             policy.vouched.extend(hosts.vouched.iter().cloned());
@@ -105,24 +116,25 @@ impl Limits {
     /// Never widens them, and keeps the bare rules.
     pub fn narrow_to(&mut self, approved: &Self) {
         self.locked |= approved.locked;
-        let Some(approved) = &approved.allow else { return };
+        let Some(approved) = approved.allow.as_ref().filter(|allow| !allow.public) else { return };
         let rules = self.allow.as_ref().map_or_else(|| approved.rules.clone(), |own| approved.common_with(own));
         self.allow = Some(Allowlist::from_iter(rules));
     }
 
-    /// `open`, `offline` or `allowlist`.
+    /// `open`, `public`, `offline` or `allowlist`.
     pub fn mode(&self) -> &'static str {
         match &self.allow {
             None => "open",
+            Some(allow) if allow.public => "public",
             Some(allow) if allow.rules.is_empty() => "offline",
             Some(_) => "allowlist",
         }
     }
 
-    /// `open`, `offline`, or the rules.
+    /// The rules of an allowlist, or else the mode.
     pub fn describe_network(&self) -> String {
         match &self.allow {
-            Some(allow) if !allow.rules.is_empty() => super::rule::joined(&allow.rules, ", "),
+            Some(allow) if self.mode() == "allowlist" => super::rule::joined(&allow.rules, ", "),
             _ => self.mode().to_owned(),
         }
     }

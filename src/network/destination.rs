@@ -1,7 +1,7 @@
 //! Where a connection wants to go, in one spelling.
 
 use std::fmt;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use serde::{Deserialize, Serialize};
 use url::{Host, Url};
@@ -9,10 +9,14 @@ use url::{Host, Url};
 use crate::host::loopback::{HOST_ALIAS, is_loopback};
 
 pub const WEB_PORTS: [u16; 2] = [80, 443];
+/// What the hypervisors call the host's loopback.
+pub const HYPERVISORS_ALIAS: Ipv4Addr = Ipv4Addr::new(192, 168, 5, 2);
 /// The longest name that DNS can hold.
 const MAX_NAME_BYTES: usize = 253;
 /// What users call the host's loopback, as in `host:5432`.
 const HOST_WORD: &str = "host";
+/// Names under it are never looked up.
+const OWN_DOMAIN: &str = ".bothy.internal";
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(try_from = "String", into = "String")]
@@ -54,6 +58,21 @@ impl Destination {
 
     pub fn is_host_alias(&self) -> bool {
         self.host == Host::Domain(HOST_ALIAS)
+    }
+
+    pub fn host_port(port: u16) -> Self {
+        Self { host: Host::Domain(HOST_ALIAS.to_owned()), port }
+    }
+
+    /// What a VM that is linked to this port calls it. `None` for a name that stands for something else.
+    pub fn of_vm(name: &str, port: u16) -> Option<Self> {
+        Self::parse(&format!("{name}{OWN_DOMAIN}"), port).filter(|it| it.vm().is_some())
+    }
+
+    /// The other VM that it names.
+    pub fn vm(&self) -> Option<&str> {
+        let Host::Domain(name) = &self.host else { return None };
+        name.strip_suffix(OWN_DOMAIN).filter(|_| !self.is_host_alias())
     }
 
     pub fn is_on_host(&self) -> bool {

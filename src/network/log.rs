@@ -19,9 +19,10 @@ pub struct Event {
     pub allowed: bool,
     /// Why it was refused, or why an allowed one failed.
     pub reason: Option<String>,
-    /// Whether allowing the destination would have let it through.
-    #[serde(default)]
-    pub unlisted: bool,
+    /// The rule that would have let it through.
+    pub rule: Option<String>,
+    /// The command that would have.
+    pub remedy: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -72,7 +73,15 @@ mod tests {
         for port in 1..=4000 {
             let destination = Destination::parse("flood.example", port).unwrap();
             let reason = Some("x".repeat(1000));
-            log.append(&Event { time: Timestamp::now(), destination, allowed: false, reason, unlisted: true }).unwrap();
+            log.append(&Event {
+                time: Timestamp::now(),
+                destination,
+                allowed: false,
+                reason,
+                rule: None,
+                remedy: None,
+            })
+            .unwrap();
         }
         let events = log.since(Timestamp::MIN).unwrap();
         assert!((900..2000).contains(&events.len()), "{}", events.len());

@@ -2,7 +2,7 @@
 
 pub mod allowlist;
 pub mod destination;
-pub mod gateway;
+pub mod link;
 pub mod log;
 pub mod policy;
 pub mod proxy;

@@ -1,6 +1,7 @@
 //! What the proxy enforces: rules with every preset expanded.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +19,12 @@ pub struct Policy {
     pub others: Option<Scope>,
     /// The command that a refused rule is appended to, for the message.
     pub remedy: Option<String>,
+    /// Ports of other VMs, each with the socket of that guest.
+    pub links: BTreeMap<Destination, PathBuf>,
+    /// The command that a refused link is appended to.
+    pub link_remedy: Option<String>,
+    /// Every name gets a made-up address, so that the log tells apart those that share a real one.
+    pub learns: bool,
 }
 
 /// The terms on which a connection is let through.
@@ -44,6 +51,9 @@ impl Policy {
 
     /// `None` when it is refused.
     pub fn terms(&self, destination: &Destination) -> Option<Terms> {
+        if destination.vm().is_some() {
+            return self.links.get(destination).map(|_| Terms { reach: Scope::Public, traffic: Traffic::Any });
+        }
         // A name's owner can point it anywhere, so only what is spelled out reaches the host itself.
         let spelled_out = destination.is_on_host() || destination.address().is_some();
         let vouched_reach = if spelled_out { Scope::Local } else { Scope::Private };
@@ -55,6 +65,14 @@ impl Policy {
             _ => Terms { reach, traffic: Traffic::Web },
         });
         by_rule.chain(self.others.map(|reach| Terms { reach, traffic: Traffic::Any })).max()
+    }
+
+    /// The command that would let this through.
+    pub fn remedy_for(&self, destination: &Destination) -> Option<String> {
+        match destination.vm() {
+            Some(vm) => Some(format!("{} {vm}:{}", self.link_remedy.as_ref()?, destination.port)),
+            None => Some(format!("{} {}", self.remedy.as_ref()?, destination.rule())),
+        }
     }
 
     /// The destinations of its `host:port` rules.
@@ -89,6 +107,15 @@ mod tests {
         assert_eq!(reach(&["corp.example"], &["wiki.corp.example"], "mail.corp.example"), Some(Scope::Public));
         assert_eq!(reach(&[], &["host:5432"], "host:5432"), Some(Scope::Local));
         assert_eq!(reach(&[], &["host:5432"], "host:5433"), None);
+    }
+
+    #[test]
+    fn another_vm_takes_a_link_whatever_else_is_allowed() {
+        let to = |port| Destination::of_vm("api", port).unwrap();
+        let vouched = ["api.bothy.internal:81".parse().unwrap()].into();
+        let policy = Policy { links: [(to(80), PathBuf::new())].into(), vouched, ..Policy::open() };
+        assert_eq!([80, 81, 82].map(|port| policy.terms(&to(port)).is_some()), [true, false, false]);
+        assert_eq!(Destination::of_vm("host", 80), None);
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+use if_addrs::{IfAddr, Interface};
 use serde::{Deserialize, Serialize};
 
 /// Ordered: whoever may reach one scope may reach those before it.
@@ -25,6 +26,26 @@ impl Scope {
             IpAddr::V4(address) => Self::of_v4(address),
             IpAddr::V6(address) => Self::of_v6(address),
         }
+    }
+
+    /// The host and its neighbours may have public addresses, as they usually do in IPv6.
+    pub fn seen_from(interfaces: &[Interface], address: IpAddr) -> Self {
+        let address = address.to_canonical();
+        let is_near = |interface: &Interface| {
+            let (shared_bits, prefix, widest) = match (&interface.addr, address) {
+                (IfAddr::V4(own), IpAddr::V4(it)) => {
+                    ((own.ip.to_bits() ^ it.to_bits()).leading_zeros(), own.prefixlen, 16)
+                }
+                (IfAddr::V6(own), IpAddr::V6(it)) => {
+                    ((own.ip.to_bits() ^ it.to_bits()).leading_zeros(), own.prefixlen, 48)
+                }
+                _ => return false,
+            };
+            // A tunnel's range may hold the addresses that its resolver makes up for all sites.
+            let is_a_network = prefix >= widest && !interface.is_p2p();
+            interface.ip() == address || (is_a_network && shared_bits >= prefix.into())
+        };
+        Self::of(address).max(if interfaces.iter().any(is_near) { Self::Private } else { Self::Public })
     }
 
     fn of_v4(address: Ipv4Addr) -> Self {
@@ -80,6 +101,21 @@ mod tests {
     fn private_ranges_end_where_they_should() {
         assert_all(Scope::Private, "10.0.0.1 172.16.0.0 172.31.255.255 192.168.1.1 100.64.0.0 100.127.0.1 fd12::1");
         assert_all(Scope::Public, "11.0.0.1 172.15.255.255 172.32.0.0 192.169.0.1 100.63.0.1 100.128.0.1 2001:db8::1");
+    }
+
+    #[test]
+    fn the_hosts_own_public_addresses_and_their_networks_are_private() {
+        let mut interfaces = if_addrs::get_if_addrs().unwrap();
+        interfaces.retain(Interface::is_loopback);
+        interfaces.resize(2, interfaces[0].clone());
+        let (ip, netmask) = ("198.51.100.7".parse().unwrap(), "255.255.255.0".parse().unwrap());
+        interfaces[0].addr = IfAddr::V4(if_addrs::Ifv4Addr { ip, netmask, prefixlen: 24, broadcast: None });
+        let (ip, netmask) = ("2001:db8:1::7".parse().unwrap(), "ffff:ffff:ffff:ffff::".parse().unwrap());
+        interfaces[1].addr = IfAddr::V6(if_addrs::Ifv6Addr { ip, netmask, prefixlen: 64, broadcast: None });
+        let scope = |address: &str| Scope::seen_from(&interfaces, address.parse().unwrap());
+        assert_eq!(["198.51.100.7", "::ffff:198.51.100.200", "2001:db8:1::9"].map(scope), [Scope::Private; 3]);
+        assert_eq!(["198.51.101.7", "2001:db8:2::7"].map(scope), [Scope::Public; 2]);
+        assert_eq!(scope("127.0.0.1"), Scope::Local);
     }
 
     #[test]

@@ -80,6 +80,8 @@ pub struct Consent {
     /// What the presets stand for now.
     pub presets: Presets,
     pub enforcement: Enforcement,
+    /// The user has opened the VM's network.
+    pub stays_open: bool,
     /// The secrets that have been set.
     pub secrets: BTreeMap<String, Offer>,
     /// Whether a person will read the plan and answer, which is what a first grant takes.
@@ -146,6 +148,7 @@ pub struct Observed {
     pub is_throwaway: bool,
     pub has_ttl: bool,
     pub limits: Limits,
+    pub enforcement: Enforcement,
     pub untrusted: bool,
     /// It runs with a route out that its limits forbid.
     pub unconfined: bool,

@@ -14,6 +14,9 @@ const LOCKED: &str = "network.locked";
 pub(super) fn decide(plan: &mut Plan, desired: &Desired, observed: Option<&Observed>) {
     let asked = desired.project.limits();
     let mut approved = observed.map_or(&desired.consent.remembered, |observed| &observed.limits).clone();
+    if observed.is_none() {
+        approved.allow.take_if(|allow| allow.public);
+    }
     // What the user allowed was for that VM, and for a project that they trusted.
     if let Some(allow) = &mut approved.allow
         && observed.is_none_or(|observed| desired.consent.untrusted && !observed.untrusted)
@@ -22,11 +25,11 @@ pub(super) fn decide(plan: &mut Plan, desired: &Desired, observed: Option<&Obser
     }
 
     let mut allow = match (&asked.allow, &approved.allow) {
-        (None, None) => None,
+        (None, None) => (!desired.consent.stays_open).then(Allowlist::public),
         (Some(only), None) | (None, Some(only)) => Some(only.clone()),
         (Some(asked), Some(approved)) => {
             let rules = asked.common_with(approved).union(&approved.by_user).cloned().collect();
-            Some(Allowlist { rules, ..approved.clone() })
+            Some(Allowlist { rules, public: false, ..approved.clone() })
         }
     };
     if let Some(allow) = &mut allow {
@@ -37,34 +40,57 @@ pub(super) fn decide(plan: &mut Plan, desired: &Desired, observed: Option<&Obser
 
     match observed {
         None => describe_new(plan),
-        Some(observed) => describe_changes(plan, observed),
+        Some(observed) => describe_changes(plan, desired, observed),
     }
     withhold(plan, &asked);
-    if plan.limits.allow.is_some() && !plan.limits.locked && desired.consent.enforcement == Enforcement::Guest {
-        let warning =
-            "a firewall in the guest enforces the allowlist, and root can lift it; `locked: true` prevents that";
-        plan.warnings.push(warning.to_owned());
+    if plan.limits.allow.is_some() && desired.consent.enforcement == Enforcement::Guest {
+        if !plan.limits.locked {
+            let remedy = format!("`bothy network lock {}` prevents that", plan.vm);
+            plan.warnings.push(format!("a firewall in the guest enforces its network, and root can lift it; {remedy}"));
+        } else if observed.is_none_or(|observed| !observed.limits.locked) {
+            plan.costs
+                .push("A firewall in the guest enforces its network, which takes the lock: there is no sudo.".into());
+        }
     }
 }
 
 fn describe_new(plan: &mut Plan) {
     let limits = &plan.limits;
-    match limits.allow {
-        Some(_) => plan.changes.push(Change::new(ALLOW, Action::Create, (), rules(limits), limits.describe_network())),
-        None => {
-            plan.costs.push("Its network is open: the internet, your local network and the host's loopback.".into())
-        }
+    if limits.mode() == "public" {
+        plan.costs.push("It reaches the internet, and neither this machine nor your local network.".into());
+    } else {
+        plan.changes.push(Change::new(ALLOW, Action::Create, (), rules(limits), limits.describe_network()));
     }
     if limits.locked {
         plan.changes.push(Change::new(LOCKED, Action::Create, (), true, "no way to root".to_owned()));
     }
 }
 
-fn describe_changes(plan: &mut Plan, observed: &Observed) {
+pub(super) fn new_enforcement(plan: &Plan, desired: &Desired, observed: &Observed) -> Option<Enforcement> {
+    Some(desired.consent.enforcement).filter(|by| plan.limits.allow.is_some() && *by != observed.enforcement)
+}
+
+fn describe_changes(plan: &mut Plan, desired: &Desired, observed: &Observed) {
+    if let Some(by) = new_enforcement(plan, desired, observed).filter(|_| observed.limits.allow.is_some()) {
+        plan.changes.extend(Change::of_value(
+            "network.enforcement",
+            Action::Restart,
+            Some(observed.enforcement),
+            Some(by),
+        ));
+    }
     let (from, to) = (&observed.limits, &plan.limits);
     let change = |action, summary| Change::new(ALLOW, action, rules(from), rules(to), summary);
     match (&from.allow, &to.allow) {
-        (None, Some(_)) => plan.changes.push(change(Action::Restart, format!("open → {}", to.describe_network()))),
+        (None, Some(after)) => {
+            plan.changes.push(change(Action::Restart, format!("open → {}", to.describe_network())));
+            let loss =
+                format!("It loses this machine and your local network; `bothy network open {}` keeps them.", plan.vm);
+            plan.costs.extend(after.public.then_some(loss));
+        }
+        (Some(before), Some(after)) if before.public && !after.public => {
+            plan.changes.push(change(Action::Live, format!("public → {}", to.describe_network())));
+        }
         (Some(before), Some(after)) => {
             let list = |allow: &Allowlist| Vec::from_iter(allow.rules.iter().cloned());
             plan.changes.extend(Change::of_list(ALLOW, Action::Live, &list(before), &list(after)));
@@ -92,9 +118,10 @@ fn withhold(plan: &mut Plan, asked: &Limits) {
     let (vm, given) = (&plan.vm, &plan.limits);
     let change = |action, summary| Change::new(ALLOW, action, rules(given), rules(asked), summary);
     match (&asked.allow, &given.allow) {
-        (None, Some(_)) => {
-            let change = change(Action::Restart, format!("{} → open", given.describe_network()));
-            plan.withheld.push(change.left_to(format!("bothy network open {vm}")));
+        (None, Some(allow)) if !allow.public => {
+            let summary = format!("{} → public", given.describe_network());
+            let change = Change::new(ALLOW, Action::Live, rules(given), "public", summary);
+            plan.withheld.push(change.left_to(format!("bothy network public {vm}")));
         }
         (Some(asked), Some(given)) => {
             let more: Vec<&Rule> = asked.rules.iter().filter(|rule| !given.includes(rule)).collect();
@@ -103,7 +130,7 @@ fn withhold(plan: &mut Plan, asked: &Limits) {
                 plan.withheld.push(change.left_to(format!("bothy network allow --vm {vm} {}", joined(more, " "))));
             }
         }
-        (_, None) => {}
+        (None, Some(_)) | (_, None) => {}
     }
     if given.locked && !asked.locked {
         let change = Change::new(LOCKED, Action::Restart, true, false, "give root back".to_owned());
@@ -112,5 +139,5 @@ fn withhold(plan: &mut Plan, asked: &Limits) {
 }
 
 fn rules(limits: &Limits) -> Value {
-    json!(limits.allow.as_ref().map(|allow| &allow.rules))
+    json!(limits.allow.as_ref().map(|allow| if allow.public { json!("public") } else { json!(allow.rules) }))
 }

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Place, Plan, Step, Ttl};
 use crate::network::allowlist::{Allowlist, Limits};
+use crate::network::link::Link;
 use crate::project::{Services, with_needs};
 
 #[derive(Clone, Debug)]
@@ -31,6 +32,7 @@ pub enum Operation {
         grants: bool,
     },
     SetRules(Allowlist),
+    SetLinks(BTreeSet<Link>),
     OpenNetwork,
     Unlock,
     /// After a look for unsaved work, for which it was started.
@@ -153,7 +155,10 @@ pub fn plan_operation(operation: Operation, vm: &Standing, in_file: StartInFile)
         }
         Operation::OpenNetwork if plan.limits.allow.take().is_some() => while_stopped(Step::SetAllowlist),
         Operation::Unlock if std::mem::take(&mut plan.limits.locked) => while_stopped(Step::Unlock),
-        Operation::OpenNetwork | Operation::Unlock => Vec::new(),
+        // These note only that the user wants it so.
+        Operation::OpenNetwork => vec![Step::SetAllowlist],
+        Operation::Unlock => vec![Step::Unlock],
+        Operation::SetLinks(links) => vec![Step::SetLinks(links), Step::Brief],
         Operation::EndLook { was_suspended: true } if vm.is_running => vec![Step::Suspend],
         Operation::EndLook { .. } => vec![Step::Stop],
         Operation::Remove { purges: true, .. } => vec![Step::Purge],

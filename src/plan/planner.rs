@@ -226,9 +226,11 @@ impl Planner<'_> {
         let (from, to) = (&self.observed.limits.allow, &self.plan.limits.allow);
         let set_allowlist = (from != to).then_some([Step::RememberLimits, Step::SetAllowlist]);
         let restarts = resizes || from.is_some() != to.is_some() || self.observed.unconfined;
+        let set_enforcement =
+            network::new_enforcement(self.plan, self.desired, self.observed).map(Step::SetEnforcement);
         let set_mount = self.mount();
-        let restarts = restarts || set_mount.is_some();
-        let settings = set_allowlist.into_iter().flatten().chain(set_mount);
+        let restarts = restarts || set_mount.is_some() || set_enforcement.is_some();
+        let settings = set_enforcement.into_iter().chain(set_allowlist.into_iter().flatten()).chain(set_mount);
         if rebuilds {
             self.plan.steps.extend(settings);
             let locks = self.plan.limits.locked && !self.observed.limits.locked;

@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::Ttl;
+use crate::network::link::Link;
 use crate::project::{Admission, Marketplace, Port, Services};
+use crate::settings::Enforcement;
 use crate::size::Size;
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Eq, Serialize)]
@@ -35,6 +37,9 @@ pub enum Step {
     },
     /// Gives it the plan's allowlist. Its lock comes with a new system.
     SetAllowlist,
+    /// For a VM without power, or one that is about to be rebuilt.
+    SetEnforcement(Enforcement),
+    SetLinks(BTreeSet<Link>),
     Unlock,
     /// Leaves it stopped.
     SetMount(Option<String>),

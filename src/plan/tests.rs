@@ -5,6 +5,7 @@ use proptest::sample::{select, subsequence};
 use proptest::test_runner::{Config, RngSeed};
 
 use super::*;
+use crate::network::allowlist::Allowlist;
 use crate::network::allowlist::Hosts;
 use crate::project::Defaults;
 use crate::project::Network;
@@ -65,11 +66,14 @@ prop_compose! {
         outcome in select(&[Outcome::Done, Outcome::Failed, Outcome::Unfinished][..]),
         code in select(vec![Code::Undelivered, Code::Same, Code::Differs, behind(false), behind(true)]),
         (moved_from, start_exited, image_was_refreshed) in (maybe(&["/old"]), any::<bool>(), any::<bool>()),
+        is_open in prop::bool::weighted(0.2),
     ) -> Observed {
         let mut vm = apply(&plan(&earlier, None), &earlier, None);
         vm.start_is_running &= !start_exited && matches!(state, State::Running | State::Suspended);
         vm.service_statuses.retain(|_, _| matches!(state, State::Running | State::Suspended));
         vm.service_statuses.values_mut().filter(|_| start_exited).take(1).for_each(|it| it.state = ServiceState::Failed);
+        vm.limits.allow.take_if(|_| is_open);
+        vm.enforcement = if moved_from.is_some() { Enforcement::Guest } else { Enforcement::Host };
         let setup = vm.setup.take().map(|setup| Setup { outcome, ..setup });
         if let Some(allow) = vm.limits.allow.as_mut().filter(|_| start_exited) {
             allow.by_user.insert("host:5432".parse().unwrap());
@@ -116,6 +120,7 @@ fn fresh(desired: &Desired, size: Size, limits: Limits) -> Observed {
         is_throwaway: false,
         has_ttl: false,
         limits,
+        enforcement: desired.consent.enforcement,
         untrusted: desired.consent.untrusted,
         unconfined: false,
         secrets: BTreeSet::new(),
@@ -139,6 +144,7 @@ fn apply(plan: &Plan, desired: &Desired, observed: Option<&Observed>) -> Observe
                     | Step::SetUntrusted(_)
                     | Step::SetMount(_)
                     | Step::SetAllowlist
+                    | Step::SetEnforcement(_)
                     | Step::ApproveSecrets { .. }
             );
         assert!(vm.state == State::Running || !needs_guest || step == Step::Start, "{step:?} on {:?}", vm.state);
@@ -168,6 +174,7 @@ fn apply(plan: &Plan, desired: &Desired, observed: Option<&Observed>) -> Observe
             Step::SetMarketplaces(marketplaces) => vm.marketplaces = marketplaces,
             Step::SetTtl(_) | Step::RememberLimits | Step::RememberTrust => {}
             Step::SetMount(mount) => (vm.mount, vm.state, vm.start_is_running) = (mount, State::Stopped, false),
+            Step::SetEnforcement(by) => vm.enforcement = by,
             Step::SetUntrusted(untrusted) => vm.untrusted = untrusted,
             Step::SetAllowlist => {
                 vm.unconfined |= vm.state == State::Running && vm.limits.allow.is_none() && plan.limits.allow.is_some();
@@ -253,7 +260,7 @@ fn is_within(limits: &Limits, wider: &Limits) -> bool {
     let network = match (&limits.allow, &wider.allow) {
         (_, None) => true,
         (None, Some(_)) => false,
-        (Some(own), Some(wider)) => own.rules.iter().all(|rule| wider.includes(rule)),
+        (Some(own), Some(wider)) => (wider.public || !own.public) && own.rules.iter().all(|rule| wider.includes(rule)),
     };
     network && (limits.locked || !wider.locked)
 }
@@ -307,7 +314,8 @@ proptest! {
         let observed = exists.then_some(&before);
         let plan = plan(&desired, observed);
         let (after, asked) = (apply(&plan, &desired, observed).limits, desired.project.limits());
-        prop_assert!(is_within(&after, &before.limits), "{after:?}");
+        let asked = Limits { allow: asked.allow.or(Some(Allowlist::public())), ..asked };
+        prop_assert!(after.allow.is_some() && is_within(&after, &before.limits), "{after:?}");
         let withholds = plan.withheld.iter().any(|change| change.key.starts_with("network") && change.command.is_some());
         prop_assert_eq!(withholds, !is_within(&asked, &after));
 

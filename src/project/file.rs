@@ -55,7 +55,7 @@ pub(super) struct ProjectFile {
     /// The names of the secrets that the project needs. Their values never stand in this file.
     #[schemars(schema_with = "schema::secrets", example = ["NPM_TOKEN"])]
     pub secrets: Vec<String>,
-    /// What the VM may reach. Without this key, the network is open.
+    /// What the VM may reach. Without this key: the internet, and nothing of yours.
     #[schemars(extend("examples" = [{"allow": ["github", "apt"]}]))]
     pub network: Option<NetworkKeys>,
     /// Ports of the VM to open on the host's loopback address, each as GUEST or HOST:GUEST.

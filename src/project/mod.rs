@@ -78,7 +78,7 @@ pub enum Workspace {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Network {
-    /// `None` is an open network; an empty list allows nothing.
+    /// `None` leaves it to the default; an empty list allows nothing.
     pub allow: Option<Vec<String>>,
     pub locked: bool,
 }

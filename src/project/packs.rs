@@ -118,6 +118,7 @@ fn check_manifest(document: &Document) -> Result<PackManifest> {
     }
     document.each(&["apt"], &keys.apt, rules::check_apt_name)?;
     document.each(&["services"], &keys.services, |unit| rules::UNIT_NAME.check(unit))?;
+    document.each(&["locked_services"], &keys.locked_services, |unit| rules::UNIT_NAME.check(unit))?;
     document.each(&["state"], &keys.state, |folder| rules::STATE_FOLDER.check(folder))?;
     for (tool, version) in &keys.tools {
         rules::check_tool(tool, version).map_err(|error| document.at_key(&["tools", tool], error))?;
@@ -130,7 +131,8 @@ fn check_manifest(document: &Document) -> Result<PackManifest> {
 
 /// Cuts a project's pack down to what its file could ask for as well. Returns what it has lost.
 pub(super) fn without_root(pack: &mut Pack) -> Vec<&'static str> {
-    let PackManifest { needs, apt, tools, accounts, state, services, .. } = std::mem::take(&mut pack.manifest);
+    let PackManifest { needs, apt, tools, accounts, state, services, locked_services, .. } =
+        std::mem::take(&mut pack.manifest);
     pack.manifest = PackManifest { needs, apt, tools, ..PackManifest::default() };
     let parts = [
         ("install.sh", pack.install.take().is_some()),
@@ -139,6 +141,7 @@ pub(super) fn without_root(pack: &mut Pack) -> Vec<&'static str> {
         ("accounts", !accounts.is_empty()),
         ("state", !state.is_empty()),
         ("services", !services.is_empty()),
+        ("locked_services", !locked_services.is_empty()),
     ];
     parts.into_iter().filter_map(|(part, was_there)| was_there.then_some(part)).collect()
 }

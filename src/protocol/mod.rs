@@ -2,6 +2,7 @@
 
 pub mod copy;
 pub mod frame;
+pub mod gateway;
 pub mod greeting;
 pub mod home;
 pub mod message;
@@ -23,7 +24,7 @@ use std::ffi::OsString;
 use serde::{Deserialize, Serialize};
 
 /// Goes up with any change of a message. A helper that speaks another is replaced, and with it the guest program.
-pub const VERSION: u32 = 4;
+pub const VERSION: u32 = 5;
 /// The account in which the user works.
 pub const USER: &str = "dev";
 /// Names the build of the guest program, and of the settings that go with it.

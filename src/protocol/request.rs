@@ -9,11 +9,11 @@ use serde::{Deserialize, Serialize};
 use super::run::Run;
 use super::service::Spec;
 
-/// All but `Run` and `Connect` are answered with a [`Reply`].
+/// All but `Run` are answered with a [`Reply`].
 #[derive(Deserialize, Serialize)]
 pub enum Request {
     Run(Run),
-    /// The stream becomes a connection to this port on the guest's loopback.
+    /// After the reply, the stream becomes a connection to this port on the guest's loopback.
     Connect(u16),
     /// For as long as the link lasts, each connection there opens a stream that begins with the address.
     Listen(Address),
@@ -60,6 +60,8 @@ pub enum Address {
     Tcp(SocketAddr),
     /// It is the user's.
     Unix(String),
+    /// Whatever is meant for the outside.
+    Gateway,
 }
 
 /// All that a guest needs after a start. It is safe to send again.
@@ -115,10 +117,7 @@ pub struct Disks {
 /// How names and connections lead to the host's proxy.
 #[derive(Deserialize, Serialize)]
 pub struct Routing {
-    pub hosts: Vec<(Ipv4Addr, String)>,
-    pub nameserver: Ipv4Addr,
-    /// ssh's pattern of the hosts that it reaches through the proxy. `None` for a guest that needs no gateway.
-    pub ssh_hosts: Option<String>,
+    pub nameservers: Vec<Ipv4Addr>,
     /// Sets the firewall and the redirects. It runs unless it was the last to do so.
     pub script: String,
 }

@@ -34,6 +34,22 @@ impl Receiver {
     }
 }
 
+/// Reads no further than the message.
+pub async fn read_message<T: DeserializeOwned>(
+    source: &mut (impl AsyncRead + Unpin),
+    most_bytes: usize,
+) -> io::Result<T> {
+    let mut prefix = [0; 4];
+    source.read_exact(&mut prefix).await?;
+    let length = message::checked_length(prefix)?;
+    if length > most_bytes {
+        return Err(violation("too long a message"));
+    }
+    let mut bytes = vec![0; length];
+    source.read_exact(&mut bytes).await?;
+    message::decode(&bytes)
+}
+
 /// The size of the next read: thousands of idle connections hold little, and a busy one makes few calls.
 pub fn next_read_size(last_count: usize) -> usize {
     (last_count * 4).clamp(2 << 10, 2 * MAX_PAYLOAD)

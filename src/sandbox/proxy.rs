@@ -55,8 +55,7 @@ impl<'a> ProxyOnDemand<'a> {
             return Ok(());
         }
         let events = Log::at(self.run_dir.network_log()).since(Timestamp::MIN)?;
-        let rules: BTreeSet<String> =
-            events.iter().filter(|event| event.unlisted).map(|event| event.destination.rule()).collect();
+        let rules: BTreeSet<String> = events.into_iter().filter_map(|event| event.rule).collect();
         if !rules.is_empty() {
             let shown = Vec::from_iter(rules.iter().take(MOST_REFUSALS_SHOWN).map(String::as_str)).join(", ");
             let more = if rules.len() > MOST_REFUSALS_SHOWN { " and more" } else { "" };

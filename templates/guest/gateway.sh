@@ -1,59 +1,62 @@
 #!/bin/bash
-# Leads programs that ignore proxy settings to the host's proxy. Safe to run again.
+# Leads connections and name lookups to the guest program, which hands them to the host. Safe to run again.
 #
-# Where the host confines the guest, this is a convenience. Elsewhere the firewall is what enforces the policy.
+# Where the host confines the guest, the firewall only makes a refusal quick. Elsewhere it enforces the policy.
 set -eu
 firewall=/etc/bothy/firewall.nft
-resolver=
-[ ! -e /run/bothy/dnsmasq.pid ] || read -r resolver </run/bothy/dnsmasq.pid
 
 # Declaring a table first lets it be deleted whether or not it exists.
-without() { printf -v "$1" 'table inet %s\ndelete table inet %s\n' "$2" "$2"; }
-filter='' redirects=''
-without filter bothy_firewall
-without redirects bothy_gateway
+without() { printf 'table inet %s\ndelete table inet %s\n' "$1" "$1"; }
 
-#% if restricted
-filter+='table inet bothy_firewall {
-  chain leaving {
-    ip daddr {{ address }} accept
-    ct direction reply accept
-    oifname "eth0" meta l4proto tcp reject with tcp reset
-    oifname "eth0" reject
-  }
-  # A login from before these rules is not known to be a reply.
-  chain output { type filter hook output priority filter; tcp sport 22 accept; jump leaving; }
-  chain forward { type filter hook forward priority filter; jump leaving; }
+filter() {
+  without bothy_firewall
+  #% if restricted
+  echo 'table inet bothy_firewall {
+    chain leaving {
+      ip daddr {{ address }} accept
+      ct direction reply accept
+      oifname "eth0" meta l4proto tcp reject with tcp reset
+      oifname "eth0" reject
+    }
+    # A login from before these rules is not known to be a reply.
+    chain output { type filter hook output priority filter; tcp sport 22 accept; jump leaving; }
+    chain forward { type filter hook forward priority filter; jump leaving; }
+  }'
+  #% endif
 }
-'
-printf %s "$filter" >"$firewall"
+
+redirects() {
+  without bothy_gateway
+  echo 'table inet bothy_gateway {
+    chain ask { ip daddr {{ carried }} ip daddr != {{ address }} tcp flags syn / syn,ack queue flags bypass to {{ queue }}; }
+    chain lead {
+      ip daddr {{ address }} meta l4proto { tcp, udp } th dport 53 dnat ip to {{ address }}:{{ lookups_port }}
+      meta mark {{ mark }} meta l4proto tcp dnat ip to {{ address }}:{{ connections_port }}
+    }
+    chain astray {
+      ip daddr {{ address }} accept
+      ip daddr {{ address }}/16 oifname "eth0" meta l4proto tcp reject with tcp reset
+      ip daddr {{ address }}/16 oifname "eth0" reject
+    }
+    chain local_ask { type filter hook output priority -110; oifname "eth0" jump ask; }
+    chain container_ask {
+      type filter hook prerouting priority -110
+      tcp flags syn / syn,ack iifname != { "lo", "eth0" } fib daddr oifname "eth0" jump ask
+    }
+    # After the rules of Docker and Kubernetes, whose own addresses these may be.
+    chain local_lead { type nat hook output priority -90; jump lead; }
+    chain container_lead { type nat hook prerouting priority -90; jump lead; }
+    chain local_astray { type filter hook output priority filter; jump astray; }
+    chain container_astray { type filter hook forward priority filter; jump astray; }
+    chain strangers { type filter hook input priority filter; iifname "eth0" ip daddr {{ address }} drop; }
+  }'
+}
+
+#% if enforces
+filter >"$firewall"
 #% else
 [ ! -e "$firewall" ] || rm "$firewall"
 #% endif
-
-redirects+='table inet bothy_gateway {
-  chain doors {
-    #% for door in doors
-    ip daddr {{ door.address }} tcp dport {{ door.port }} dnat ip to {{ address }}:{{ door.listener }}
-    #% endfor
-    ip daddr {{ address }}/16 tcp dport { 80, 443 } dnat ip to {{ address }}:{{ web_port }}
-  }
-  chain astray {
-    ip daddr {{ address }}/16 ip daddr != {{ address }} reject
-  }
-  chain local_doors { type nat hook output priority -101; jump doors; }
-  chain container_doors { type nat hook prerouting priority -101; jump doors; }
-  chain local_astray { type filter hook output priority filter; jump astray; }
-  chain container_astray { type filter hook forward priority filter; jump astray; }
-  chain strangers { type filter hook input priority filter; iifname "eth0" ip daddr {{ address }} drop; }
-}
-'
-nft -f - <<<"$filter$redirects" &
-ip address replace '{{ address }}/32' dev lo
-#% if restricted
-if [ -z "$resolver" ] || ! kill -HUP "$resolver" 2>/dev/null; then
-  dnsmasq --conf-file=/dev/null --pid-file=/run/bothy/dnsmasq.pid --user=nobody --no-resolv --local-ttl=0 \
-    --bind-interfaces --listen-address='{{ address }}' --address='/#/{{ any_name }}' --local='/#/'
-fi
-#% endif
+ip address replace '{{ address }}/32' dev lo &
+nft -f - <<<"$(filter && redirects)"
 wait $!

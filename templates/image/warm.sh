@@ -3,8 +3,8 @@
 set -eu
 systemctl is-system-running --wait >/dev/null || true
 udevadm settle || true
-modprobe --all nft_ct || true
-for program in /usr/sbin/{dnsmasq,ip,nft,sshd} /usr/lib/openssh/sshd-* /usr/bin/{bash,env,git,true}; do
+modprobe nfnetlink_queue || true
+for program in /usr/sbin/{ip,nft,sshd} /usr/lib/openssh/sshd-* /usr/bin/{bash,env,git,true}; do
   [ -x "$program" ] || continue
   echo "$program"
   ldd "$program" | grep -o '/[^ ]*' || true

@@ -130,7 +130,7 @@ fn up_shows_the_whole_plan_and_takes_only_a_plain_yes() {
         client.fails("project_up", shown, APPLYING);
         assert_eq!(client.questions.len(), 5);
         let mount = format!("the VM can write to {}", world.path("shop").display());
-        for words in [&mount, "git hooks", "Its network is open", "setup: make\n    | - live cpus: 1\\u{202e}"] {
+        for words in [&mount, "git hooks", "It reaches the internet", "setup: make\n    | - live cpus: 1\\u{202e}"] {
             assert!(client.questions[0].contains(words), "{words:?} is not in {}", client.questions[0]);
         }
     }

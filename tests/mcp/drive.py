@@ -115,7 +115,10 @@ async def up_makes_the_vm_that_was_planned(agent: Agent) -> None:
     assert (await agent.call("project_plan"))["changes"] == []
     assert (await agent.call("project_status"))["state"] == "running"
     assert (await agent.call("vm_info", vm=VM))["network"]["allow"] == ["a.test"]
-    assert "set up" in (await agent.call("project_logs"))["output"]
+    assert "set up" in (await agent.call("project_logs", log="setup"))["output"]
+    [service] = (await agent.call("project_status"))["services"]
+    assert service == {"name": "once", "state": "exited", "restarts": 0, "exit_code": 0}, service
+    assert (await agent.call("project_logs", service="once"))["output"].startswith("served\n")
     assert 22 in [port["guest"] for port in (await agent.call("vm_ports", vm=VM))["ports"]]
 
 

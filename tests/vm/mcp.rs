@@ -2,7 +2,7 @@
 
 use crate::support::{DEADLINE, Scenario, write};
 
-const FILE: &str = "setup: echo set up\nports: [22]\nsecrets: [T_TOKEN]\nnetwork: {allow: [a.test]}";
+const FILE: &str = "setup: echo set up\nservices: {once: {run: echo served, ready: exit}}\nports: [22]\nsecrets: [T_TOKEN]\nnetwork: {allow: [a.test]}";
 
 #[test]
 #[ignore = "needs VM tools"]

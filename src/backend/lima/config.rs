@@ -42,7 +42,7 @@ pub fn edits(instance: &Instance) -> String {
 }
 
 /// For vz, where a shared folder and Rosetta are Lima's to give, and plain mode drops both.
-pub fn vz_edits(share: Option<&Path>, rosetta: bool) -> String {
+pub fn vz_edits(share: Option<&Path>, rosetta: bool, ssh_port: u16) -> String {
     // Lima reads a location as a template.
     let mount =
         |folder: &Path| json!({"location": folder.to_string_lossy().replace("{{", r#"{{"{{"}}"#), "writable": true});
@@ -55,6 +55,7 @@ pub fn vz_edits(share: Option<&Path>, rosetta: bool) -> String {
         (".vmOpts.vz.rosetta.enabled", json!(rosetta)),
         (".containerd", json!({"system": false, "user": false})),
         (".portForwards", ignored),
+        (".ssh.localPort", json!(ssh_port)),
     ];
     settings.map(|(key, value)| format!("{key} = {value}")).join(" | ")
 }
@@ -105,10 +106,10 @@ mod tests {
 
     #[test]
     fn vz_leaves_plain_mode_only_for_a_share_or_rosetta() {
-        assert!(vz_edits(None, false).starts_with(".plain = true | .mounts = []"));
-        let edits = vz_edits(None, true);
+        assert!(vz_edits(None, false, 22).starts_with(".plain = true | .mounts = []"));
+        let edits = vz_edits(None, true, 22);
         assert!(edits.starts_with(".plain = false") && edits.contains("rosetta.enabled = true"), "{edits}");
-        let edits = vz_edits(Some(Path::new("/a \" | b")), false);
+        let edits = vz_edits(Some(Path::new("/a \" | b")), false, 22);
         assert!(edits.starts_with(r#".plain = false | .mounts = [{"location":"/a \" | b","#), "{edits}");
     }
 

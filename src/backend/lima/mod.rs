@@ -5,7 +5,7 @@ mod home;
 mod listing;
 mod mac;
 
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, TcpListener};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::Duration;
@@ -131,17 +131,23 @@ impl Lima {
         let logs = self.logs(instance);
         store::remove(&logs.console)?;
 
-        // Lima's host agent would open the terminal, and keep it open for as long as the VM runs.
-        let mut start = detach::detached(&self.limactl()?)?;
         store::create_private_dir(&self.store.runs_dir().join(&instance.id))?;
-        let uses_qemu = self.uses_qemu(instance);
+        let (uses_qemu, folder, mut limactl) =
+            (self.uses_qemu(instance), self.home.instance_dir(name), self.limactl()?);
+        mac::forget_confinement(&folder)?;
         if uses_qemu {
-            start.envs(self.qemu_override(instance, launch.confined)?);
+            limactl.envs(self.qemu_override(instance, launch.confined)?);
         } else {
-            let edits =
-                config::vz_edits(instance.extras.share.as_deref(), wants_rosetta(instance) && mac::has_rosetta());
+            let ssh_port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
+            let rosetta = wants_rosetta(instance) && mac::has_rosetta();
+            let edits = config::vz_edits(instance.extras.share.as_deref(), rosetta, ssh_port);
             self.change(lock, &["edit", name, "--set", &edits])?;
+            if launch.confined {
+                limactl = mac::confined(&limactl, &folder.canonicalize()?, ssh_port)?;
+            }
         }
+        // Lima's host agent would open the terminal, and keep it open for as long as the VM runs.
+        let mut start = detach::detached(&limactl)?;
         let log = fs_err::File::create(&logs.hypervisor)?.into_file();
         start.args(["start", name]).stdin(lock.share()?).stdout(Stdio::null()).stderr(log);
         let mut starting = process::spawn(&mut start)?;
@@ -157,7 +163,8 @@ impl Lima {
         // From here `limactl start` only polls the guest, every three seconds. Lima's host agent runs on without it.
         let _ = starting.kill();
         starting.wait()?;
-        started
+        started?;
+        if launch.confined && !uses_qemu { mac::note_confinement(&folder) } else { Ok(()) }
     }
 
     fn with_cause(&self, name: &str, failure: &str) -> String {
@@ -211,6 +218,11 @@ impl Backend for Lima {
         }
     }
 
+    fn describe_confinement(&self) -> Result<String> {
+        let profile = store::digest(&[script::text(mac::PROFILE)?.as_bytes()]);
+        Ok(format!("{}; profile {}", self.describe_version()?, &profile[..8]))
+    }
+
     fn accelerator(&self) -> &Accelerator {
         &self.accelerator
     }
@@ -234,7 +246,10 @@ impl Backend for Lima {
     }
 
     fn is_confined(&self, instance: &Instance) -> Result<bool> {
-        qmp::Qmp::connect(&self.home.qmp_socket(&instance.system_disk))?.is_confined()
+        match self.uses_qemu(instance) {
+            true => qmp::Qmp::connect(&self.home.qmp_socket(&instance.system_disk))?.is_confined(),
+            false => Ok(mac::is_confined(&self.home.instance_dir(&instance.system_disk))),
+        }
     }
 
     fn import(&self, instance: &Instance, base: &BaseDisk) -> Result<()> {
@@ -385,7 +400,7 @@ mod tests {
         for (name, text) in [("old", "cpus: 2\nvmType: vz\n"), ("new", r#"{"vmType": "qemu", "cpus": 2}"#)] {
             store::record::replace(&lima.home.instance_dir(name).join("lima.yaml"), text.as_bytes()).unwrap();
         }
-        let can_confine = [Some("old"), Some("new"), None].map(|disk| lima.hypervisor(disk).can_confine());
-        assert_eq!(can_confine, [false, true, true]);
+        let found = [Some("old"), Some("new"), None].map(|disk| lima.hypervisor(disk));
+        assert_eq!(found, [Hypervisor::Vz, Hypervisor::Qemu, Hypervisor::Qemu]);
     }
 }

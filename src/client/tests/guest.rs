@@ -16,7 +16,6 @@ use crate::guest::secrets::Parcel;
 use crate::guest::user::User;
 use crate::guest::wake::{HostSettings, PackState};
 use crate::helper::Forward;
-use crate::network::gateway::Gateway;
 use crate::network::log::Log;
 use crate::network::policy::Policy;
 use crate::network::proxy::{Authority, Binding};
@@ -129,10 +128,6 @@ impl Guest for FakeGuest<'_> {
 
     fn set_policy(&self, policy: Policy) -> Result<()> {
         self.fake.call("set_policy", |world| self.policy(world).map(|own| *own = policy))
-    }
-
-    fn set_gateway(&self, _: Option<Gateway>) -> Result<()> {
-        self.through_helper("set_gateway", |_| ())
     }
 
     fn set_forwards(&self, forwards: Vec<Forward>, _: BTreeSet<u16>) -> Result<Vec<Forward>> {

@@ -21,7 +21,7 @@ use crate::network::destination::Destination;
 use crate::plan::{Standing, Step};
 use crate::progress::Progress;
 use crate::project::Folder;
-use crate::settings::BackendKind;
+use crate::settings::{BackendKind, Enforcement};
 use crate::size::Size;
 use crate::store::Store;
 use crate::workspace::Head;
@@ -51,6 +51,7 @@ impl Engine for Wire {
         lock(claim: Claim as Claim; progress) -> Option<Token>;
         unlock(token: Token as Token) -> ();
         take(token: Token as Token, step: Step as Step, supplies: Supplies as Supplies; progress) -> Taken;
+        enforcement(vm: Option<String> as Option<String>, may_prove: bool as bool; progress) -> Enforcement;
         outlook(wish: Wish as Wish) -> Outlook;
         prepare(image: str as String, size: Size as Size, can_resume: bool as bool; progress) -> Source;
         mirrors(build: Option<String> as Option<String>) -> BTreeMap<String, BTreeSet<Destination>>;

@@ -78,8 +78,13 @@ impl Compose {
             } else if !items(&keys["profiles"]).is_empty() {
                 notes.push(format!("the service `{name}` has a profile, so it is not started"));
             } else {
-                let mut container =
-                    Container { name: name.to_owned(), keys: keys.clone(), dockerfile: None, base: base.clone(), overrides: overrides.clone() };
+                let mut container = Container {
+                    name: name.to_owned(),
+                    keys: keys.clone(),
+                    dockerfile: None,
+                    base: base.clone(),
+                    overrides: overrides.clone(),
+                };
                 container.dockerfile =
                     container.dockerfile_path().and_then(|file| Dockerfile::read(root, &file, &keys["build"]));
                 containers.push(container);

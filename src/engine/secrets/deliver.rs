@@ -2,6 +2,7 @@
 
 mod given;
 
+use std::collections::BTreeSet;
 use std::process::Command;
 
 use self::given::{Agent, Given, Need};
@@ -193,11 +194,14 @@ pub fn host_settings(vm: &Vm) -> Result<HostSettings> {
     note_given(vm, &given).map(|()| settings)
 }
 
-/// Also leads the bound hosts to the proxy.
+pub fn mirrors(vm: &Vm) -> Result<BTreeSet<Destination>> {
+    given(vm).map(|given| given.mirrors)
+}
+
 fn trust_own_authority(vm: &mut Locked, certificate: &str) -> Result<()> {
-    network::refresh_gateway(vm)?;
     let settings = host_settings(vm)?;
     if vm.record.system.host_settings.as_ref() != Some(&settings.digest) {
+        vm.guest()?.set_policy(network::policy(vm, &vm.record, &vm.record.system)?)?;
         vm.guest()?.set_host_settings(&settings)?;
     }
     vm.guest()?.trust(certificate)?;

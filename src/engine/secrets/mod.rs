@@ -7,7 +7,6 @@ use std::path::Path;
 
 use super::{Locked, Machines, Vm};
 use crate::error::Result;
-use crate::network::destination::Destination;
 use crate::progress::Progress;
 use crate::project::Folder;
 use crate::secrets::{Secret, Vault};
@@ -61,10 +60,6 @@ impl<'a> Vm<'a> {
         given.retain(|held| held.granted && named.contains(&held.name));
         Ok(given)
     }
-}
-
-pub fn bound_hosts(vm: &Vm) -> Result<BTreeSet<Destination>> {
-    Ok(vm.given_secrets()?.iter().flat_map(|held| held.secret.route.hosts().cloned()).collect())
 }
 
 /// Takes over the secrets that were set for its folder before it existed.

@@ -48,7 +48,7 @@ pub(in crate::engine) fn restore_vm<'a>(
     let old = item.record.clone();
     // Being due a delivery removes the guest's links to the secrets that it had.
     let secrets = Secrets { due: old.secrets.are_in_play(), ..Secrets::default() };
-    let mut record = Record { secrets, expiry: None, forwards: Vec::new(), ..old.clone() };
+    let mut record = Record { secrets, expiry: None, forwards: Vec::new(), links: Default::default(), ..old.clone() };
     if record.lifecycle.is_stopping() {
         record.lifecycle.settle();
     }

@@ -1,6 +1,7 @@
 //! Serving the host, as root: on the virtio port where there is one, else on the streams of an ssh session.
 
 mod authority;
+mod gateway;
 mod network;
 mod power;
 mod processes;

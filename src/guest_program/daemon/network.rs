@@ -10,23 +10,27 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket, TcpStream, UnixListener};
 use tokio::sync::Semaphore;
 
+use super::{gateway, reply};
 use crate::guest_program::account::Account;
 use crate::guest_program::system_path;
 use crate::protocol::mux::{MAX_GUEST_STREAMS, Mux, Stream};
 use crate::protocol::request::Address;
 
 const BACKLOG: u32 = 4096;
-const PAUSE: Duration = Duration::from_millis(50);
-/// The last link's listener may outlast it by a moment.
+pub const PAUSE: Duration = Duration::from_millis(50);
 const BIND_TRIES: usize = 400;
 
-pub async fn connect(port: u16, stream: Stream) -> io::Result<()> {
-    let socket = match TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await {
-        // Some servers listen on ::1 alone.
-        Err(_) => TcpStream::connect((Ipv6Addr::LOCALHOST, port)).await?,
-        Ok(socket) => socket,
+/// Further connections wait their turn, where the host would refuse them.
+pub static TURNS: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(MAX_GUEST_STREAMS * 3 / 4));
+
+pub async fn connect(port: u16, mut stream: Stream) -> io::Result<()> {
+    // Some servers listen on ::1 alone.
+    let loopbacks: [SocketAddr; 2] = [(Ipv4Addr::LOCALHOST, port).into(), (Ipv6Addr::LOCALHOST, port).into()];
+    let Ok(socket) = TcpStream::connect(&loopbacks[..]).await else {
+        return reply::<()>(&mut stream, Err(io::ErrorKind::ConnectionRefused.into())).await;
     };
     socket.set_nodelay(true)?;
+    reply(&mut stream, Ok(())).await?;
     stream.splice(socket).await
 }
 
@@ -39,6 +43,7 @@ pub async fn listen(address: Address, mux: Mux) -> io::Result<()> {
                 async move { listener.accept().await.and_then(|(socket, _)| socket.set_nodelay(true).map(|()| socket)) }
             }));
         }
+        Address::Gateway => gateway::open(mux).await?,
         Address::Unix(path) => {
             let listener = Arc::new(bind_for_user(&path)?);
             tokio::spawn(carry(address, mux, move || {
@@ -50,14 +55,22 @@ pub async fn listen(address: Address, mux: Mux) -> io::Result<()> {
     Ok(())
 }
 
-async fn bind(address: SocketAddr) -> io::Result<TcpListener> {
-    let mut tries = 0..BIND_TRIES;
-    loop {
+pub async fn bind(address: SocketAddr) -> io::Result<TcpListener> {
+    let listening = when_free(|| {
         let socket = TcpSocket::new_v4()?;
         socket.set_reuseaddr(true)?;
-        match socket.bind(address).and_then(|()| socket.listen(BACKLOG)) {
+        socket.bind(address).and_then(|()| socket.listen(BACKLOG))
+    });
+    listening.await.map_err(|error| io::Error::other(format!("cannot listen on {address}: {error}")))
+}
+
+/// The last link's listener may outlast it by a moment.
+pub async fn when_free<T>(take: impl Fn() -> io::Result<T>) -> io::Result<T> {
+    let mut tries = 0..BIND_TRIES;
+    loop {
+        match take() {
             Err(error) if error.kind() == io::ErrorKind::AddrInUse && tries.next().is_some() => {}
-            bound => return bound.map_err(|error| io::Error::other(format!("cannot listen on {address}: {error}"))),
+            taken => return taken,
         }
         tokio::time::sleep(PAUSE).await;
     }
@@ -78,8 +91,6 @@ where
     Socket: AsyncRead + AsyncWrite + Send + 'static,
     Accepting: Future<Output = io::Result<Socket>>,
 {
-    // Further connections wait their turn, where the host would refuse them.
-    static TURNS: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(MAX_GUEST_STREAMS * 3 / 4));
     loop {
         let (turn, accepted) = tokio::select! {
             () = mux.ended() => return,

@@ -42,6 +42,12 @@ impl Mirrors {
             npm_registry: rewrite(&self.npm_registry),
         }
     }
+
+    pub fn by_preset(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        let Self { debian, debian_security, pip_index, npm_registry } = self;
+        let all = [("apt", debian), ("apt", debian_security), ("pypi", pip_index), ("npm", npm_registry)];
+        all.into_iter().filter_map(|(preset, url)| Some((preset, url.as_deref()?)))
+    }
 }
 
 /// Debian itself, not a derivative, whose archive would be another.

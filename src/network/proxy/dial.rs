@@ -2,24 +2,35 @@
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use hyper::header::{HOST, HeaderValue, PROXY_AUTHORIZATION};
 use hyper::{Request, StatusCode, Uri};
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use hyper_util::rt::TokioIo;
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
+use rustix::net::sockopt;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::net::{TcpStream, UnixStream};
 use tokio::task::JoinSet;
 use tokio_socks::tcp::Socks5Stream;
 
+use super::Shared;
 use super::forward::{Link, text_body};
 use super::refusal::Refusal;
 use super::session::Pass;
+use crate::host::loopback::HOST_ALIAS;
+use crate::network::destination::Destination;
 use crate::network::scope::Scope;
+use crate::protocol::request::{self, Reply};
+use crate::protocol::{message, stream};
 
 /// How long an address is tried alone before the next joins in, so that a dead IPv6 route costs little.
 const HEAD_START: Duration = Duration::from_millis(250);
+/// Where only the upstream proxy knows names, the host's own lookup may never be answered.
+const SECOND_OPINION_LIMIT: Duration = Duration::from_secs(1);
+/// A guest's own probes end in the guest, so the host has to notice a server that is gone.
+const PROBE_AFTER: Duration = Duration::from_secs(60);
 const UPSTREAM_FAILED: &str = "the host's upstream proxy failed";
 const UPSTREAM_UNKNOWN: &str =
     "the proxy settings that the VM was started with are not known; on the host, the user can run: bothy restart";
@@ -31,6 +42,8 @@ pub type Stream = Box<dyn Duplex>;
 
 pub enum Route {
     Direct,
+    /// The socket of a linked VM's guest.
+    Guest(PathBuf),
     HttpProxy(Intercept),
     SocksProxy(Intercept),
 }
@@ -39,8 +52,10 @@ impl Route {
     /// `scheme` chooses between `http_proxy` and `https_proxy`.
     pub fn choose(upstream: Option<&Matcher>, scheme: &str, pass: &Pass) -> Result<Self, Refusal> {
         let destination = &pass.destination;
-        // An upstream proxy looks names up itself, but an address can be judged here.
-        destination.address().map(|address| check_reach(pass, address)).transpose()?;
+        if let Some(socket) = &pass.link {
+            return Ok(Self::Guest(socket.clone()));
+        }
+        check_reach(pass, destination.address())?;
         // An upstream proxy would take the host's loopback for its own.
         let uri = format!("{scheme}://{destination}").parse::<Uri>().ok().filter(|_| !destination.is_on_host());
         let Some(uri) = uri else { return Ok(Self::Direct) };
@@ -54,12 +69,29 @@ impl Route {
     }
 
     /// A stream on which to send plain HTTP requests: to the destination, or to the HTTP proxy that takes them.
-    pub async fn connect(&self, pass: &Pass) -> Result<Stream, Refusal> {
+    pub async fn connect(&self, shared: &Shared, pass: &Pass) -> Result<Stream, Refusal> {
         let destination = &pass.destination;
+        if matches!(self, Self::HttpProxy(_) | Self::SocksProxy(_)) && pass.terms.reach < Scope::Local {
+            // An upstream proxy looks names up itself, and does not care where they lead.
+            let found = tokio::time::timeout(SECOND_OPINION_LIMIT, shared.look_up(destination)).await;
+            check_reach(pass, found.into_iter().flatten().flatten())?;
+        }
         match self {
             Self::Direct => {
-                let stream = first_to_answer(addresses(pass).await?).await;
+                let stream = first_to_answer(addresses(shared, pass).await?).await;
                 Ok(Box::new(stream.map_err(|error| Refusal::caused_by("cannot connect", &error))?))
+            }
+            Self::Guest(socket) => {
+                let reaching = async {
+                    let mut guest = UnixStream::connect(socket).await?;
+                    guest.write_all(&message::encode(&request::Request::Connect(destination.port))?).await?;
+                    io::Result::Ok((stream::read_message::<Reply>(&mut guest, 256).await?, guest))
+                };
+                match reaching.await {
+                    Ok((Ok(()), guest)) => Ok(Box::new(guest)),
+                    Ok((Err(_), _)) => Err(Refusal::bad_gateway("nothing listens there")),
+                    Err(_) => Err(Refusal::bad_gateway("that VM is not running")),
+                }
             }
             Self::HttpProxy(proxy) => Ok(Box::new(connect_to_proxy(proxy, 80).await?)),
             Self::SocksProxy(proxy) => {
@@ -78,9 +110,9 @@ impl Route {
     }
 
     /// A stream whose other end is the destination itself.
-    pub async fn tunnel(&self, pass: &Pass) -> Result<Stream, Refusal> {
+    pub async fn tunnel(&self, shared: &Shared, pass: &Pass) -> Result<Stream, Refusal> {
         let destination = &pass.destination;
-        let stream = self.connect(pass).await?;
+        let stream = self.connect(shared, pass).await?;
         if !matches!(self, Self::HttpProxy(_)) {
             return Ok(stream);
         }
@@ -102,13 +134,15 @@ impl Route {
     pub fn credentials(&self) -> Option<&HeaderValue> {
         match self {
             Self::HttpProxy(proxy) => proxy.basic_auth(),
-            Self::Direct | Self::SocksProxy(_) => None,
+            Self::Direct | Self::Guest(_) | Self::SocksProxy(_) => None,
         }
     }
 }
 
 pub fn upstream_refusal(status: StatusCode) -> Refusal {
-    Refusal::bad_gateway(format!("the host's upstream proxy answered {status}"))
+    let mut refusal = Refusal::bad_gateway(format!("the host's upstream proxy answered {status}"));
+    refusal.is_upstreams = [StatusCode::FORBIDDEN, StatusCode::METHOD_NOT_ALLOWED].contains(&status);
+    refusal
 }
 
 pub async fn within<T>(limit: Duration, connecting: impl Future<Output = Result<T, Refusal>>) -> Result<T, Refusal> {
@@ -117,24 +151,38 @@ pub async fn within<T>(limit: Duration, connecting: impl Future<Output = Result<
 }
 
 /// Exactly these addresses are connected to, so a name cannot change its answer after the check.
-async fn addresses(pass: &Pass) -> Result<Vec<SocketAddr>, Refusal> {
+async fn addresses(shared: &Shared, pass: &Pass) -> Result<Vec<SocketAddr>, Refusal> {
     let destination = &pass.destination;
-    let found: Vec<SocketAddr> = if destination.is_host_alias() {
-        let loopback: [IpAddr; 2] = [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()];
-        loopback.map(|address| SocketAddr::new(address, destination.port)).into()
-    } else {
-        let found = tokio::net::lookup_host((destination.bare_host(), destination.port)).await;
-        found.map_err(|error| Refusal::caused_by("cannot connect", &error))?.collect()
+    let found = match destination.is_host_alias() {
+        true => vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()],
+        false => shared.look_up(destination).await.map_err(|error| Refusal::caused_by("cannot connect", &error))?,
     };
-    found.iter().try_for_each(|address| check_reach(pass, address.ip()))?;
-    Ok(found)
+    check_reach(pass, found.iter().copied())?;
+    Ok(found.into_iter().map(|address| SocketAddr::new(address, destination.port)).collect())
 }
 
-fn check_reach(pass: &Pass, address: IpAddr) -> Result<(), Refusal> {
-    match Scope::of(address) {
-        scope if scope <= pass.terms.reach => Ok(()),
-        scope => Err(Refusal::unlisted(format!("it has {}, which takes the user's own consent", scope.describe()))),
-    }
+/// The one that is closest to the host.
+pub fn closest(addresses: impl IntoIterator<Item = IpAddr>) -> io::Result<Option<(Scope, IpAddr)>> {
+    let mut addresses = addresses.into_iter().peekable();
+    let interfaces = if addresses.peek().is_some() { if_addrs::get_if_addrs()? } else { Vec::new() };
+    Ok(addresses.map(|address| (Scope::seen_from(&interfaces, address), address)).max())
+}
+
+fn check_reach(pass: &Pass, addresses: impl IntoIterator<Item = IpAddr>) -> Result<(), Refusal> {
+    let closest = closest(addresses).map_err(|error| Refusal::caused_by("cannot tell where it is", &error))?;
+    let Some((scope, address)) = closest.filter(|(scope, _)| *scope > pass.terms.reach) else { return Ok(()) };
+    let (asked, reason) =
+        (&pass.destination, format!("it has {}, which takes the user's own consent", scope.describe()));
+    // No rule for a name leads that close.
+    let spelled_out = Destination::parse(&SocketAddr::new(address, asked.port).to_string(), asked.port);
+    Err(match spelled_out.filter(|_| scope == Scope::Local && !asked.is_host_alias()) {
+        Some(it) if it.is_on_host() => Refusal::unless_allowed(
+            format!("it is the host's loopback, which takes the user's own consent and the name {HOST_ALIAS}"),
+            Destination::host_port(asked.port),
+        ),
+        Some(it) => Refusal::unless_allowed(reason, it),
+        None => Refusal::unlisted(reason),
+    })
 }
 
 async fn connect_to_proxy(proxy: &Intercept, default_port: u16) -> Result<TcpStream, Refusal> {
@@ -154,7 +202,11 @@ async fn first_to_answer(addresses: Vec<SocketAddr>) -> io::Result<TcpStream> {
         }
         match tokio::time::timeout(HEAD_START, attempts.join_next()).await {
             Ok(Some(attempt)) => match attempt? {
-                Ok(stream) => return stream.set_nodelay(true).map(|()| stream),
+                Ok(stream) => {
+                    sockopt::set_socket_keepalive(&stream, true)?;
+                    sockopt::set_tcp_keepidle(&stream, PROBE_AFTER)?;
+                    return stream.set_nodelay(true).map(|()| stream);
+                }
                 Err(error) => first_error = first_error.or(Some(error)),
             },
             Ok(None) => return Err(first_error.unwrap_or_else(|| io::Error::other("the name has no address"))),

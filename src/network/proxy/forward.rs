@@ -72,8 +72,8 @@ impl Forwarder {
             .map_err(|_| Refusal::bad_request("the URL is not valid"))?;
         let dialling = dial::within(shared.limits.connect, async {
             match secure {
-                Some(tls) => tls.connect(&pass.destination, route.tunnel(pass).await?).await,
-                None => route.connect(pass).await,
+                Some(tls) => tls.connect(&pass.destination, route.tunnel(shared, pass).await?).await,
+                None => route.connect(shared, pass).await,
             }
         });
         let mut response = self.exchange(pass, dialling, head, body).await?;

@@ -1,19 +1,24 @@
-//! The proxy that a guest reaches through `ssh -R`, on Unix sockets.
+//! The proxy that holds a guest to its policy, on Unix sockets.
 //!
 //! The main socket takes proxy requests, and also plain HTTP and TLS from programs that believe they have reached
-//! the site itself. A door is a socket that leads to one service.
+//! the site itself. A VM's gateway brings all its other connections. A sandbox has a door for each service.
 
 mod authority;
 mod dial;
 mod forward;
+mod gateway;
 mod http;
 mod idle;
+mod names;
 mod refusal;
+mod resolver;
 mod session;
 mod swap;
 mod tls;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::net::{IpAddr, ToSocketAddrs};
 use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
@@ -27,6 +32,8 @@ use tokio::sync::{Semaphore, oneshot, watch};
 use tokio::task::AbortHandle;
 
 pub use self::authority::Authority;
+use self::names::Names;
+use self::session::Entrance;
 pub use self::swap::Binding;
 use self::tls::Interception;
 use super::destination::Destination;
@@ -55,8 +62,15 @@ struct Limits {
     remembered_hosts: usize,
 }
 
+/// Finds a name's addresses, and may block.
+type Resolve = fn(&str) -> io::Result<Vec<IpAddr>>;
+
+fn ask_the_system(name: &str) -> io::Result<Vec<IpAddr>> {
+    Ok((name, 0).to_socket_addrs()?.map(|found| found.ip()).collect())
+}
+
 const LIMITS: Limits = Limits {
-    connections: 400,
+    connections: 2048,
     header_wait: Duration::from_secs(60),
     connect: Duration::from_secs(30),
     idle: Duration::from_secs(30 * 60),
@@ -75,6 +89,8 @@ pub struct Proxy {
 struct Shared {
     /// `None` when it is not known whether there is an upstream proxy.
     upstream: Option<Matcher>,
+    resolve: Resolve,
+    names: Mutex<Names>,
     limits: Limits,
     free_connections: Arc<Semaphore>,
     policy: watch::Sender<Policy>,
@@ -92,10 +108,17 @@ impl Proxy {
 
     /// It serves nobody until it is opened. Unless it `trusts_variables` to name the way out, it lets nothing out.
     pub fn unopened(policy: Policy, log: Option<Log>, trusts_variables: bool) -> Result<Self> {
-        Self::new(policy, log, trusts_variables.then(Matcher::from_env), LIMITS).context("cannot start the proxy")
+        Self::new(policy, log, trusts_variables.then(Matcher::from_env), ask_the_system, LIMITS)
+            .context("cannot start the proxy")
     }
 
-    fn new(policy: Policy, log: Option<Log>, upstream: Option<Matcher>, limits: Limits) -> Result<Self> {
+    fn new(
+        policy: Policy,
+        log: Option<Log>,
+        upstream: Option<Matcher>,
+        resolve: Resolve,
+        limits: Limits,
+    ) -> Result<Self> {
         allow_open_files(limits.connections);
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
@@ -103,6 +126,8 @@ impl Proxy {
             .build()?;
         let shared = Arc::new(Shared {
             upstream,
+            resolve,
+            names: Mutex::default(),
             free_connections: Arc::new(Semaphore::new(limits.connections)),
             limits,
             policy: watch::Sender::new(policy),
@@ -121,7 +146,11 @@ impl Proxy {
     }
 
     pub fn open(&self, listener: UnixListener) -> Result<()> {
-        self.listen(listener, None).map(drop)
+        self.listen(listener, Entrance::Web).map(drop)
+    }
+
+    pub fn open_gateway(&self, listener: UnixListener) -> Result<()> {
+        self.listen(listener, Entrance::Gateway).map(drop)
     }
 
     /// Holds for every later request, and closes the open connections that it would not have let through.
@@ -138,7 +167,7 @@ impl Proxy {
         for (socket, destination) in wanted {
             if !self.doors.contains_key(&socket) {
                 store::remove(&socket)?;
-                let task = self.listen(UnixListener::bind(&socket)?, Some(destination.clone()))?;
+                let task = self.listen(UnixListener::bind(&socket)?, Entrance::Door(destination.clone()))?;
                 self.doors.insert(socket, (destination, task));
             }
         }
@@ -161,11 +190,11 @@ impl Proxy {
         std::mem::take(&mut locked(&self.shared.reached))
     }
 
-    fn listen(&self, listener: UnixListener, door: Option<Destination>) -> Result<AbortHandle> {
+    fn listen(&self, listener: UnixListener, entrance: Entrance) -> Result<AbortHandle> {
         listener.set_nonblocking(true)?;
         let _inside = self.runtime.enter();
         let listener = tokio::net::UnixListener::from_std(listener)?;
-        Ok(self.runtime.spawn(accept(listener, door, self.shared.clone())).abort_handle())
+        Ok(self.runtime.spawn(accept(listener, entrance, self.shared.clone())).abort_handle())
     }
 }
 
@@ -179,13 +208,28 @@ impl Drop for Proxy {
 }
 
 impl Shared {
+    async fn look_up(&self, destination: &Destination) -> io::Result<Vec<IpAddr>> {
+        let (resolve, name) = (self.resolve, destination.bare_host());
+        match destination.address() {
+            Some(address) => Ok(vec![address]),
+            None => tokio::task::spawn_blocking(move || resolve(&name)).await?,
+        }
+    }
+
+    /// The names that the policy and the secrets spell out.
+    fn foreseen_hosts(&self) -> Vec<Destination> {
+        let (policy, interception) = (self.policy.borrow(), locked(&self.interception));
+        let all = policy.services().chain(policy.links.keys()).chain(interception.iter().flat_map(|it| it.hosts()));
+        all.filter(|host| host.address().is_none()).cloned().chain([Destination::host_port(80)]).collect()
+    }
+
     /// Present when a secret is bound to `destination`.
     fn interception(&self, destination: &Destination) -> Option<Arc<Interception>> {
         locked(&self.interception).clone().filter(|interception| interception.covers(destination))
     }
 }
 
-async fn accept(listener: tokio::net::UnixListener, door: Option<Destination>, shared: Arc<Shared>) {
+async fn accept(listener: tokio::net::UnixListener, entrance: Entrance, shared: Arc<Shared>) {
     loop {
         let Ok((guest, _)) = listener.accept().await else {
             // Most likely out of file descriptors, which ending connections give back.
@@ -193,7 +237,7 @@ async fn accept(listener: tokio::net::UnixListener, door: Option<Destination>, s
             continue;
         };
         let turn = shared.free_connections.clone().acquire_owned().await;
-        let serving = session::serve(guest, door.clone(), shared.clone());
+        let serving = session::serve(guest, entrance.clone(), shared.clone());
         tokio::spawn(async move {
             serving.await;
             drop(turn);
@@ -201,7 +245,7 @@ async fn accept(listener: tokio::net::UnixListener, door: Option<Destination>, s
     }
 }
 
-/// macOS starts a process with 256 descriptors, too few for 200 connections. With fewer than wanted, fewer work at once.
+/// macOS starts a process with 256 descriptors, too few for many connections. With fewer than wanted, fewer work at once.
 fn allow_open_files(connections: usize) {
     // Two sockets each, a second attempt while connecting, and room for the rest of the process.
     let wanted = connections as u64 * 3 + 256;

@@ -15,13 +15,17 @@ pub struct Refusal {
     status: StatusCode,
     pub reason: String,
     /// Whether the user could allow it.
-    pub unlisted: bool,
+    unlisted: bool,
+    /// What they would have to allow, if that is not what was asked for.
+    instead: Option<Destination>,
     closes: bool,
+    /// The host's upstream proxy does not serve it.
+    pub is_upstreams: bool,
 }
 
 impl Refusal {
     fn new(status: StatusCode, reason: impl Into<String>) -> Self {
-        Self { status, reason: reason.into(), unlisted: false, closes: false }
+        Self { status, reason: reason.into(), unlisted: false, instead: None, closes: false, is_upstreams: false }
     }
 
     pub fn bad_request(reason: &str) -> Self {
@@ -38,6 +42,15 @@ impl Refusal {
 
     pub fn unlisted(reason: impl Into<String>) -> Self {
         Self { unlisted: true, ..Self::forbidden(reason) }
+    }
+
+    pub fn unless_allowed(reason: impl Into<String>, instead: Destination) -> Self {
+        Self { instead: Some(instead), ..Self::unlisted(reason) }
+    }
+
+    /// What the user could allow.
+    pub fn wish<'a>(&'a self, asked: &'a Destination) -> Option<&'a Destination> {
+        self.unlisted.then(|| self.instead.as_ref().unwrap_or(asked))
     }
 
     /// A failure to reach the destination: `what` went wrong, and the error's root cause.
@@ -58,8 +71,7 @@ impl Refusal {
     }
 
     pub fn about(self, destination: &Destination, remedy: Option<&str>) -> Self {
-        let remedy = remedy.filter(|_| self.unlisted);
-        let remedy = remedy.map(|command| format!("; on the host, the user can run: {command} {}", destination.rule()));
+        let remedy = remedy.map(|command| format!("; on the host, the user can run: {command}"));
         Self { reason: format!("{destination}: {}{}", self.reason, remedy.unwrap_or_default()), ..self }
     }
 

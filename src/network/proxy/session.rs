@@ -1,7 +1,8 @@
 //! One connection from a guest: what it is let through to, and how its bytes travel.
 
 use std::io;
-use std::sync::{Arc, Mutex};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, OnceLock};
 
 use jiff::Timestamp;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
@@ -12,24 +13,36 @@ use super::dial::{self, Duplex, Route, Stream};
 use super::http::{self, Ending, Site};
 use super::refusal::Refusal;
 use super::tls::{self, Hello};
-use super::{BUFFER_BYTES, Shared, idle};
+use super::{BUFFER_BYTES, Shared, gateway, idle};
 use crate::host::locked;
 use crate::network::destination::Destination;
 use crate::network::log::Event;
-use crate::network::policy::{Terms, Traffic};
+use crate::network::policy::{Policy, Terms, Traffic};
 
 /// For looking at the first bytes. Larger reads bypass it.
 const PEEK_BYTES: usize = 512;
 
-pub async fn serve(guest: UnixStream, door: Option<Destination>, shared: Arc<Shared>) {
+/// How a connection came to the proxy.
+#[derive(Clone)]
+pub enum Entrance {
+    /// It says in HTTP or TLS where it wants to go.
+    Web,
+    Door(Destination),
+    Gateway,
+}
+
+pub async fn serve(guest: UnixStream, entrance: Entrance, shared: Arc<Shared>) {
     let (guest, gone_quiet) = idle::watch(guest, shared.limits.idle);
-    let session = Session { shared: &shared, pass: Mutex::default(), last_reached: Mutex::default() };
+    // Such a program knows of no proxy, and may rest for as long as it likes.
+    let may_rest = matches!(entrance, Entrance::Gateway);
+    let session =
+        Session { shared: &shared, pass: Mutex::default(), last_reached: Mutex::default(), known_as: OnceLock::new() };
     tokio::select! {
         biased;
         () = session.revoked() => {}
         // A connection that broke has nobody left to tell.
-        _ = session.run(BufReader::with_capacity(PEEK_BYTES, guest), door) => {}
-        () = gone_quiet => {}
+        _ = session.run(BufReader::with_capacity(PEEK_BYTES, guest), entrance) => {}
+        () = gone_quiet, if !may_rest => {}
     }
 }
 
@@ -38,13 +51,23 @@ pub struct Session<'a> {
     /// What was last admitted.
     pass: Mutex<Option<Pass>>,
     last_reached: Mutex<Option<Destination>>,
+    /// For the log: the name by which the guest learned of the address.
+    pub known_as: OnceLock<Destination>,
 }
 
-/// Proof that the policy admitted a destination. Nothing is looked up or dialled without one.
+/// Proof that the policy admitted a destination. Nothing is dialled without one.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Pass {
     pub destination: Destination,
     pub terms: Terms,
+    pub link: Option<PathBuf>,
+}
+
+impl Pass {
+    pub fn of(policy: &Policy, destination: &Destination) -> Option<Self> {
+        let (terms, link) = (policy.terms(destination)?, policy.links.get(destination).cloned());
+        Some(Self { destination: destination.clone(), terms, link })
+    }
 }
 
 pub struct Tunnel {
@@ -55,17 +78,16 @@ pub struct Tunnel {
 
 impl Session<'_> {
     pub fn admit(&self, destination: Destination) -> Result<Pass, Refusal> {
-        let terms = self.shared.policy.borrow().terms(&destination);
-        let Some(terms) = terms else {
-            return Err(self.refuse(&destination, Refusal::unlisted("not allowed by the network policy")));
-        };
-        Ok(locked(&self.pass).insert(Pass { destination, terms }).clone())
+        let pass = Pass::of(&self.shared.policy.borrow(), &destination);
+        let pass =
+            pass.ok_or_else(|| self.refuse(&destination, Refusal::unlisted("not allowed by the network policy")))?;
+        Ok(locked(&self.pass).insert(pass).clone())
     }
 
     /// Logs it, and words it for the guest.
     pub fn refuse(&self, destination: &Destination, refusal: Refusal) -> Refusal {
-        self.log(destination, Some(&refusal));
-        refusal.about(destination, self.shared.policy.borrow().remedy.as_deref())
+        let remedy = self.log(destination, Some(&refusal));
+        refusal.about(destination, remedy.as_deref())
     }
 
     /// A run of requests to one destination is logged once.
@@ -84,20 +106,32 @@ impl Session<'_> {
         if self.shared.interception(&pass.destination).is_some() {
             return Ok(Tunnel { pass, server: None });
         }
-        let dialling = async { Route::choose(self.shared.upstream.as_ref(), "https", &pass)?.tunnel(&pass).await };
+        let dialling = async {
+            let may_go_round = !pass.destination.is_web() && self.shared.policy.borrow().others.is_some();
+            match Route::choose(self.shared.upstream.as_ref(), "https", &pass)?.tunnel(self.shared, &pass).await {
+                // Many serve only the web, and the host's own ssh and database clients do not ask them.
+                Err(refusal) if refusal.is_upstreams && may_go_round => Route::Direct.tunnel(self.shared, &pass).await,
+                tunnel => tunnel,
+            }
+        };
         let server = dial::within(self.shared.limits.connect, dialling).await;
         let server = server.map_err(|refusal| self.refuse(&pass.destination, refusal))?;
         self.note_reached(&pass.destination);
         Ok(Tunnel { pass, server: Some(server) })
     }
 
-    async fn run(&self, mut guest: BufReader<impl Duplex + 'static>, door: Option<Destination>) -> io::Result<()> {
-        if let Some(destination) = door {
-            return match self.open_tunnel(destination).await {
+    async fn run(&self, mut guest: BufReader<impl Duplex + 'static>, entrance: Entrance) -> io::Result<()> {
+        match entrance {
+            Entrance::Web => self.serve_web(guest).await,
+            Entrance::Gateway => gateway::serve(self, guest).await,
+            Entrance::Door(destination) => match self.open_tunnel(destination).await {
                 Ok(tunnel) => self.carry(guest, tunnel).await,
                 Err(refusal) => guest.write_all(refusal.text().as_bytes()).await,
-            };
+            },
         }
+    }
+
+    pub async fn serve_web(&self, mut guest: BufReader<impl Duplex + 'static>) -> io::Result<()> {
         let Some(hello) = timeout(self.shared.limits.header_wait, Hello::read(&mut guest)).await?? else {
             return match http::converse(self, guest, Site::Any).await? {
                 Ending::Connected(guest, tunnel) => {
@@ -116,7 +150,7 @@ impl Session<'_> {
         }
     }
 
-    async fn carry(&self, mut guest: BufReader<impl Duplex + 'static>, mut tunnel: Tunnel) -> io::Result<()> {
+    pub async fn carry(&self, mut guest: BufReader<impl Duplex + 'static>, mut tunnel: Tunnel) -> io::Result<()> {
         let traffic = tunnel.pass.terms.traffic;
         if let Some(server) = tunnel.server.take_if(|_| traffic != Traffic::Web) {
             let mut server = BufReader::with_capacity(PEEK_BYTES, server);
@@ -165,22 +199,29 @@ impl Session<'_> {
         let mut policy = self.shared.policy.subscribe();
         while policy.changed().await.is_ok() {
             let Some(pass) = locked(&self.pass).clone() else { continue };
-            if policy.borrow().terms(&pass.destination).is_none_or(|terms| terms.reach < pass.terms.reach) {
+            if Pass::of(&policy.borrow(), &pass.destination)
+                .is_none_or(|now| now.terms < pass.terms || now.link != pass.link)
+            {
                 return;
             }
         }
     }
 
-    fn log(&self, destination: &Destination, refusal: Option<&Refusal>) {
-        let Some(log) = &self.shared.log else { return };
-        // A full disk must not cut the network.
-        let _ = log.append(&Event {
+    /// Returns the command that would lift the refusal.
+    fn log(&self, destination: &Destination, refusal: Option<&Refusal>) -> Option<String> {
+        let wish = refusal.and_then(|refusal| refusal.wish(destination));
+        let remedy = wish.and_then(|wish| self.shared.policy.borrow().remedy_for(wish));
+        let event = Event {
             time: Timestamp::now(),
-            destination: destination.clone(),
+            destination: self.known_as.get().unwrap_or(destination).clone(),
             allowed: !refusal.is_some_and(Refusal::is_by_policy),
             reason: refusal.map(|refusal| refusal.reason.clone()),
-            unlisted: refusal.is_some_and(|refusal| refusal.unlisted),
-        });
+            rule: wish.filter(|wish| wish.vm().is_none()).map(Destination::rule),
+            remedy,
+        };
+        // A full disk must not cut the network.
+        let _ = self.shared.log.as_ref().map(|log| log.append(&event));
+        event.remedy
     }
 }
 

@@ -104,6 +104,10 @@ impl Interception {
         self.acceptors.contains_key(destination)
     }
 
+    pub fn hosts(&self) -> impl Iterator<Item = &Destination> {
+        self.acceptors.keys()
+    }
+
     pub fn bindings_for(&self, destination: &Destination) -> Vec<&Binding> {
         self.bindings.iter().filter(|binding| binding.hosts.contains(destination)).collect()
     }

@@ -14,9 +14,6 @@ fn package_managers_node_and_docker_work_under_an_allowlist() {
     let project = scenario.checkout("t-programs", &format!("{PACKS}\nnetwork: {{{network}}}"));
     project.up();
     check_all!(&project, [package_managers_fetch, node_fetches, containers_have_the_same_allowlist]);
-
-    project.change(&format!("{PACKS}\nnetwork: {{{network}, locked: true}}"), &["network.locked:rebuild"]);
-    project.exec("docker ps || test -S /run/docker.sock || id -Gn | grep docker").fails_in_guest();
 }
 
 fn package_managers_fetch(project: &Project) {
@@ -40,7 +37,8 @@ fn node_fetches(project: &Project) {
     fetch("blocked.test").fails_in_guest().says("access denied");
 }
 
-fn containers_have_the_same_allowlist(project: &Project) {
+/// Leaves an image named `tools`.
+pub fn containers_have_the_same_allowlist(project: &Project) {
     project.guest(
         "programs='/usr/bin/bash /usr/bin/curl /usr/bin/head'
         { echo $programs /etc/ssl/certs/ca-certificates.crt | tr ' ' '\n'; ldd $programs | grep -o '/[^ :]*'; } |

@@ -120,7 +120,7 @@ fn the_file_tightens_but_never_widens((project, _): World) {
     assert_eq!(project.withheld(), ["bothy network allow --vm t-listed more.test"]);
 
     project.describe("name: t-renamed");
-    project.bothy("up --yes --rebuild").ok().says("bothy network open t-renamed");
+    project.bothy("up --yes --rebuild").ok().says("bothy network public t-renamed");
     project.exec("curl -fsS https://more.test").fails_in_guest();
     assert_eq!(project.guest("curl -fsS https://api.shop.test"), "api.shop.test");
     let listing = project.bothy("network ls --json").ok().json();
@@ -134,5 +134,5 @@ fn a_new_worktree_is_no_way_around((project, _): World) {
     let network =
         items(&plan["changes"]).iter().find(|change| change["key"] == "network.allow").expect("it is limited");
     assert_eq!(network["to"], serde_json::json!(["apt", "api.shop.test"]));
-    assert_eq!(worktree.withheld(), ["bothy network open t-worktree"]);
+    assert_eq!(worktree.withheld(), ["bothy network public t-worktree"]);
 }

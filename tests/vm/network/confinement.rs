@@ -5,7 +5,7 @@ use std::io::Read;
 use std::net::{TcpListener, UdpSocket};
 use std::os::unix::net::UnixStream;
 
-use crate::support::{Project, Scenario, Signal, changes, eventually, on_lima, read_json, string};
+use crate::support::{Project, Scenario, Signal, changes, eventually, on_lima, read_json, string, write};
 
 /// What the emulator calls the host's loopback.
 const ALIAS: &str = "192.168.5.2";
@@ -14,14 +14,14 @@ const ALIAS_V6: &str = "fec0::2";
 const TEAR_DOWN: &str = "nft flush ruleset; echo 0 >/proc/sys/net/ipv6/conf/eth0/disable_ipv6
     ip address replace fec0::15/64 dev eth0 nodad";
 
-struct Listeners {
+pub struct Listeners {
     tcp: TcpListener,
     tcp_v6: Option<TcpListener>,
     udp: UdpSocket,
 }
 
 impl Listeners {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let (tcp, udp) = (TcpListener::bind("127.0.0.1:0").unwrap(), UdpSocket::bind("127.0.0.1:0").unwrap());
         let tcp_v6 = TcpListener::bind("[::1]:0").ok();
         tcp_v6.iter().chain([&tcp]).for_each(|listener| listener.set_nonblocking(true).unwrap());
@@ -30,7 +30,7 @@ impl Listeners {
     }
 
     /// The kinds of traffic that arrive. The guest's attempts have ended, one way or the other, before this looks.
-    fn reached_by(&self, project: &Project, as_root: bool) -> BTreeSet<&'static str> {
+    pub fn reached_by(&self, project: &Project, as_root: bool) -> BTreeSet<&'static str> {
         let (tcp, udp) = (self.tcp.local_addr().unwrap().port(), self.udp.local_addr().unwrap().port());
         let mut targets = vec![
             format!("echo udp >/dev/udp/{ALIAS}/{udp}"),
@@ -57,40 +57,44 @@ impl Listeners {
 
 #[test]
 #[ignore = "needs VM tools"]
-fn root_in_a_restricted_guest_reaches_neither_the_host_nor_another_vm() {
+fn root_in_a_default_guest_reaches_neither_the_host_nor_another_vm() {
     let (scenario, listeners) = (Scenario::begin(), Listeners::new());
     let control = scenario.checkout("t-control", "ports: [22]");
-    control.bothy("up --preview").ok().says("the internet, your local network and the host's loopback");
+    control.bothy("up --preview").ok().says("neither this machine nor your local network");
     control.up();
+    control.bothy("network open").exits(3);
+    control.bothy("network open --yes").ok();
+    control.assert_settled();
     let reached = listeners.reached_by(&control, true);
     assert!(reached.is_superset(&["dns", "tcp", "udp"].into()), "the control reached only {reached:?}");
     // The qemu backend gives even an open guest no IPv6.
     assert_eq!(reached.contains("ipv6"), on_lima() && listeners.tcp_v6.is_some());
 
-    let confined = scenario.checkout("t-confined", "network: {allow: []}");
+    let confined = scenario.checkout("t-confined", "");
     confined.up();
     assert_eq!(confined.ps()["network"]["enforcement"], "host");
-    assert_eq!(listeners.reached_by(&confined, true), [].into());
     let other_vm = format!("timeout 20 head -c 4 </dev/tcp/{ALIAS}/{}", control.host_port(22));
     assert_eq!(control.bash(&other_vm).ok().text(), "SSH-");
+    assert_eq!(listeners.reached_by(&confined, false), [].into());
+    assert_eq!(listeners.reached_by(&confined, true), [].into());
     confined.bash(&other_vm).fails_in_guest();
     let through_proxy = format!("curl -fsS http://host.bothy.internal:{}", listeners.tcp.local_addr().unwrap().port());
     confined.exec(&through_proxy).fails_in_guest().says("403");
     assert!(listeners.tcp.accept().is_err());
     confined.bothy("rm t-confined --yes --force").ok();
 
-    control.describe("network: {allow: []}");
-    control.bothy("up").exits(3);
-    control.change("network: {allow: []}", &["network.allow:restart", "ports:live"]);
+    // As format 1 has an open network.
+    let mut record = read_json(scenario.record("t-control"));
+    record.as_object_mut().unwrap().remove("waived").unwrap();
+    write(scenario.record("t-control"), record.to_string());
+    control.bothy("up").exits(3).says("open → public").says("bothy network open t-control");
+    assert!(listeners.reached_by(&control, false).contains("tcp"));
+    control.change("ports: [22]", &["network.allow:restart"]);
     assert_eq!(listeners.reached_by(&control, true), [].into());
     if on_lima() {
         a_start_by_limactl_is_noticed(&control);
         assert_eq!(listeners.reached_by(&control, true), [].into());
     }
-
-    control.bothy("network open").exits(3);
-    control.bothy("network open --yes").ok();
-    assert!(listeners.reached_by(&control, false).contains("tcp"));
 }
 
 fn a_start_by_limactl_is_noticed(project: &Project) {
@@ -115,10 +119,10 @@ fn a_start_by_limactl_is_noticed(project: &Project) {
 fn a_firewall_in_the_guest_holds_a_locked_user_where_the_host_cannot() {
     let (mut scenario, listeners) = (Scenario::begin(), Listeners::new());
     scenario.variables.push(("BOTHY_ENFORCEMENT", "guest".into()));
-    let project = scenario.checkout("t-firewall", "network: {allow: []}");
-    project.bothy("up --preview").ok().says("root can lift it");
-    project.describe("network: {allow: [], locked: true}");
+    let project = scenario.checkout("t-firewall", "");
+    project.bothy("up --preview").ok().says("takes the lock");
     project.up();
+    project.exec("sudo -n true").fails_in_guest();
     project.bothy("ps").ok().says("enforced by a firewall in the guest");
     assert_eq!(listeners.reached_by(&project, false), [].into());
 
@@ -134,6 +138,7 @@ fn a_firewall_in_the_guest_holds_a_locked_user_where_the_host_cannot() {
 
     // The control: it was the firewall that held, and it is back after a boot.
     project.bothy("network unlock --yes").ok();
+    project.bothy("up").ok().says("root can lift it");
     assert_eq!(listeners.reached_by(&project, false), [].into());
     assert!(listeners.reached_by(&project, true).contains("tcp"));
 }

@@ -1,7 +1,8 @@
-//! Allowlists, the lock and secrets.
+//! The default network, allowlists, links, the lock and secrets.
 
 mod allowlist;
-mod confinement;
+pub mod confinement;
 mod lock;
 mod logs;
+mod public;
 mod secrets;

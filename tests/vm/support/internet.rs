@@ -1,10 +1,10 @@
 //! A stand-in for the internet, behind an upstream proxy on loopback. Only names under `.test` exist in it.
 //!
 //! Ports 80 and 443 answer with the site's name, or with the repositories under `/git/`. Port 22 is an ssh server, and
-//! every other port echoes.
+//! every other port echoes. The package mirrors are reached through it too, so that bothy asks no name server.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::process::Command;
@@ -14,6 +14,7 @@ use std::thread;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bothy::host::certificates::crypto_provider;
 use bothy::host::process::run;
+use bothy::network::destination::Destination;
 use bothy::network::proxy::Authority;
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
 
@@ -28,27 +29,29 @@ pub struct Internet {
     pub dir: PathBuf,
     authority: Authority,
     requests: Arc<Mutex<Vec<String>>>,
+    /// Those of the images that are cached.
+    mirrors: Vec<String>,
 }
 
 impl Internet {
-    /// From now on it is the host's upstream proxy, except for the mirrors of the images that are cached.
+    /// From now on it is the host's upstream proxy.
     pub fn start(scenario: &mut Scenario) -> Self {
         let (dir, authority) = (scenario.dir.join("internet"), Authority::generate("of the test").unwrap());
-        let internet = Self { dir, authority, requests: Arc::default() };
+        let mut internet = Self { dir, authority, requests: Arc::default(), mirrors: Vec::new() };
         internet.make_repositories_and_keys(scenario);
 
         let bundle = std::env::var_os("SSL_CERT_FILE").map(read).unwrap_or_default();
         write(internet.dir.join("bundle.pem"), format!("{bundle}\n{}", internet.authority.certificate));
         let images = scenario.bothy("images ls --json").ok().json();
         let presets = items(&images["images"]).iter().flat_map(|image| image["hosts"].as_object().unwrap().values());
-        let mirrors: Vec<String> =
-            presets.flat_map(items).map(|host| string(host).split(':').take(1).collect()).collect();
+        internet.mirrors = presets.flat_map(items).map(|host| string(host).split(':').take(1).collect()).collect();
 
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
         let address = format!("http://{}", listener.local_addr().unwrap());
         let for_all = ["http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"].map(|name| (name, (&address).into()));
         scenario.variables.extend(for_all);
-        scenario.variables.extend(["no_proxy", "NO_PROXY"].map(|name| (name, mirrors.join(",").into())));
+        scenario.variables.extend(["no_proxy", "NO_PROXY"].map(|name| (name, "".into())));
+        scenario.variables.push(("RES_OPTIONS", "attempts:0".into()));
         scenario.variables.push(("SSL_CERT_FILE", internet.dir.join("bundle.pem").into()));
         let serving = internet.clone();
         thread::spawn(move || {
@@ -69,6 +72,16 @@ impl Internet {
 
     pub fn was_asked_for(&self, site: &str) -> bool {
         self.requests.lock().unwrap().iter().any(|head| head.contains(site))
+    }
+
+    /// Writes `NAME.crt` and `NAME.key` in its folder.
+    pub fn certify(&self, name: &str) {
+        let (certificate, key) = self.authority.certify(name).unwrap();
+        for (ending, label, bytes) in [("crt", "CERTIFICATE", &*certificate), ("key", "PRIVATE KEY", key.secret_der())]
+        {
+            let text = format!("-----BEGIN {label}-----\n{}\n-----END {label}-----\n", BASE64_STANDARD.encode(bytes));
+            write(self.dir.join(format!("{name}.{ending}")), text);
+        }
     }
 
     /// The public repository, over ssh.
@@ -96,6 +109,18 @@ impl Internet {
         // One byte at a time, so that nothing of a tunnel's is read ahead.
         let head = self.read_head(&mut BufReader::with_capacity(1, &client))?;
         let target = head.strip_prefix("CONNECT ").and_then(|rest| rest.split(' ').next()?.split_once(':'));
+        let url = head.split(' ').nth(1).unwrap_or_default();
+        let asked = Destination::of_url(url).filter(|_| target.is_none()).or_else(|| Destination::parse(url, 443));
+        if let Some(mirror) = asked.filter(|asked| self.mirrors.contains(&asked.bare_host())) {
+            let server = TcpStream::connect((mirror.bare_host(), mirror.port))?;
+            match target {
+                Some(_) => (&client).write_all(b"HTTP/1.1 200 OK\r\n\r\n")?,
+                None => write!(&server, "{}\r\n\r\n", head.replace('\n', "\r\n"))?,
+            }
+            let (mut from, mut to) = (server.try_clone()?, client.try_clone()?);
+            thread::spawn(move || (io::copy(&mut from, &mut to), to.shutdown(Shutdown::Both)));
+            return io::copy(&mut &client, &mut &server).and(server.shutdown(Shutdown::Write));
+        }
         let Some((site, port)) = target else { return self.answer(&head, &mut BufReader::new(client)) };
         if !site.ends_with(".test") {
             return (&client).write_all(b"HTTP/1.1 502 No such site\r\n\r\n");

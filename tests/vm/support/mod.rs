@@ -1,5 +1,6 @@
 //! What the scenarios and the benchmark share.
 
+mod closed_network;
 mod cloud;
 mod command;
 mod fixtures;
@@ -14,6 +15,7 @@ mod web;
 
 use std::time::Duration;
 
+pub use self::closed_network::ClosedNetwork;
 pub use self::cloud::cloud_image;
 pub use self::command::{Cmd, Outcome, Running};
 pub use self::fixtures::{LEDGER, Replaced, files_under, read, read_json, write};

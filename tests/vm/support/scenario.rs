@@ -35,7 +35,10 @@ static TURN: LazyLock<Mutex<std::fs::File>> = LazyLock::new(|| {
     report::show_commands_on_panic();
     fs_err::create_dir_all(shared_home()).unwrap();
     let lock = std::fs::File::create(beside_home(".lock")).unwrap();
-    lock.try_lock().expect("another run is using BOTHY_TEST_HOME");
+    // The process that started this one holds it.
+    if !super::closed_network::is_inside() {
+        lock.try_lock().expect("another run is using BOTHY_TEST_HOME");
+    }
     Mutex::new(lock)
 });
 

@@ -1,12 +1,13 @@
 //! What a VM has been given since its start. It holds until the user renews it, whichever command delivers next.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
 use crate::guest::wake::HostSettings;
+use crate::network::destination::Destination;
 use crate::secrets::{Reference, Secret};
 use crate::store;
 
@@ -15,6 +16,9 @@ pub struct Given {
     pub values: BTreeMap<String, Value>,
     pub agent: Option<Agent>,
     settings_script: Option<String>,
+    /// Those of the settings that it got last.
+    #[serde(default)]
+    pub mirrors: BTreeSet<Destination>,
 }
 
 /// Enough to know a secret's value again, and not the value.
@@ -47,9 +51,9 @@ pub enum Need {
 impl Given {
     /// The host's mirrors and authorities as they were when first asked for.
     pub fn host_settings(&mut self) -> Result<HostSettings> {
-        let settings =
-            self.settings_script.clone().map_or_else(HostSettings::read, |kept| Ok(HostSettings::of(kept)))?;
-        self.settings_script = Some(settings.script.clone());
+        let kept = self.settings_script.clone().map(|script| Ok(HostSettings::of(script, self.mirrors.clone())));
+        let settings = kept.unwrap_or_else(HostSettings::read)?;
+        (self.settings_script, self.mirrors) = (Some(settings.script.clone()), settings.mirrors.clone());
         Ok(settings)
     }
 

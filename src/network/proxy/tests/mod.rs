@@ -1,6 +1,7 @@
 //! The proxy between real sockets: each test plays both the guest and the servers.
 
 mod direct;
+mod gateway;
 mod limits;
 mod policy;
 mod secrets;
@@ -19,6 +20,19 @@ use crate::host::wait;
 
 const DEADLINE: Duration = Duration::from_secs(60);
 
+/// Asks no server. Only the loopback among these is ever dialled.
+fn resolve(name: &str) -> io::Result<Vec<IpAddr>> {
+    let found = match name {
+        "localhost" | "loop.test" => "127.0.0.1",
+        "far.test" => "192.0.2.7 2001:db8::7",
+        "six.test" => "2001:db8::7",
+        "near.test" => "10.1.2.3",
+        "mixed.test" => "192.0.2.7 fd00::3",
+        _ => return Err(io::Error::other("failed to lookup address information")),
+    };
+    Ok(found.split(' ').map(|address| address.parse().unwrap()).collect())
+}
+
 struct Bench {
     proxy: Proxy,
     folder: tempfile::TempDir,
@@ -29,12 +43,13 @@ impl Bench {
         let folder = tempfile::tempdir().unwrap();
         let listener = UnixListener::bind(folder.path().join("proxy")).unwrap();
         let log = Some(Log::at(folder.path().join("log")));
-        let proxy = Proxy::new(Policy::open(), log, upstream.into(), limits).unwrap();
+        let proxy = Proxy::new(Policy::open(), log, upstream.into(), resolve, limits).unwrap();
         proxy.open(listener).unwrap();
+        proxy.open_gateway(UnixListener::bind(folder.path().join("gateway")).unwrap()).unwrap();
         Self { proxy, folder }
     }
 
-    /// Every name leads to `upstream`, which plays the host's proxy, so that none is ever looked up.
+    /// Every name leads to `upstream`, which plays the host's proxy.
     fn restricted(upstream: &Server, public: &[&str], vouched: &[&str]) -> Self {
         let bench = Self::new(Matcher::builder().all(format!("http://{}", upstream.address())).build(), LIMITS);
         bench.proxy.set_policy(policy(public, vouched));
@@ -116,7 +131,7 @@ impl Server {
 
 fn policy(public: &[&str], vouched: &[&str]) -> Policy {
     let rules = |rules: &[&str]| rules.iter().map(|rule| rule.parse().unwrap()).collect();
-    Policy { public: rules(public), vouched: rules(vouched), others: None, remedy: Some("allow".to_owned()) }
+    Policy { public: rules(public), vouched: rules(vouched), remedy: Some("allow".to_owned()), ..Policy::default() }
 }
 
 /// The client's side of TLS for `name`, trusting `authority` alone.

@@ -114,7 +114,7 @@ fn a_placeholder_without_its_value_is_refused_and_other_requests_pass() {
     }
     assert!(bound.upstream.was_left_alone());
     let logged = Log::at(bound.bench.folder.path().join("log")).since(jiff::Timestamp::MIN).unwrap().remove(0);
-    assert_eq!((logged.allowed, logged.unlisted, logged.reason.as_deref()), (false, false, Some(reason)));
+    assert_eq!((logged.allowed, logged.rule.is_some(), logged.reason.as_deref()), (false, false, Some(reason)));
 
     let mut guest = bound.send("GET /", "Accept: all");
     let mut site = bound.accept(SITE, &bound.of_site);

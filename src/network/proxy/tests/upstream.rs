@@ -80,7 +80,7 @@ fn loopback_exempt_hosts_and_other_schemes_go_direct() {
     let matcher = Matcher::builder().https("http://upstream.test:3128").no(".corp.test").build();
     let is_direct = |scheme, host| {
         let destination = Destination { host: url::Host::parse(host).unwrap(), port: 443 };
-        let pass = session::Pass { terms: Policy::open().terms(&destination).unwrap(), destination };
+        let pass = session::Pass::of(&Policy::open(), &destination).unwrap();
         matches!(Route::choose(Some(&matcher), scheme, &pass), Ok(Route::Direct))
     };
     for host in [HOST_ALIAS, "localhost", "[::1]", "git.corp.test"] {
