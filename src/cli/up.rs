@@ -193,11 +193,15 @@ pub fn reconcile(mut request: Request, options: &Options, context: &Context) -> 
         return Ok(());
     }
 
+    if options.install_deps {
+        // Making the plan may take them already, to test the host's confinement.
+        programs::install(&client::propose(&context.machines, request.clone(), Access::Look, ui)?.programs())?;
+    }
     let applied = client::reconcile(&context.machines, request, Caller::User, ui, |proposal, needs_a_yes| {
         let plan = &proposal.plan;
         warn(plan);
         ui.report_with_failure(json!(plan));
-        (if options.install_deps { programs::install } else { programs::require })(&proposal.programs())?;
+        programs::require(&proposal.programs())?;
         if needs_a_yes || !plan.withheld.is_empty() {
             plan_view::show(plan, ui);
         }

@@ -50,7 +50,8 @@ impl Proposal<'_> {
             // Only a built image knows its package mirrors.
             allow.expand(&consent::presets(machines, [&*allow], Some(&source.system.build))?);
         }
-        let mut supplies = Supplies { limits, source, folder, head, ..Supplies::default() };
+        let mut supplies =
+            Supplies { limits, enforcement: desired.consent.enforcement, source, folder, head, ..Supplies::default() };
         let (mut vm, steps) = match (self.vm, &plan.steps[..]) {
             (Some(Hold::Locked(vm)), steps) => (vm, steps),
             (None, [create @ Step::Create(_), steps @ ..]) if let Some(name) = name_lock.take() => {
@@ -63,7 +64,6 @@ impl Proposal<'_> {
                     mount: desired.mount.as_ref().map(|mount| mount.path.clone()),
                     ttl: desired.ttl,
                     for_one_command: desired.for_one_command,
-                    enforcement: desired.consent.enforcement,
                     untrusted: desired.consent.untrusted,
                 });
                 (name.make(create, &supplies, progress)?, steps)

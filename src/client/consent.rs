@@ -57,6 +57,8 @@ pub fn consent(
     let asked = project.limits().allow;
     let lists = [&asked, &remembered.allow].into_iter().chain(vm.map(|vm| &vm.record.allow)).flatten();
     let presets = presets(machines, lists, vm.map(|vm| vm.record.system.build.as_str()))?;
+    let is_own = |name: &&String| machines.catalog.preset(name).is_ok_and(|preset| !preset.own.is_empty());
+    let own_presets = presets.keys().filter(is_own).cloned().collect();
     let offers = if project.secrets.is_empty() { Vec::new() } else { machines.offers(vm, folder)? };
     let consent = Consent {
         untrusted,
@@ -66,6 +68,7 @@ pub fn consent(
         copy_agent_files: machines.settings.copy_agent_files,
         remembered,
         presets,
+        own_presets,
         enforcement,
         stays_open,
         ..Consent::default()

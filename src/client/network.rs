@@ -92,9 +92,12 @@ pub fn allowlist(vm: &Vm) -> Result<Allowlist> {
     })
 }
 
-/// For a VM with an allowlist. The user's own rules stay.
+/// For a VM that is not open. The user's own rules stay.
 pub fn make_public(vm: &mut Claimed, progress: &dyn Progress) -> Result<()> {
     let old = allowlist(vm)?;
+    if old.public {
+        return Ok(());
+    }
     let mut allow = Allowlist { public: true, rules: old.by_user.clone(), ..old.clone() };
     allow.expand(&old.presets);
     Remembered::of(vm).change(|limits| limits.allow = None)?;

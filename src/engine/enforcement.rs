@@ -53,14 +53,25 @@ pub fn decide(machines: &Machines, vm: Option<&str>, may_prove: bool, progress: 
     }
     let backend = machines.host.backend(record.as_ref().map_or(machines.settings.backend, |record| record.backend));
     let hypervisor = backend.hypervisor(record.as_ref().map(|record| &*record.system.disk));
-    let holds = match confines(machines, backend, hypervisor)? {
-        Some(holds) => holds,
+    if !may_prove && confines(machines, backend, hypervisor)?.is_none() {
+        return Ok(present.unwrap_or(Enforcement::Host));
+    }
+    Ok(if find_out(machines, backend, hypervisor, progress)? { Enforcement::Host } else { Enforcement::Guest })
+}
+
+/// Whether it confines a guest.
+pub fn find_out(
+    machines: &Machines,
+    backend: &dyn Backend,
+    hypervisor: Hypervisor,
+    progress: &dyn Progress,
+) -> Result<bool> {
+    match confines(machines, backend, hypervisor)? {
+        Some(holds) => Ok(holds),
         // No pristine guest can be made for it.
-        None if hypervisor != backend.hypervisor(None) => false,
-        None if may_prove => prove(machines, backend, progress)?,
-        None => return Ok(present.unwrap_or(Enforcement::Host)),
-    };
-    Ok(if holds { Enforcement::Host } else { Enforcement::Guest })
+        None if hypervisor != backend.hypervisor(None) => Ok(false),
+        None => prove(machines, backend, progress),
+    }
 }
 
 fn prove(machines: &Machines, backend: &dyn Backend, progress: &dyn Progress) -> Result<bool> {

@@ -15,6 +15,7 @@ use crate::network::allowlist::Allowlist;
 use crate::network::link::Link;
 use crate::network::policy::Policy;
 use crate::network::rule::Rule;
+use crate::progress::Progress;
 use crate::settings::Enforcement;
 
 /// A guest decides how many hosts it is refused.
@@ -54,14 +55,16 @@ pub fn must_be_confined(vm: &Vm) -> bool {
 }
 
 /// A VM that was promised the host's confinement never runs without it.
-pub fn check_can_be_confined(vm: &Vm, hypervisor: Hypervisor) -> Result<()> {
+pub fn check_can_be_confined(vm: &Vm, hypervisor: Hypervisor, progress: &dyn Progress) -> Result<()> {
     let is_exempt = !must_be_confined(vm) || vm.record.lifecycle.is_stopping();
-    if is_exempt || enforcement::confines(vm.machines, vm.backend(), hypervisor)? == Some(true) {
+    if is_exempt || enforcement::find_out(vm.machines, vm.backend(), hypervisor, progress)? {
         return Ok(());
     }
-    let message =
-        format!("the host enforces the network of {}, and {} is not known to do that", vm.name, hypervisor.name());
-    Err(Error::in_the_way(message).hint(format!("`bothy up {}` finds out, and has a fallback", vm.name)))
+    let message = format!("the host enforces the network of {}, which {} cannot do here", vm.name, hypervisor.name());
+    Err(Error::in_the_way(message).hint(match hypervisor == vm.backend().hypervisor(Some(&vm.record.system.disk)) {
+        true => format!("`bothy up {}` offers a firewall and the lock instead", vm.name),
+        false => format!("to keep it on QEMU: BOTHY_ACCEL=tcg bothy rebuild {}", vm.name),
+    }))
 }
 
 /// Whether someone else started it, with a route out. A hypervisor that does not answer proves nothing.

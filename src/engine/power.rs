@@ -85,7 +85,7 @@ pub fn launch(
     progress: &dyn Progress,
 ) -> Result<Option<String>> {
     mount::check_mount(vm)?;
-    network::check_can_be_confined(vm, vm.backend().hypervisor(Some(&system.disk)))?;
+    network::check_can_be_confined(vm, vm.backend().hypervisor(Some(&system.disk)), progress)?;
     vm.backend().shortcomings(instance).iter().for_each(|shortcoming| progress.warn(shortcoming));
     let orders = vm.guest_on(instance.clone())?.start(launch, &|| connect::orders(vm, system, waking), progress)?;
     Ok(system.settings_after(orders))

@@ -16,6 +16,7 @@ use crate::network::allowlist::Limits;
 use crate::plan::Step;
 use crate::progress::Progress;
 use crate::project::Folder;
+use crate::settings::Enforcement;
 use crate::workspace::Head;
 
 /// What was made ready for a plan's steps.
@@ -23,6 +24,8 @@ use crate::workspace::Head;
 pub struct Supplies {
     /// The plan's.
     pub limits: Limits,
+    /// That of a new system.
+    pub enforcement: Enforcement,
     /// The image of a new system.
     pub source: Option<Source>,
     pub outset: Option<Outset>,
@@ -104,10 +107,7 @@ pub fn take(
         Step::Unlock => network::give_root_back(vm)?,
         Step::SetMount(mount) => mount::set_mount(vm, mount.clone())?,
 
-        Step::Rebuild(_) => {
-            let source = supplies.source.as_ref().ok_or_else(|| Error::failed("no image"))?;
-            system::rebuild(vm, source, supplies.limits.locked, progress)?;
-        }
+        Step::Rebuild(_) => system::rebuild(vm, supplies, progress)?,
         Step::Stop => power::stop(vm, progress)?,
         Step::Suspend => power::suspend(vm, progress)?,
         Step::DropMemory => power::drop_memory(vm)?,

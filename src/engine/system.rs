@@ -13,7 +13,7 @@ use crate::host::cancel;
 use crate::image::{Builder, Recipe, SavedMemory};
 use crate::plan::{Outcome, Ttl};
 use crate::progress::Progress;
-use crate::settings::{BackendKind, Enforcement};
+use crate::settings::BackendKind;
 use crate::size::Size;
 use crate::store::{self, record};
 
@@ -43,7 +43,6 @@ pub struct Outset {
     pub mount: Option<String>,
     pub ttl: Option<Ttl>,
     pub for_one_command: bool,
-    pub enforcement: Enforcement,
     pub untrusted: bool,
 }
 
@@ -87,7 +86,7 @@ pub fn prepare(
 pub(super) fn create<'a>(
     machines: &'a Machines,
     (name, lock): Reserved,
-    Supplies { limits, source, folder, outset, .. }: &Supplies,
+    Supplies { limits, enforcement, source, folder, outset, .. }: &Supplies,
     progress: &dyn Progress,
 ) -> Result<Locked<'a>> {
     let (source, outset) = source.as_ref().zip(outset.as_ref()).ok_or_else(|| Error::failed("no image"))?;
@@ -124,7 +123,7 @@ pub(super) fn create<'a>(
         path: Vec::new(),
         setup: None,
         allow: limits.allow.clone(),
-        enforcement: outset.enforcement,
+        enforcement: *enforcement,
         waived: Default::default(),
         links: Default::default(),
         untrusted: outset.untrusted,
@@ -155,11 +154,18 @@ fn first_start(vm: &mut Locked, source: &Source, progress: &dyn Progress) -> Res
     secrets::take_waiting_secrets(vm)
 }
 
-/// The old system stays until the new one has booted.
-pub fn rebuild(vm: &mut Locked, source: &Source, locked: bool, progress: &dyn Progress) -> Result<()> {
-    network::check_can_be_confined(vm, vm.backend().hypervisor(None))?;
+/// The old system stays until the new one has booted, and so does its enforcement: a firewall takes the lock.
+pub fn rebuild<'a>(vm: &mut Locked<'a>, supplies: &Supplies, progress: &dyn Progress) -> Result<()> {
+    let (source, enforcement) =
+        (supplies.source.as_ref().ok_or_else(|| Error::failed("no image"))?, supplies.enforcement);
+    let as_planned = |vm: &Locked<'a>| Vm {
+        machines: vm.machines,
+        name: vm.name.clone(),
+        record: Record { enforcement, ..vm.record.clone() },
+    };
+    network::check_can_be_confined(&as_planned(vm), vm.backend().hypervisor(None), progress)?;
     progress.step(&format!("Rebuilding {}", vm.name));
-    let (old_disk, next) = (vm.record.system.disk.clone(), source.new_system(locked));
+    let (old_disk, next) = (vm.record.system.disk.clone(), source.new_system(supplies.limits.locked));
     let rebuilding =
         Lifecycle::Rebuilding { next: Box::new(next.clone()), has_memory: vm.record.lifecycle.has_memory() };
     vm.machines.cache().refer_to(Some(&source.system.build), || vm.update(|record| record.lifecycle = rebuilding))?;
@@ -167,9 +173,10 @@ pub fn rebuild(vm: &mut Locked, source: &Source, locked: bool, progress: &dyn Pr
     let switched = power::park(vm).and_then(|()| {
         // The data disk may grow from here on, whichever system ends up with it.
         power::resize(vm, Size { disk: source.size.disk, ..vm.record.size })?;
-        let system = bring_up(vm, next, source, Waking::New, progress)?;
+        let system = bring_up(&as_planned(vm), next, source, Waking::New, progress)?;
         vm.update(|record| {
             (record.system, record.size, record.lifecycle) = (system, source.size, Lifecycle::Ready);
+            record.enforcement = enforcement;
             record.vars.clear();
             record.forwards.clear();
             record.secrets.in_memory = None;

@@ -27,7 +27,7 @@ pub struct PackState {
     /// Those of the services that a locked VM does without.
     pub ways_to_root: Vec<String>,
     /// Those that only a locked VM starts.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub for_the_lock: Vec<String>,
     pub runs_amd64: bool,
 }

@@ -79,6 +79,8 @@ pub struct Consent {
     pub remembered: Limits,
     /// What the presets stand for now.
     pub presets: Presets,
+    /// Those to which the user has added hosts, which may be private.
+    pub own_presets: BTreeSet<String>,
     pub enforcement: Enforcement,
     /// The user has opened the VM's network.
     pub stays_open: bool,

@@ -28,7 +28,10 @@ pub(super) fn decide(plan: &mut Plan, desired: &Desired, observed: Option<&Obser
         (None, None) => (!desired.consent.stays_open).then(Allowlist::public),
         (Some(only), None) | (None, Some(only)) => Some(only.clone()),
         (Some(asked), Some(approved)) => {
-            let rules = asked.common_with(approved).union(&approved.by_user).cloned().collect();
+            let mut rules = asked.common_with(approved);
+            let is_wider = |name: &str| approved.public && desired.consent.own_presets.contains(name);
+            rules.retain(|rule| !rule.preset().is_some_and(is_wider));
+            rules.extend(approved.by_user.iter().cloned());
             Some(Allowlist { rules, public: false, ..approved.clone() })
         }
     };

@@ -230,6 +230,8 @@ impl Planner<'_> {
             network::new_enforcement(self.plan, self.desired, self.observed).map(Step::SetEnforcement);
         let set_mount = self.mount();
         let restarts = restarts || set_mount.is_some() || set_enforcement.is_some();
+        // A new system brings its own, so that the old one never runs with less than it had.
+        let set_enforcement = set_enforcement.filter(|_| !rebuilds || self.observed.limits.allow.is_none());
         let settings = set_enforcement.into_iter().chain(set_allowlist.into_iter().flatten()).chain(set_mount);
         if rebuilds {
             self.plan.steps.extend(settings);

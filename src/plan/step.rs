@@ -37,7 +37,7 @@ pub enum Step {
     },
     /// Gives it the plan's allowlist. Its lock comes with a new system.
     SetAllowlist,
-    /// For a VM without power, or one that is about to be rebuilt.
+    /// It holds from the next start.
     SetEnforcement(Enforcement),
     SetLinks(BTreeSet<Link>),
     Unlock,

@@ -330,6 +330,16 @@ proptest! {
     }
 
     #[test]
+    fn a_preset_with_the_users_own_hosts_is_no_tightening_of_a_public_network(mut desired in desired()) {
+        desired.project.network = None;
+        let before = apply(&plan(&desired, None), &desired, None);
+        desired.project.network = Some(Network { allow: Some(vec!["npm".into()]), locked: false });
+        prop_assert_eq!(plan(&desired, Some(&before)).limits.mode(), "allowlist");
+        desired.consent.own_presets.insert("npm".into());
+        prop_assert_eq!(plan(&desired, Some(&before)).limits.mode(), "offline");
+    }
+
+    #[test]
     fn only_a_service_that_differs_or_has_other_variables_is_ended(made_for in desired(), other in desired()) {
         let made_for = afterwards(made_for);
         let before = apply(&plan(&made_for, None), &made_for, None);

@@ -7,6 +7,7 @@ use crate::backend::Instance;
 use crate::engine::Record;
 use crate::error::{Error, Result};
 use crate::host::{cancel, locked};
+use crate::network::allowlist::Allowlist;
 use crate::network::policy::Policy;
 use crate::store::{self, Store, record};
 
@@ -133,9 +134,11 @@ impl Fake {
     }
 
     pub fn must_confine(&self, instance_id: &str) -> bool {
-        self.records()
-            .iter()
-            .any(|record| record.id.simple().to_string().starts_with(instance_id) && record.allow.is_some())
+        self.allowlist(instance_id).is_some()
+    }
+
+    fn allowlist(&self, instance_id: &str) -> Option<Allowlist> {
+        self.records().into_iter().find(|record| record.id.simple().to_string().starts_with(instance_id))?.allow
     }
 
     /// A guest that was open when it got its allowlist may run until its restart, but nothing connects to it.
@@ -143,8 +146,8 @@ impl Fake {
         let mut world = self.world();
         for (id, policy) in world.helpers.clone() {
             let has_a_route = world.machines.values().any(|it| it.instance.id == id && !it.is_confined);
-            let is_open = has_a_route || policy.others.is_some();
-            world.demand(!(is_open && self.must_confine(&id)), "a VM with an allowlist is in use with an open network");
+            let holds = self.allowlist(&id).is_none_or(|allow| !has_a_route && policy.others <= allow.policy().others);
+            world.demand(holds, "a VM is in use with more of a network than its record says");
         }
     }
 }

@@ -27,8 +27,6 @@ use crate::protocol::{message, stream};
 
 /// How long an address is tried alone before the next joins in, so that a dead IPv6 route costs little.
 const HEAD_START: Duration = Duration::from_millis(250);
-/// Where only the upstream proxy knows names, the host's own lookup may never be answered.
-const SECOND_OPINION_LIMIT: Duration = Duration::from_secs(1);
 /// A guest's own probes end in the guest, so the host has to notice a server that is gone.
 const PROBE_AFTER: Duration = Duration::from_secs(60);
 const UPSTREAM_FAILED: &str = "the host's upstream proxy failed";
@@ -73,8 +71,7 @@ impl Route {
         let destination = &pass.destination;
         if matches!(self, Self::HttpProxy(_) | Self::SocksProxy(_)) && pass.terms.reach < Scope::Local {
             // An upstream proxy looks names up itself, and does not care where they lead.
-            let found = tokio::time::timeout(SECOND_OPINION_LIMIT, shared.look_up(destination)).await;
-            check_reach(pass, found.into_iter().flatten().flatten())?;
+            check_reach(pass, shared.lookups.second_opinion(destination).await)?;
         }
         match self {
             Self::Direct => {
@@ -140,9 +137,7 @@ impl Route {
 }
 
 pub fn upstream_refusal(status: StatusCode) -> Refusal {
-    let mut refusal = Refusal::bad_gateway(format!("the host's upstream proxy answered {status}"));
-    refusal.is_upstreams = [StatusCode::FORBIDDEN, StatusCode::METHOD_NOT_ALLOWED].contains(&status);
-    refusal
+    Refusal::bad_gateway(format!("the host's upstream proxy answered {status}"))
 }
 
 pub async fn within<T>(limit: Duration, connecting: impl Future<Output = Result<T, Refusal>>) -> Result<T, Refusal> {
@@ -155,7 +150,9 @@ async fn addresses(shared: &Shared, pass: &Pass) -> Result<Vec<SocketAddr>, Refu
     let destination = &pass.destination;
     let found = match destination.is_host_alias() {
         true => vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()],
-        false => shared.look_up(destination).await.map_err(|error| Refusal::caused_by("cannot connect", &error))?,
+        false => {
+            shared.lookups.addresses(destination).await.map_err(|error| Refusal::caused_by("cannot connect", &error))?
+        }
     };
     check_reach(pass, found.iter().copied())?;
     Ok(found.into_iter().map(|address| SocketAddr::new(address, destination.port)).collect())

@@ -16,17 +16,20 @@ const CHECKS_PER_LIMIT: u32 = 4;
 pub struct Watched {
     stream: UnixStream,
     moved: Arc<AtomicBool>,
+    may_rest: Arc<AtomicBool>,
 }
 
-/// The stream, and a future that ends once nothing has moved on it for `limit`.
-pub fn watch(stream: UnixStream, limit: Duration) -> (Watched, impl Future<Output = ()>) {
-    let moved = Arc::new(AtomicBool::new(false));
-    let watched = Watched { stream, moved: moved.clone() };
+/// The stream, and a future that ends once nothing has moved on it for `limit`. One that `may_rest` does so until the
+/// guest has ended its half.
+pub fn watch(stream: UnixStream, limit: Duration, may_rest: bool) -> (Watched, impl Future<Output = ()>) {
+    let (moved, may_rest) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicBool::new(may_rest)));
+    let watched = Watched { stream, moved: moved.clone(), may_rest: may_rest.clone() };
     let gone_quiet = async move {
         let mut quiet_checks = 0;
         while quiet_checks < CHECKS_PER_LIMIT {
             tokio::time::sleep(limit / CHECKS_PER_LIMIT).await;
-            quiet_checks = if moved.swap(false, Ordering::Relaxed) { 0 } else { quiet_checks + 1 };
+            let is_in_use = moved.swap(false, Ordering::Relaxed) || may_rest.load(Ordering::Relaxed);
+            quiet_checks = if is_in_use { 0 } else { quiet_checks + 1 };
         }
     };
     (watched, gone_quiet)
@@ -42,7 +45,10 @@ impl Watched {
 
 impl AsyncRead for Watched {
     fn poll_read(mut self: Pin<&mut Self>, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
-        self.note(|stream| stream.poll_read(context, buffer))
+        let room = buffer.remaining();
+        let poll = self.note(|stream| stream.poll_read(context, buffer));
+        self.may_rest.fetch_and(poll.is_pending() || buffer.remaining() < room, Ordering::Relaxed);
+        poll
     }
 }
 

@@ -9,6 +9,7 @@ mod forward;
 mod gateway;
 mod http;
 mod idle;
+mod lookups;
 mod names;
 mod refusal;
 mod resolver;
@@ -17,8 +18,6 @@ mod swap;
 mod tls;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io;
-use std::net::{IpAddr, ToSocketAddrs};
 use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
@@ -32,6 +31,7 @@ use tokio::sync::{Semaphore, oneshot, watch};
 use tokio::task::AbortHandle;
 
 pub use self::authority::Authority;
+use self::lookups::{Lookups, Resolve, ask_the_system};
 use self::names::Names;
 use self::session::Entrance;
 pub use self::swap::Binding;
@@ -46,7 +46,8 @@ use crate::store;
 /// For each direction of each connection: large for speed, and small enough for hundreds at once.
 const BUFFER_BYTES: usize = 32 << 10;
 const MAX_HEADER_BYTES: usize = 32 << 10;
-const MAX_LOOKUP_THREADS: usize = 32;
+/// The rest are for the upstream proxy's own name.
+const MAX_LOOKUP_THREADS: usize = lookups::AT_ONCE + 8;
 const ACCEPT_RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 /// What a guest may use up.
@@ -60,13 +61,6 @@ struct Limits {
     /// With no byte in either direction. Long, since tunnels carry quiet ssh sessions and slow API calls.
     idle: Duration,
     remembered_hosts: usize,
-}
-
-/// Finds a name's addresses, and may block.
-type Resolve = fn(&str) -> io::Result<Vec<IpAddr>>;
-
-fn ask_the_system(name: &str) -> io::Result<Vec<IpAddr>> {
-    Ok((name, 0).to_socket_addrs()?.map(|found| found.ip()).collect())
 }
 
 const LIMITS: Limits = Limits {
@@ -89,7 +83,7 @@ pub struct Proxy {
 struct Shared {
     /// `None` when it is not known whether there is an upstream proxy.
     upstream: Option<Matcher>,
-    resolve: Resolve,
+    lookups: Lookups,
     names: Mutex<Names>,
     limits: Limits,
     free_connections: Arc<Semaphore>,
@@ -126,7 +120,7 @@ impl Proxy {
             .build()?;
         let shared = Arc::new(Shared {
             upstream,
-            resolve,
+            lookups: Lookups::new(resolve),
             names: Mutex::default(),
             free_connections: Arc::new(Semaphore::new(limits.connections)),
             limits,
@@ -208,14 +202,6 @@ impl Drop for Proxy {
 }
 
 impl Shared {
-    async fn look_up(&self, destination: &Destination) -> io::Result<Vec<IpAddr>> {
-        let (resolve, name) = (self.resolve, destination.bare_host());
-        match destination.address() {
-            Some(address) => Ok(vec![address]),
-            None => tokio::task::spawn_blocking(move || resolve(&name)).await?,
-        }
-    }
-
     /// The names that the policy and the secrets spell out.
     fn foreseen_hosts(&self) -> Vec<Destination> {
         let (policy, interception) = (self.policy.borrow(), locked(&self.interception));

@@ -19,13 +19,11 @@ pub struct Refusal {
     /// What they would have to allow, if that is not what was asked for.
     instead: Option<Destination>,
     closes: bool,
-    /// The host's upstream proxy does not serve it.
-    pub is_upstreams: bool,
 }
 
 impl Refusal {
     fn new(status: StatusCode, reason: impl Into<String>) -> Self {
-        Self { status, reason: reason.into(), unlisted: false, instead: None, closes: false, is_upstreams: false }
+        Self { status, reason: reason.into(), unlisted: false, instead: None, closes: false }
     }
 
     pub fn bad_request(reason: &str) -> Self {

@@ -27,9 +27,14 @@ type Records = Result<Vec<ResourceRecord<'static>>, RCODE>;
 
 pub async fn answer(shared: &Shared, query: &[u8], over_udp: bool) -> io::Result<Vec<u8>> {
     let id = u16::from_be_bytes(*query.first_chunk().ok_or(io::ErrorKind::InvalidData)?);
-    let (query, mut reply) = (Packet::parse(query).ok(), Packet::new_reply(id));
+    let mut reply = Packet::new_reply(id);
     reply.set_flags(PacketFlag::RECURSION_DESIRED | PacketFlag::RECURSION_AVAILABLE);
-    reply.questions = query.iter().flat_map(|query| query.questions.first().cloned()).collect();
+    // Names unfold to many times their bytes, so little is parsed and less is kept.
+    let parsed = Some(query).filter(|query| query.len() <= LARGE_DATAGRAM.into()).map(Packet::parse);
+    let (question, stated_room) = parsed.and_then(Result::ok).map_or((None, 0), |query| {
+        (query.questions.first().cloned(), query.opt().map_or(0, |options| options.udp_packet_size))
+    });
+    reply.questions.extend(question);
     let found = match reply.questions.first() {
         Some(question) => records(shared, question).await,
         None => Err(RCODE::NotImplemented),
@@ -38,8 +43,7 @@ pub async fn answer(shared: &Shared, query: &[u8], over_udp: bool) -> io::Result
         Ok(records) => reply.answers = records,
         Err(code) => *reply.rcode_mut() = code,
     }
-    let stated = query.as_ref().and_then(Packet::opt).map_or(0, |options| options.udp_packet_size);
-    let room = if over_udp { stated.max(SMALL_DATAGRAM) } else { u16::MAX };
+    let room = if over_udp { stated_room.max(SMALL_DATAGRAM) } else { u16::MAX };
     if bytes_of(&reply)?.len() > room.into() {
         reply.answers.clear();
         reply.set_flags(PacketFlag::TRUNCATION);
@@ -72,18 +76,19 @@ async fn records(shared: &Shared, question: &Question<'_>) -> Records {
     Ok(addresses.into_iter().map(|address| record(address).into_owned()).collect())
 }
 
-/// A secret is bound to it, or the upstream proxy is to be asked for it.
+/// A secret is bound to it, or an upstream proxy and its exceptions go by it.
 fn must_be_known(shared: &Shared, name: &Destination, reach: Scope) -> bool {
     let is_bound = locked(&shared.interception).iter().flat_map(|it| it.hosts()).any(|bound| bound.host == name.host);
-    let is_upstreams = |scheme: &str| {
-        let address = format!("{scheme}://{name}").parse::<Uri>();
-        shared.upstream.as_ref().zip(address.ok()).is_none_or(|(upstream, to)| upstream.intercept(&to).is_some())
-    };
-    is_bound || (reach < Scope::Local && ["https", "http"].into_iter().any(is_upstreams))
+    let takes =
+        |site| shared.upstream.as_ref().is_none_or(|upstream| upstream.intercept(&Uri::from_static(site)).is_some());
+    is_bound || (reach < Scope::Local && ["https://any.invalid", "http://any.invalid"].into_iter().any(takes))
 }
 
 async fn real_addresses(shared: &Shared, name: &Destination, reach: Scope) -> Result<Vec<Ipv4Addr>, RCODE> {
-    let found = shared.look_up(name).await.map_err(|_| RCODE::NameError)?;
+    let code = |error: io::Error| {
+        if error.kind() == io::ErrorKind::NotFound { RCODE::NameError } else { RCODE::ServerFailure }
+    };
+    let found = shared.lookups.addresses(name).await.map_err(code)?;
     let usable = Vec::from_iter(found.iter().filter_map(|address| match address {
         IpAddr::V4(address) if !is_made_up(*address) => Some(*address),
         _ => None,
@@ -91,6 +96,11 @@ async fn real_addresses(shared: &Shared, name: &Destination, reach: Scope) -> Re
     // People use such names for the machine that they are on, which is the guest.
     if found.iter().all(IpAddr::is_loopback) {
         return Ok(vec![Ipv4Addr::LOCALHOST]);
+    }
+    // As those of nip.io do, often for a container in the guest. The answer tells it nothing new.
+    let spelled = name.bare_host().replace('-', ".");
+    if !usable.is_empty() && usable.iter().all(|address| spelled.contains(&address.to_string())) {
+        return Ok(usable);
     }
     let is_within_reach = dial::closest(found).is_ok_and(|closest| closest.is_some_and(|(scope, _)| scope <= reach));
     let mut names = locked(&shared.names);

@@ -3,6 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
 
 use jiff::Timestamp;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
@@ -21,6 +22,7 @@ use crate::network::policy::{Policy, Terms, Traffic};
 
 /// For looking at the first bytes. Larger reads bypass it.
 const PEEK_BYTES: usize = 512;
+const UPSTREAMS_CHANCE: Duration = Duration::from_secs(5);
 
 /// How a connection came to the proxy.
 #[derive(Clone)]
@@ -32,22 +34,23 @@ pub enum Entrance {
 }
 
 pub async fn serve(guest: UnixStream, entrance: Entrance, shared: Arc<Shared>) {
-    let (guest, gone_quiet) = idle::watch(guest, shared.limits.idle);
-    // Such a program knows of no proxy, and may rest for as long as it likes.
-    let may_rest = matches!(entrance, Entrance::Gateway);
-    let session =
-        Session { shared: &shared, pass: Mutex::default(), last_reached: Mutex::default(), known_as: OnceLock::new() };
+    let knows_no_proxy = matches!(entrance, Entrance::Gateway);
+    let (guest, gone_quiet) = idle::watch(guest, shared.limits.idle, knows_no_proxy);
+    let (pass, last_reached, known_as) = Default::default();
+    let session = Session { shared: &shared, knows_no_proxy, pass, last_reached, known_as };
     tokio::select! {
         biased;
         () = session.revoked() => {}
         // A connection that broke has nobody left to tell.
         _ = session.run(BufReader::with_capacity(PEEK_BYTES, guest), entrance) => {}
-        () = gone_quiet, if !may_rest => {}
+        () = gone_quiet => {}
     }
 }
 
 pub struct Session<'a> {
     pub shared: &'a Shared,
+    /// Said of the program in the guest.
+    knows_no_proxy: bool,
     /// What was last admitted.
     pass: Mutex<Option<Pass>>,
     last_reached: Mutex<Option<Destination>>,
@@ -107,10 +110,15 @@ impl Session<'_> {
             return Ok(Tunnel { pass, server: None });
         }
         let dialling = async {
-            let may_go_round = !pass.destination.is_web() && self.shared.policy.borrow().others.is_some();
-            match Route::choose(self.shared.upstream.as_ref(), "https", &pass)?.tunnel(self.shared, &pass).await {
-                // Many serve only the web, and the host's own ssh and database clients do not ask them.
-                Err(refusal) if refusal.is_upstreams && may_go_round => Route::Direct.tunnel(self.shared, &pass).await,
+            let route = Route::choose(self.shared.upstream.as_ref(), "https", &pass)?;
+            let is_unlimited = self.shared.policy.borrow().others.is_some();
+            let is_proxy = matches!(route, Route::HttpProxy(_) | Route::SocksProxy(_));
+            if !(is_proxy && is_unlimited && self.knows_no_proxy && !pass.destination.is_web()) {
+                return route.tunnel(self.shared, &pass).await;
+            }
+            // Many serve only the web, and on the host such a program would not ask one either.
+            match dial::within(UPSTREAMS_CHANCE, route.tunnel(self.shared, &pass)).await {
+                Err(refusal) if !refusal.is_by_policy() => Route::Direct.tunnel(self.shared, &pass).await,
                 tunnel => tunnel,
             }
         };

@@ -38,8 +38,11 @@ fn public_addresses_and_the_hosts_mirror_answer((project, _): World) {
     assert_eq!((&status["mode"], &status["enforcement"]), (&json!("public"), &json!("host")));
     let sites = "-w ' ' far.test far.test:7000 203.0.113.77:7000 six.test:7000 mirror.test:4873";
     let reached = "203.0.113.10:80 203.0.113.10:7000 203.0.113.77:7000 [2001:db8:1::10]:7000 10.9.0.5:4873";
-    assert_eq!(project.guest(&format!("{RAW} {sites}")), reached);
-    assert_eq!(project.guest(&format!("curl -fsS {sites} '[2001:db8:1::9]'")), format!("{reached} [2001:db8:1::9]:80"));
+    assert_eq!(project.guest(&format!("{RAW} {sites}")).trim(), reached);
+    assert_eq!(
+        project.guest(&format!("curl -fsS {sites} '[2001:db8:1::9]'")).trim(),
+        format!("{reached} [2001:db8:1::9]:80")
+    );
     project.bash(": </dev/tcp/far.test/7001").fails_in_guest().says("Connection refused");
     project.bash("echo >/dev/udp/203.0.113.10/7000").fails_in_guest();
     project.bothy("network log").ok().says("allowed  far.test:7000");
@@ -135,7 +138,8 @@ fn a_link_goes_one_way_to_one_port((project, _): World) {
 
 fn the_mode_changes_without_a_restart((project, network): World) {
     let boot = project.boot_id();
-    let reached = || project.guest(&format!("for to in far.test 203.0.113.77; do {RAW} -w ' ' $to:7000 || true; done"));
+    let reached =
+        || project.guest(&format!("for to in far.test 203.0.113.77; do {RAW} -w ' ' $to:7000 || true; done | xargs"));
     project.change("network: {allow: ['far.test:7000']}", &["network.allow:live"]);
     assert_eq!(reached(), "203.0.113.10:7000");
     project.guest("getent hosts way-out.test");

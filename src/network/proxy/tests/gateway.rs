@@ -54,12 +54,14 @@ fn is_let_through(guest: &mut UnixStream) -> bool {
 fn only_a_public_name_gets_its_real_address_and_only_without_an_allowlist() {
     let bench = Bench::direct(LIMITS);
     bench.proxy.set_policy(public());
-    assert_eq!(bench.ask("FAR.test", TYPE::A), Ok(vec![Ipv4Addr::new(192, 0, 2, 7)]));
+    assert_eq!(bench.ask("FAR.test", TYPE::A), Ok(vec![Ipv4Addr::new(203, 0, 113, 7)]));
     assert_eq!(bench.ask("loop.test", TYPE::A), Ok(vec![Ipv4Addr::LOCALHOST]));
     assert_eq!(
         (bench.ask("far.test", TYPE::AAAA), bench.ask("none.test", TYPE::A)),
         (Ok(vec![]), Err(RCODE::NameError))
     );
+    assert_eq!(bench.ask("mute.test", TYPE::A), Err(RCODE::ServerFailure));
+    assert_eq!(bench.address_of("app.172-18-0-2.test"), Ipv4Addr::new(172, 18, 0, 2));
     assert_eq!(bench.ask("3.2.1.10.in-addr.arpa", TYPE::PTR), Err(RCODE::NameError));
     for name in ["near.test", "mixed.test", "six.test", HOST_ALIAS, "api.bothy.internal"] {
         assert!(names::is_made_up(bench.address_of(name)), "{name}");
@@ -105,6 +107,20 @@ fn an_upstream_proxy_is_no_way_to_a_name_that_the_host_knows_to_be_near() {
         upstream.accept_tunnel(&format!("{name}:5432"));
         assert!(is_let_through(&mut guest));
     }
+}
+
+#[test]
+fn a_connection_may_rest_until_the_guest_has_left_it() {
+    let (bench, server) = (Bench::direct(Limits { idle: Duration::from_millis(40), ..LIMITS }), Server::new());
+    let mut guest = bench.dial(Ipv4Addr::LOCALHOST, server.address().port());
+    let mut far_end = server.accept();
+    assert!(is_let_through(&mut guest));
+    // This one is not left to rest, so the limit has passed when it ends.
+    rest(&mut bench.send(""));
+    say(&mut far_end, "late");
+    assert_eq!(read_bytes(&mut guest, 4), b"late");
+    guest.shutdown(Shutdown::Write).unwrap();
+    assert_eq!(rest(&mut guest), "");
 }
 
 #[test]

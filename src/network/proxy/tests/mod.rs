@@ -8,7 +8,7 @@ mod secrets;
 mod upstream;
 
 use std::io::{self, Read, Write};
-use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::net::{IpAddr, Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::os::unix::net::{UnixListener, UnixStream};
 
 use rustls::pki_types::CertificateDer;
@@ -24,11 +24,13 @@ const DEADLINE: Duration = Duration::from_secs(60);
 fn resolve(name: &str) -> io::Result<Vec<IpAddr>> {
     let found = match name {
         "localhost" | "loop.test" => "127.0.0.1",
-        "far.test" => "192.0.2.7 2001:db8::7",
+        "far.test" => "203.0.113.7 2001:db8::7",
         "six.test" => "2001:db8::7",
         "near.test" => "10.1.2.3",
-        "mixed.test" => "192.0.2.7 fd00::3",
-        _ => return Err(io::Error::other("failed to lookup address information")),
+        "mixed.test" => "203.0.113.7 fd00::3",
+        "mute.test" => return Err(io::ErrorKind::TimedOut.into()),
+        "app.172-18-0-2.test" => "172.18.0.2",
+        _ => return Err(io::Error::new(io::ErrorKind::NotFound, "no such name")),
     };
     Ok(found.split(' ').map(|address| address.parse().unwrap()).collect())
 }
