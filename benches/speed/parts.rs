@@ -175,11 +175,13 @@ pub fn new_vm(scenario: &Scenario) {
     scenario.build_image("");
     let project = scenario.checkout(VM, "");
     let lima = BareLima::is_installed().then(|| BareLima::provision(scenario));
-    let [mut ours, mut again, mut bare] = <[Samples; 3]>::default();
+    let ([mut ours, mut again, mut bare], mut paged_in) = (<[Samples; 3]>::default(), [0.0; 2]);
     for _ in 0..SLOW_RUNS {
         // A host may page out all that bothy needs while the baseline runs.
-        for samples in [&mut ours, &mut again] {
+        for (samples, read) in [&mut ours, &mut again].into_iter().zip(&mut paged_in) {
+            let before = megabytes_paged_in();
             samples.time(|| up_and_exec(&project));
+            *read += (megabytes_paged_in() - before) / SLOW_RUNS as f64;
             remove(&project);
         }
         if let Some(lima) = &lima {
@@ -187,12 +189,20 @@ pub fn new_vm(scenario: &Scenario) {
         }
     }
     let (ours, again) = (ours.report("bothy up and exec"), again.report("the same, right after another"));
+    note("read from the host's disk", paged_in[0], " MB");
+    note("the same, right after another", paged_in[1], " MB");
     if lima.is_none() {
         return println!("  no baseline: limactl is not on PATH");
     }
     let bare = bare.report("limactl clone, start and shell");
     judge("limactl / bothy", bare / ours, "×", Goal::AtLeast(if on_lima() { 4.0 } else { 50.0 }));
     note("the same, right after another", bare / again, "×");
+}
+
+/// By the whole host, since its boot.
+fn megabytes_paged_in() -> f64 {
+    let counters = std::fs::read_to_string("/proc/vmstat").unwrap_or_default();
+    counters.lines().find_map(|line| line.strip_prefix("pgpgin ")?.parse::<f64>().ok()).unwrap_or(f64::NAN) / 1000.0
 }
 
 pub fn secret(scenario: &Scenario) {

@@ -128,13 +128,14 @@ fn a_firewall_in_the_guest_holds_a_locked_user_where_the_host_cannot() {
 
     let port = listeners.tcp.local_addr().unwrap().port();
     project.bothy(&format!("network allow host:{port}")).ok();
-    assert_eq!(listeners.reached_by(&project, false), [].into());
+    assert_eq!(listeners.reached_by(&project, false), ["tcp"].into());
     project.bash(&format!("echo allowed >/dev/tcp/host.bothy.internal/{port}")).ok();
     let mut text = String::new();
     eventually("the allowed connection", || {
         listeners.tcp.accept().is_ok_and(|(mut stream, _)| stream.read_to_string(&mut text).is_ok())
     });
     assert_eq!(text, "allowed\n");
+    project.bothy(&format!("network deny host:{port}")).ok();
 
     // The control: it was the firewall that held, and it is back after a boot.
     project.bothy("network unlock --yes").ok();
