@@ -32,8 +32,10 @@ pub fn public(scenario: &Scenario) {
     }
     carried.bothy(&format!("network allow host:{}", server.port)).ok();
     open.bothy("network open --yes").ok();
+    // That has booted the one, and a guest in its own memory is faster than a clone.
+    carried.bothy("restart").ok();
     // The lock file is made here, since it names the registry.
-    let packages = "express@4 pg knex dotenv helmet morgan ejs pino";
+    let packages = "express@4 pg";
     let manifests = carried.guest(&format!(
         "npm init -y >&2; npm install --package-lock-only {packages} >&2; tar -c package*.json | base64"
     ));
