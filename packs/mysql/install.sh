@@ -19,7 +19,6 @@ CREATE PROCEDURE let_in(account TEXT, password TEXT) SQL SECURITY DEFINER BEGIN
   EXECUTE IMMEDIATE CONCAT('GRANT SELECT ON mysql.* TO ', account);
   EXECUTE IMMEDIATE CONCAT('GRANT SELECT ON sys.* TO ', account);
   EXECUTE IMMEDIATE CONCAT('GRANT PROCESS ON *.* TO ', account);
-  EXECUTE IMMEDIATE CONCAT('GRANT EXECUTE ON PROCEDURE mysql.add_login TO ', account);
 END//
 CREATE PROCEDURE add_login(name VARCHAR(80), password VARCHAR(200)) SQL SECURITY DEFINER BEGIN
   IF name NOT REGEXP '^[A-Za-z0-9][A-Za-z0-9_.-]*\\z' THEN
@@ -31,6 +30,7 @@ CREATE PROCEDURE add_login(name VARCHAR(80), password VARCHAR(200)) SQL SECURITY
     CALL let_in(CONCAT(QUOTE(name), '@localhost'), password);
   END IF;
 END//
+GRANT EXECUTE ON PROCEDURE add_login TO PUBLIC//
 CALL add_login('dev', '')//
 CALL add_login('root', '')//
 CREATE DATABASE dev//

@@ -155,6 +155,7 @@ fn a_dead_helper_is_replaced(project: &Project) {
     let served = project.scenario.dir.join("served");
     write(served.join("greeting"), "from the host");
     let server = FileServer::start(&served);
+    project.bothy(&format!("network allow host:{}", server.port)).ok();
     let helper = project.machinery().helper();
     send(helper, Signal::KILL);
     eventually("the helper to die", || !is_alive(helper));

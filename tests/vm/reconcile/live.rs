@@ -205,6 +205,7 @@ fn a_new_repo_goes_beside_the_old_work(project: &Project) {
         git -C ../served/upstream.git update-server-info",
     );
     let server = FileServer::start(&project.scenario.dir.join("served"));
+    project.bothy(&format!("network allow host:{}", server.port)).ok();
     let old_copy = project.guest("echo mine >unsaved; pwd");
 
     let file = format!("name: {}\nrepo: {}", project.vm_name(), server.url_for_guest("upstream.git"));
