@@ -11,7 +11,7 @@ systemctl restart mariadb.service
 
 # Code often has its login built in. Whoever may create users could also change the administrator's, so this does it.
 # A login gets every database but the server's own: the right to change those leads to the files of the server's account.
-mariadb --delimiter=// mysql <<'END'
+mariadb --delimiter=// mysql <<'SQL'
 CREATE PROCEDURE let_in(account TEXT, password TEXT) SQL SECURITY DEFINER BEGIN
   EXECUTE IMMEDIATE CONCAT('CREATE OR REPLACE USER ', account,
     ' IDENTIFIED VIA mysql_native_password USING PASSWORD(', QUOTE(password), ') OR mysql_native_password');
@@ -34,4 +34,4 @@ GRANT EXECUTE ON PROCEDURE add_login TO PUBLIC//
 CALL add_login('dev', '')//
 CALL add_login('root', '')//
 CREATE DATABASE dev//
-END
+SQL
