@@ -7,13 +7,15 @@ use crate::guest_program::service::{launched, specs};
 use crate::protocol::service::Spec;
 
 pub fn launch(all: &[Spec]) -> io::Result<()> {
+    let names = Vec::from_iter(all.iter().map(|spec| spec.name.clone()));
+    // A unit that is between two tries would take up the new spec, and its end would count against that.
+    end(|name| names.contains(name))?;
     fs_err::create_dir_all(specs())?;
     for spec in all {
         let draft = specs().join(format!("{}.new", spec.name));
         fs_err::write(&draft, serde_json::to_vec(spec)?)?;
         fs_err::rename(draft, specs().join(&spec.name))?;
     }
-    let names = Vec::from_iter(all.iter().map(|spec| spec.name.clone()));
     // Otherwise they would pass for starting.
     systemctl("restart", &names).inspect_err(|_| drop(end(|name| names.contains(name))))
 }
