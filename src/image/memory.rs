@@ -93,7 +93,7 @@ impl Builder<'_> {
         let boot = || {
             self.backend.clone_system(&instance, &build.disk)?;
             self.backend.create_data(&saved.data_disk, None, size.disk)?;
-            let launch = Launch { origin: Origin::BootToSave(&folder), confined: true };
+            let launch = Launch { origin: Origin::BootToSave(&folder), confined: self.confines };
             let helper = Helper::of(self.cache.store, &instance.id)?;
             let connect = |endpoint: &Endpoint, alive: Alive| {
                 let route = Route { port: endpoint.port_socket.clone(), ..self.route(endpoint)? };
