@@ -73,7 +73,7 @@ fn entry(vm: &Vm, cwd: Option<&str>, argv: &[String], context: &Context) -> Resu
 fn attend(vm: &Vm, user: &User, entry: Entry, sync: SyncFlag, context: &Context) -> Result<()> {
     let began = jiff::Timestamp::now();
     let exit = user.connection.attend(entry, context.ui.is_interactive())?;
-    if exit.code != 0 && context.ui.is_interactive() {
+    if exit.code != 0 {
         // Most programs can only say that the connection was refused.
         network::advice_on_blocked(vm, began).iter().for_each(|line| context.ui.note(line));
     }

@@ -38,14 +38,13 @@ redirects() {
       ip daddr {{ address }}/16 oifname "eth0" meta l4proto tcp reject with tcp reset
       ip daddr {{ address }}/16 oifname "eth0" reject
     }
-    chain local_ask { type filter hook output priority -110; oifname "eth0" jump ask; }
-    chain container_ask {
-      type filter hook prerouting priority -110
-      tcp flags syn / syn,ack iifname != { "lo", "eth0" } fib daddr oifname "eth0" jump ask
-    }
     # After the rules of Docker and Kubernetes, whose own addresses these may be.
-    chain local_lead { type nat hook output priority -90; jump lead; }
-    chain container_lead { type nat hook prerouting priority -90; jump lead; }
+    chain local_lead { type nat hook output priority -90; jump lead; oifname "eth0" jump ask; }
+    chain container_lead {
+      type nat hook prerouting priority -90
+      jump lead
+      iifname != { "lo", "eth0" } fib daddr oifname "eth0" jump ask
+    }
     chain local_astray { type filter hook output priority filter; jump astray; }
     chain container_astray { type filter hook forward priority filter; jump astray; }
     chain strangers { type filter hook input priority filter; iifname "eth0" ip daddr {{ address }} drop; }

@@ -29,6 +29,9 @@ use crate::protocol::{message, stream};
 const HEAD_START: Duration = Duration::from_millis(250);
 /// A guest's own probes end in the guest, so the host has to notice a server that is gone.
 const PROBE_AFTER: Duration = Duration::from_secs(60);
+/// No public name ends in one of these.
+const PRIVATE_ENDINGS: [&str; 10] =
+    ["arpa", "corp", "home", "internal", "intranet", "lan", "local", "localdomain", "private", "svc"];
 const UPSTREAM_FAILED: &str = "the host's upstream proxy failed";
 const UPSTREAM_UNKNOWN: &str =
     "the proxy settings that the VM was started with are not known; on the host, the user can run: bothy restart";
@@ -69,9 +72,8 @@ impl Route {
     /// A stream on which to send plain HTTP requests: to the destination, or to the HTTP proxy that takes them.
     pub async fn connect(&self, shared: &Shared, pass: &Pass) -> Result<Stream, Refusal> {
         let destination = &pass.destination;
-        if matches!(self, Self::HttpProxy(_) | Self::SocksProxy(_)) && pass.terms.reach < Scope::Local {
-            // An upstream proxy looks names up itself, and does not care where they lead.
-            check_reach(pass, shared.lookups.second_opinion(destination).await)?;
+        if matches!(self, Self::HttpProxy(_) | Self::SocksProxy(_)) {
+            vet_for_upstream(shared, pass).await?;
         }
         match self {
             Self::Direct => {
@@ -145,8 +147,21 @@ pub async fn within<T>(limit: Duration, connecting: impl Future<Output = Result<
     outcome.unwrap_or_else(|_| Err(Refusal::bad_gateway("timed out while connecting")))
 }
 
+/// An upstream proxy looks names up itself, and does not care where they lead.
+pub async fn vet_for_upstream(shared: &Shared, pass: &Pass) -> Result<(), Refusal> {
+    if pass.terms.reach >= Scope::Local {
+        return Ok(());
+    }
+    let (found, name) = (shared.lookups.second_opinion(&pass.destination).await, pass.destination.bare_host());
+    let is_private = name.rsplit_once('.').is_none_or(|(_, ending)| PRIVATE_ENDINGS.contains(&ending));
+    if found.is_empty() && pass.destination.address().is_none() && is_private && pass.terms.reach == Scope::Public {
+        return Err(Refusal::unlisted("it is a name of a private network, which takes the user's own consent"));
+    }
+    check_reach(pass, found)
+}
+
 /// Exactly these addresses are connected to, so a name cannot change its answer after the check.
-async fn addresses(shared: &Shared, pass: &Pass) -> Result<Vec<SocketAddr>, Refusal> {
+pub async fn addresses(shared: &Shared, pass: &Pass) -> Result<Vec<SocketAddr>, Refusal> {
     let destination = &pass.destination;
     let found = match destination.is_host_alias() {
         true => vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()],

@@ -9,8 +9,8 @@ use url::Host;
 
 use super::dial::Duplex;
 use super::names::is_made_up;
+use super::resolver;
 use super::session::Session;
-use super::{resolver, tls};
 use crate::host::locked;
 use crate::network::destination::{Destination, HYPERVISORS_ALIAS};
 use crate::protocol::gateway::{Errand, MAX_ERRAND_BYTES};
@@ -39,6 +39,11 @@ async fn connect(
         name if is_made_up(address)
             && name.as_ref().map_or(by_address.is_web(), |name| port == 80 && is_outside(name)) =>
         {
+            if let Some(name) = name
+                && !session.admits_plain_http(name).await
+            {
+                return Ok(());
+            }
             guest.write_all(&consent).await?;
             return session.serve_web(guest).await;
         }
@@ -50,27 +55,9 @@ async fn connect(
             by_address
         }
     };
-    let is_named = destination.address().is_none();
-    match (session.open_tunnel(destination).await, port) {
-        (Ok(tunnel), _) => {
-            guest.write_all(&consent).await?;
-            session.carry(guest, tunnel).await
-        }
-        // These two protocols have a way to say why.
-        (Err(refusal), 22 | 443) if refusal.is_by_policy() && is_named && is_made_up(address) => {
-            guest.write_all(&consent).await?;
-            let saying_why = async {
-                match port {
-                    22 => guest.write_all(&ssh_farewell(refusal.text().trim_end())).await?,
-                    _ => tls::deny(&mut guest).await?,
-                }
-                // What is left unread would reset the connection before the answer is read.
-                tokio::io::copy(&mut guest, &mut tokio::io::sink()).await.map(drop)
-            };
-            timeout(session.shared.limits.header_wait, saying_why).await?
-        }
-        (Err(_), _) => Ok(()),
-    }
+    let Ok(tunnel) = session.open_tunnel(destination).await else { return Ok(()) };
+    guest.write_all(&consent).await?;
+    session.carry(guest, tunnel).await
 }
 
 fn is_outside(destination: &Destination) -> bool {
@@ -85,16 +72,4 @@ fn name_of(session: &Session<'_>, to: SocketAddrV4) -> Option<Destination> {
         foreseen.iter().for_each(|host| _ = names.make_up(&host.bare_host()));
     }
     Destination::parse(names.of(*to.ip())?, to.port())
-}
-
-/// A greeting, and the message that ends a connection with a reason (RFC 4253, 11.1).
-fn ssh_farewell(reason: &str) -> Vec<u8> {
-    const DISCONNECT: u8 = 1;
-    const NOT_ALLOWED: u32 = 1;
-
-    let length = |bytes: usize| (bytes as u32).to_be_bytes();
-    let body =
-        [&[DISCONNECT][..], &NOT_ALLOWED.to_be_bytes(), &length(reason.len()), reason.as_bytes(), &length(0)].concat();
-    let padding = 4 + (8 - (body.len() + 9) % 8) % 8;
-    [&b"SSH-2.0-bothy\r\n"[..], &length(1 + body.len() + padding), &[padding as u8], &body, &vec![0; padding]].concat()
 }

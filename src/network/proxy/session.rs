@@ -104,6 +104,19 @@ impl Session<'_> {
         }
     }
 
+    /// Dials nothing, as each request is judged and sent by itself.
+    pub async fn admits_plain_http(&self, destination: Destination) -> bool {
+        let Ok(pass) = self.admit(destination) else { return false };
+        let vetting = async {
+            match Route::choose(self.shared.upstream.as_ref(), "http", &pass)? {
+                Route::Direct => dial::addresses(self.shared, &pass).await.map(drop),
+                _ => dial::vet_for_upstream(self.shared, &pass).await,
+            }
+        };
+        let vetted = dial::within(self.shared.limits.connect, vetting).await;
+        vetted.map_err(|refusal| self.refuse(&pass.destination, refusal)).is_ok()
+    }
+
     pub async fn open_tunnel(&self, destination: Destination) -> Result<Tunnel, Refusal> {
         let pass = self.admit(destination)?;
         if self.shared.interception(&pass.destination).is_some() {

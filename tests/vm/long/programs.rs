@@ -34,7 +34,7 @@ fn node_fetches(project: &Project) {
         project.exec(&format!("node -e 'fetch(\"https://{site}\").then(r => r.text()).then(console.log)'"))
     };
     assert_eq!(fetch("shop.test").ok().text(), "shop.test");
-    fetch("blocked.test").fails_in_guest().says("access denied");
+    fetch("blocked.test").fails_in_guest().says("blocked blocked.test");
 }
 
 /// Leaves an image named `tools`.
@@ -49,5 +49,5 @@ pub fn containers_have_the_same_allowlist(project: &Project) {
     let curl = "curl -fsS --cacert /etc/ssl/certs/ca-certificates.crt";
     assert_eq!(inside(&format!("{curl} https://shop.test http://a.shop.test")).ok().text(), "shop.testa.shop.test");
     assert_eq!(inside("exec 3<>/dev/tcp/echo.test/7; echo hello >&3; head -n 1 <&3").ok().text(), "hello");
-    inside(&format!("{curl} http://blocked.test")).fails_in_guest().says("403");
+    inside(&format!("{curl} http://blocked.test")).fails_in_guest().says("blocked blocked.test");
 }

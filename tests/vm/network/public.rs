@@ -27,6 +27,7 @@ fn a_default_vm_reaches_the_internet_and_nothing_of_yours() {
             all_that_is_near_is_refused_until_its_remedy_is_run,
             a_redirect_or_a_changed_answer_is_no_way_in,
             a_container_has_the_same_network,
+            an_address_that_the_guest_redirects_is_its_own_business,
             a_link_goes_one_way_to_one_port,
             the_mode_changes_without_a_restart,
         ]
@@ -45,6 +46,8 @@ fn public_addresses_and_the_hosts_mirror_answer((project, _): World) {
     );
     project.bash(": </dev/tcp/far.test/7001").fails_in_guest().says("Connection refused");
     project.bash("echo >/dev/udp/203.0.113.10/7000").fails_in_guest();
+    let ping = r"socket S, 2, 3, 1 or die; send S, qq(\10\0\367\377\0\0\0\0), 0, pack 'Snc4x8', 2, 0, 203, 0, 113, 10 or die $!";
+    project.bothy("exec -- sudo perl -e").arg(ping).fails_in_guest().says("not permitted");
     project.bothy("network log").ok().says("allowed  far.test:7000");
 }
 
@@ -103,6 +106,17 @@ fn a_container_has_the_same_network((project, _): World) {
         ip netns exec box {RAW} far.test:7000; ip netns exec box {RAW} near.test:7000 || echo \" $?\""
     );
     assert_eq!(project.bothy("exec -- sudo sh -ec").arg(script).ok().text(), "203.0.113.10:7000 7");
+}
+
+/// As Kubernetes does with a service's.
+fn an_address_that_the_guest_redirects_is_its_own_business((project, _): World) {
+    let rules = "add table ip own; add chain ip own out { type nat hook output priority -100; };
+        add rule ip own out ip daddr 10.96.0.9 tcp dport 7022 dnat to 192.168.5.15:22";
+    project.bothy("exec -- sudo nft").arg(rules).ok();
+    assert_eq!(project.bash("head -c 4 </dev/tcp/10.96.0.9/7022").ok().text(), "SSH-");
+    project.bash(": </dev/tcp/10.96.0.9/7023").fails_in_guest();
+    let log = project.bothy("network log").ok().says("10.96.0.9:7023");
+    assert!(!log.text().contains("7022"));
 }
 
 fn a_link_goes_one_way_to_one_port((project, _): World) {

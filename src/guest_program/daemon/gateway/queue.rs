@@ -30,6 +30,7 @@ const ITS_MARK: u16 = 3;
 const ITS_BYTES: u16 = 10;
 const DROP: u32 = 0;
 const ACCEPT: u32 = 1;
+const REPEAT: u32 = 4;
 /// netlink's and netfilter's.
 const HEADERS: usize = 20;
 
@@ -80,8 +81,9 @@ impl Queue {
         }
     }
 
+    /// With a mark it meets the same rules again, which then redirect it.
     pub fn release(&self, id: [u8; 4], mark: Option<u32>) -> io::Result<()> {
-        self.decide(id, ACCEPT, mark)
+        self.decide(id, mark.map_or(ACCEPT, |_| REPEAT), mark)
     }
 
     pub fn discard(&self, id: [u8; 4]) -> io::Result<()> {

@@ -96,7 +96,7 @@ fn an_upstream_proxy_is_no_way_to_a_name_that_the_host_knows_to_be_near() {
     let upstream = Server::new();
     let bench = Bench::restricted(&upstream, &[], &[]);
     bench.proxy.set_policy(public());
-    for name in ["loop.test", "near.test", "mixed.test"] {
+    for name in ["loop.test", "near.test", "mixed.test", "wiki", "wiki.corp", "metadata.cloud.internal"] {
         assert!(!is_let_through(&mut bench.dial(bench.address_of(name), 5432)), "{name}");
         assert!(head(&mut bench.send(&get(name, "/"))).starts_with("HTTP/1.1 403"), "{name}");
     }
@@ -107,6 +107,16 @@ fn an_upstream_proxy_is_no_way_to_a_name_that_the_host_knows_to_be_near() {
         upstream.accept_tunnel(&format!("{name}:5432"));
         assert!(is_let_through(&mut guest));
     }
+}
+
+#[test]
+fn a_port_check_of_a_refused_name_fails_on_every_port() {
+    let upstream = Server::new();
+    let bench = Bench::restricted(&upstream, &["far.test", "near.test"], &[]);
+    for (name, port) in ["other.test", "near.test"].into_iter().flat_map(|name| [22, 80, 443].map(|port| (name, port))) {
+        assert!(!is_let_through(&mut bench.dial(bench.address_of(name), port)), "{name}:{port}");
+    }
+    assert!(is_let_through(&mut bench.dial(bench.address_of("far.test"), 80)));
 }
 
 #[test]
