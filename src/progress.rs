@@ -4,9 +4,9 @@
 pub trait Progress: Sync {
     /// Ends the current step, if any, and begins the next.
     fn step(&self, title: &str);
-    /// Ends the current step, so that nothing is drawn until the next.
     /// A step amid a command whose stderr is its own, which only a person at a terminal is shown.
     fn linger(&self, _title: &str) {}
+    /// Ends the current step, so that nothing is drawn until the next.
     fn finish(&self);
     /// Bytes moved so far by the current step.
     fn bytes(&self, done: u64, total: Option<u64>);
@@ -29,4 +29,23 @@ impl Progress for Silent {
     fn output(&self, _: &str) {}
     fn note(&self, _: &str) {}
     fn warn(&self, _: &str) {}
+}
+
+/// For one of several pieces of work that share a step. Only its messages are passed on.
+pub struct Aside<'a>(pub &'a dyn Progress);
+
+impl Progress for Aside<'_> {
+    fn step(&self, _: &str) {}
+    fn finish(&self) {}
+    fn bytes(&self, _: u64, _: Option<u64>) {}
+    fn activity(&self, _: &str) {}
+    fn output(&self, _: &str) {}
+
+    fn note(&self, message: &str) {
+        self.0.note(message);
+    }
+
+    fn warn(&self, message: &str) {
+        self.0.warn(message);
+    }
 }

@@ -18,6 +18,7 @@ pub const FILE_NAME: &str = "config.yaml";
 const DEFAULT_REFRESH_DAYS: u32 = 7;
 /// Holds a VM of the default size with both disks full.
 const DEFAULT_TRASH_LIMIT: Bytes = Bytes::gib(50);
+const DEFAULT_SETUP_CACHE: Bytes = Bytes::gib(20);
 
 /// An enum that has one spelling in files, variables, flags and JSON.
 macro_rules! choice {
@@ -77,6 +78,8 @@ pub struct Settings {
     /// An older image is refreshed in the background; 0 is never.
     pub refresh_days: u32,
     pub trash_limit: Bytes,
+    /// The most that cached runs of `setup` may take; 0 keeps none.
+    pub setup_cache: Bytes,
     /// Whether a new VM gets the user's own agent settings and skills.
     pub copy_agent_files: bool,
     /// The program that `bothy code` starts.
@@ -155,6 +158,7 @@ impl Settings {
             enforcement: layers.value("enforcement", file.enforcement, str::parse)?.unwrap_or_default(),
             refresh_days: layers.value("refresh_days", file.refresh_days, parse_days)?.unwrap_or(DEFAULT_REFRESH_DAYS),
             trash_limit: layers.value("trash_limit", file.trash_limit, str::parse)?.unwrap_or(DEFAULT_TRASH_LIMIT),
+            setup_cache: layers.value("setup_cache", file.setup_cache, parse_cap)?.unwrap_or(DEFAULT_SETUP_CACHE),
             defaults: Defaults {
                 base: layers.value("base", file.base, parse_base)?.unwrap_or(built_in.base),
                 cpus: layers.value("cpus", file.cpus, project::parse_cpus)?.unwrap_or(built_in.cpus),
@@ -188,6 +192,7 @@ impl Settings {
             self.row("prove_confinement", self.prove_confinement),
             self.row("refresh_days", self.refresh_days),
             self.row("trash_limit", self.trash_limit),
+            self.row("setup_cache", self.setup_cache),
             self.row("base", base),
             self.row("cpus", cpus),
             self.row("memory", memory),
@@ -222,6 +227,7 @@ struct ConfigFile {
     prove_confinement: Option<String>,
     refresh_days: Option<String>,
     trash_limit: Option<String>,
+    setup_cache: Option<String>,
     base: Option<String>,
     cpus: Option<String>,
     memory: Option<String>,
@@ -281,6 +287,10 @@ fn parse_switch(text: &str) -> Result<bool> {
         "false" | "no" | "off" | "0" => Ok(false),
         _ => Err(Error::usage(format!("`{text}` is neither true nor false"))),
     }
+}
+
+fn parse_cap(text: &str) -> Result<Bytes> {
+    if parse_switch(text).is_ok_and(|is_on| !is_on) { Ok(Bytes(0)) } else { text.parse() }
 }
 
 fn parse_place(text: &str) -> Result<String> {

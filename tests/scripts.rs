@@ -51,9 +51,13 @@ fn the_go_probe_passes_with_a_mirror_that_ignores_ranges_or_lacks_the_module() {
 
 /// The variables and arguments of mise's first run.
 fn mise_for(tool: &str) -> Vec<String> {
-    let stand_ins = r#"id() { :; }; install() { :; }; cd() { :; }; runuser() { printf '%s\n' "$@"; exit; }"#;
-    let script = include_str!("../templates/image/tools.sh").replace("{{ name }}@{{ version }}", tool);
-    output_of(stand_ins, &script).lines().map(String::from).collect()
+    let stand_ins = r#"id() { :; }; install() { :; }; chown() { :; }; runuser() { printf '%s\n' "$@"; exit; }"#;
+    let (folder, config) = (tempfile::tempdir().unwrap(), format!("\"{}\"", tool.replace('@', "\" = \"")));
+    let script = include_str!("../templates/image/tools.sh").replace("{{ config }}", &config);
+    output_of(stand_ins, &script.replace("/opt/tools/'{{ layer }}'", folder.path().to_str().unwrap()))
+        .lines()
+        .map(String::from)
+        .collect()
 }
 
 #[test]

@@ -57,7 +57,7 @@ impl<'a> BareQemu<'a> {
             let running = qemu.start();
             let began = Instant::now();
             let in_time = || (began.elapsed() < SHORT_DEADLINE).then_some(()).ok_or_else(|| Error::failed("no sshd"));
-            bothy::guest::ssh::await_greeting(port, &in_time).unwrap();
+            bothy::guest::ssh::await_greeting(port, None, &in_time).unwrap();
             eventually_within(SHORT_DEADLINE, "a login", || self.ssh(port, command).run().status.success());
             running
         });

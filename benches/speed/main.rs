@@ -1,6 +1,7 @@
 //! bothy's speed, as ratios to baselines that are measured in the same run. `tests/run --bench [NAME…]` runs it.
 #![expect(clippy::print_stdout, reason = "the figures are its output")]
 
+mod app;
 mod bare_lima;
 mod bare_qemu;
 mod follow;
@@ -41,6 +42,8 @@ const PARTS: &[Part] = &[
     ("snapshot", parallel::snapshot),
     ("run", parallel::run),
     ("fork", parallel::fork),
+    ("app", app::ready_to_work),
+    ("app-network", app::network),
     ("cp", parallel::cp),
     ("memory", memory::memory),
     ("earlier", scale::against_an_earlier_release),

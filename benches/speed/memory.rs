@@ -6,7 +6,7 @@ use crate::parts::VM;
 use crate::samples::{Goal, judge, note};
 use crate::support::{Project, Scenario, on_lima};
 
-const CLONES: usize = 5;
+const CLONES: usize = 10;
 const FILLED_MB: f64 = 400.0;
 /// The guest's kernel reports free pages every two seconds, a part of them at a time.
 const SETTLING: Duration = Duration::from_secs(40);
@@ -18,7 +18,7 @@ pub fn megabytes(process: u32, file: &str, field: &str) -> Option<f64> {
     Some(value.trim().strip_suffix(" kB")?.parse::<f64>().ok()? * 1024.0 / 1e6)
 }
 
-fn proportional_size(project: &Project) -> f64 {
+pub fn proportional_size(project: &Project) -> f64 {
     let machinery = project.machinery();
     [machinery.qemu(), machinery.helper()].map(|id| megabytes(id, "smaps_rollup", "Pss").unwrap()).iter().sum()
 }
@@ -35,10 +35,10 @@ pub fn memory(scenario: &Scenario) {
     }
     let (first, last) = (totals[0], totals[CLONES - 1] - totals[CLONES - 2]);
     note("the first idle clone, PSS", first, " MB");
-    note("what the fifth adds", last, " MB");
-    judge("fifth / first", last / first, "×", Goal::AtMost(1.0));
+    note("what the tenth adds", last, " MB");
+    judge("ten / one", totals[CLONES - 1] / first, "×", Goal::AtMost(4.0));
 
-    note("of 400 MB freed in a clone, the host regains", returned_share(&clones[0]), "%");
+    judge("of 400 MB freed in a clone, the host regains", returned_share(&clones[0]), "%", Goal::AtLeast(50.0));
     clones[1].bothy("restart").ok();
     judge("the same in a VM that has booted", returned_share(&clones[1]), "%", Goal::AtLeast(50.0));
 }

@@ -234,5 +234,5 @@ pub fn up_and_exec(project: &Project) {
 }
 
 pub fn remove(project: &Project) {
-    project.bothy("rm --yes --force --purge").arg(VM).ok();
+    project.bothy("rm --yes --force --purge").arg(project.dir.file_name().unwrap()).ok();
 }

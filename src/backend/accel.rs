@@ -119,6 +119,11 @@ impl Accelerator {
     }
 
     /// The accelerator's name, and whether a guest has yet to prove it.
+    /// Only its order of magnitude holds.
+    pub fn usual_boot(&self) -> std::time::Duration {
+        std::time::Duration::from_secs(if self.current() == Accel::Tcg { 25 } else { 3 })
+    }
+
     pub fn describe(&self) -> String {
         let on_trial = if self.is_on_trial() { ", which the first boot will put to the test" } else { "" };
         format!("{}{on_trial}", self.current().name())

@@ -34,7 +34,9 @@ pub fn start_and_reach<Booted, T>(
         let (end, stall, booting) = (OnceLock::new(), OnceLock::new(), Mutex::new(None::<StallWatch>));
         let stalled = || locked(&booting).as_mut()?.look().map(|seen| *stall.get_or_init(|| seen));
         let trouble = || backend.trouble(instance).or_else(|| Some(Trouble::Dead(stalled()?.describe().to_owned())));
-        let started = backend.start(instance, launch).map_err(|error| with_logs(error, backend, instance));
+        let started =
+            backend.start(instance, launch).and_then(|()| if boots { Ok(()) } else { backend.unpause(instance) });
+        let started = started.map_err(|error| with_logs(error, backend, instance));
         let has_started = started.is_ok();
         let reached = started.and_then(|()| {
             let (console, disk) = (backend.logs(instance).console, backend.disk_path(&instance.system_disk));

@@ -2,6 +2,7 @@
 
 mod accel;
 mod boot;
+mod checkpoint;
 mod lima;
 mod qcow2;
 mod qemu;
@@ -15,6 +16,7 @@ use std::path::{Path, PathBuf};
 
 pub use self::accel::Accelerator;
 pub use self::boot::{Alive, start_and_reach, watch, with_logs};
+pub use self::checkpoint::{Checkpoint, MEMORY_FILE};
 use crate::error::Result;
 use crate::host::Arch;
 use crate::host::programs::Program;
@@ -30,8 +32,8 @@ const MANAGER_UID: u32 = 2000;
 const MANAGER_HOME: &str = "/var/lib/bothy-manager";
 
 /// The files in an [`Instance::kernel_dir`].
-const KERNEL: &str = "vmlinuz";
-const INITRD: &str = "small-initrd";
+pub const KERNEL: &str = "vmlinuz";
+pub const INITRD: &str = "small-initrd";
 
 /// A machine that a backend can run: a user's VM, or one that builds an image.
 #[derive(Clone, Debug)]
@@ -97,17 +99,15 @@ pub enum Origin<'a> {
     Boot,
     /// A base's first boot, on which cloud-init lets this public key in as the manager.
     FirstBoot(&'a str),
-    /// A boot whose memory is to be saved in this folder.
-    BootToSave(&'a Path),
-    /// A clone of the memory that is saved in this folder.
-    Saved(&'a Path),
-    /// Loads this file and stays paused, so that the file is good until [`Backend::unpause`].
-    Suspended(&'a Path),
+    /// A boot whose memory is to be saved as this file, for many clones to share.
+    BootToShare(&'a Path),
+    /// Loads this file and stays paused, so that the disks fit it until [`Backend::unpause`].
+    Memory(&'a Path),
 }
 
 impl Origin<'_> {
     pub fn boots(self) -> bool {
-        !matches!(self, Self::Saved(_) | Self::Suspended(_))
+        !matches!(self, Self::Memory(_))
     }
 }
 
@@ -143,6 +143,8 @@ pub struct Endpoint {
     /// The socket of a virtio port on which the guest program waits.
     pub port_socket: Option<PathBuf>,
     pub nameserver: Ipv4Addr,
+    /// If systemd says there what it has started.
+    pub telling_console: Option<PathBuf>,
 }
 
 pub struct Logs {
@@ -212,12 +214,13 @@ pub trait Backend: Sync {
 
 /// Saving a running guest's memory, to clone it or to carry on later.
 pub trait Memory {
-    /// Saved memory works only where this text is the same.
-    fn fit(&self, size: Size) -> Result<String>;
-    /// Saves a guest that was started with [`Origin::BootToSave`], and leaves it paused.
-    fn save(&self, instance: &Instance, folder: &Path) -> Result<()>;
-    /// Writes all of a guest's memory to a file, and leaves it paused.
-    fn suspend(&self, instance: &Instance, file: &Path, progress: &dyn Progress) -> Result<()>;
+    /// Changes with all that memory which is saved now would depend on.
+    fn fingerprint(&self, size: Size) -> Result<String>;
+    /// Why this file cannot be loaded into that machine here. One that `has_programs` keeps its accelerator.
+    fn misfit(&self, instance: &Instance, file: &Path, has_programs: bool) -> Option<String>;
+    fn pause(&self, instance: &Instance) -> Result<()>;
+    /// Leaves the guest paused. Until the file is synced, a power cut may damage it.
+    fn save(&self, instance: &Instance, file: &Path, progress: &dyn Progress) -> Result<fs_err::File>;
 }
 
 /// Changing the layers under a guest, which may be running.

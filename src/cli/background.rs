@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use super::ui::Ui;
 use crate::client::follow;
-use crate::engine::{CONNECT_COMMAND, EXPIRE_COMMAND, Machines, TIDY_COMMAND};
+use crate::engine::{CONNECT_COMMAND, EXPIRE_COMMAND, FINISH_COMMAND, Machines, TIDY_COMMAND};
 use crate::error::Result;
 use crate::host::{detach, relay};
 use crate::settings::Settings;
@@ -26,6 +26,8 @@ pub enum Command {
     Expire { name: String },
     #[command(name = follow::COMMAND, hide = true)]
     Follow { name: String },
+    #[command(name = FINISH_COMMAND, hide = true)]
+    FinishSetup { id: String },
     #[command(name = TIDY_COMMAND, hide = true)]
     Tidy,
     #[command(name = detach::COMMAND, hide = true)]
@@ -45,6 +47,12 @@ pub fn run(command: Command, ui: &Ui) -> Result<()> {
         Command::Detach { program, arguments } => detach::become_program(program, arguments),
         Command::Expire { name } => {
             machines().and_then(|machines| client::await_expiry(&machines, &name, &machines.notices()))
+        }
+        Command::FinishSetup { id } => {
+            crate::host::cancel::catch_signals()?;
+            // The VM that it came from is about to start its services.
+            let _ = rustix::process::nice(10);
+            machines().and_then(|machines| machines.finish_setup(&id, &machines.notices()))
         }
         Command::Tidy => machines().and_then(|machines| machines.watch_room(&machines.notices())),
         Command::Follow { name } => follow::serve(&machines()?, &name),

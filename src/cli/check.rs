@@ -30,7 +30,11 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
             client::project_of(machines, &checkout.ok_or_else(unread)?)?
         }
         Some(file) => project::load(&file, &machines.catalog, &machines.settings.defaults)?,
-        None => client::project_of(machines, &context.checkout()?)?,
+        None => {
+            let checkout = context.checkout()?;
+            let project = client::project_of(machines, &checkout)?;
+            project::LockFile::read(&checkout.root, &project).map(|_| project)?
+        }
     };
     // It fails if the user's own template or packs would.
     machines.recipe((&project).into(), machines.settings.backend)?;

@@ -1,7 +1,7 @@
 use serde_json::json;
 
 use super::{Context, plan_view, snapshot};
-use crate::client;
+use crate::client::{self, Forking};
 use crate::engine::Vm;
 use crate::error::Result;
 use crate::helper::Forward;
@@ -21,6 +21,9 @@ pub struct Args {
     /// Give them the source's secrets and ssh agent
     #[arg(long)]
     pub grants: bool,
+    /// Let the running programs go on in each (qemu only)
+    #[arg(long)]
+    pub live: bool,
     /// Ask no question
     #[arg(short, long)]
     pub yes: bool,
@@ -30,9 +33,9 @@ pub struct Args {
 }
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
-    let (ui, from) = (context.ui, args.from.as_deref());
+    let (ui, how) = (context.ui, Forking { tag: args.from.as_deref(), grants: args.grants, live: args.live });
     let source = context.machines.named(&args.source)?;
-    let forks = client::fork(source, &args.names, (from, args.grants), ui, |source, must_stop| {
+    let forks = client::fork(source, &args.names, how, ui, |source, must_stop| {
         if args.grants {
             approve_grants(source, args.yes, context)?;
         }

@@ -13,8 +13,11 @@ use crate::store::record;
 /// The order of `--help`. clap itself has one list for all commands.
 const GROUPS: [(&str, &[&str]); 8] = [
     ("Every day", &["up", "down", "exec", "ssh", "code", "open", "sync", "ps", "logs"]),
-    ("Setting up", &["init", "recipes", "packs", "check", "schema", "config", "doctor"]),
-    ("VMs and images", &["ls", "info", "restart", "rebuild", "adopt", "rm", "trash", "autostop", "images", "gc"]),
+    ("Setting up", &["init", "recipes", "packs", "check", "update", "schema", "config", "doctor"]),
+    (
+        "VMs and images",
+        &["ls", "info", "restart", "rebuild", "patch", "adopt", "rm", "trash", "autostop", "images", "space", "gc"],
+    ),
     ("Network and secrets", &["network", "link", "secrets", "ssh-agent", "ports", "forward"]),
     ("Trying things", &["run", "snapshot", "fork", "sandbox"]),
     ("Jobs and files", &["jobs", "wait", "kill", "cp", "remote"]),

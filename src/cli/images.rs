@@ -8,8 +8,6 @@ use crate::error::Result;
 use crate::progress::Progress;
 use crate::size::Bytes;
 
-const SHORT_KEY_LENGTH: usize = 12;
-
 /// List, build and remove cached images
 #[derive(clap::Args)]
 pub struct Args {
@@ -71,7 +69,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
             unused.retain(|image| image.used_by.is_empty());
             if !unused.is_empty() {
                 let lines: Vec<String> =
-                    unused.iter().map(|image| format!("{} ({})", layers(image), image.size)).collect();
+                    unused.iter().map(|image| format!("{} ({})", image.layers(), image.size)).collect();
                 ui.list("No VM uses:", &lines);
                 context.approve(yes, "Remove these?")?;
             }
@@ -92,15 +90,10 @@ fn remove(images: &[Image], json: bool, context: &Context) -> Result<()> {
     Ok(())
 }
 
-fn layers(image: &Image) -> String {
-    let names: Vec<&str> = image.on.iter().chain([&image.name]).map(String::as_str).collect();
-    names.join(" + ") + if image.current { "" } else { " (replaced)" }
-}
-
 fn cells(image: &Image) -> Vec<String> {
     vec![
-        image.key.chars().take(SHORT_KEY_LENGTH).collect(),
-        layers(image),
+        image.short_key(),
+        image.layers(),
         image.backend.to_string(),
         image.size.to_string(),
         image.created.strftime("%Y-%m-%d").to_string(),

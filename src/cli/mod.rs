@@ -29,6 +29,7 @@ mod network;
 mod new_file;
 mod open;
 mod packs;
+mod patch;
 mod plan_view;
 mod ports;
 mod ps;
@@ -42,12 +43,14 @@ mod sandbox;
 mod schema;
 mod secrets;
 mod snapshot;
+mod space;
 mod ssh;
 mod ssh_agent;
 mod sync;
 mod trash;
 pub mod ui;
 mod up;
+mod update;
 mod vm_name;
 
 use std::path::PathBuf;
@@ -102,6 +105,8 @@ enum Command {
     Remote(remote::Args),
     Restart(restart::Args),
     Rebuild(rebuild::Args),
+    Patch(patch::Args),
+    Update(update::Args),
     Adopt(adopt::Args),
     Rm(rm::Args),
     Trash(trash::Args),
@@ -138,6 +143,7 @@ enum Command {
     Doctor(doctor::Args),
     Config(config::Args),
     Images(images::Args),
+    Space(space::Args),
     Gc(gc::Args),
     #[command(flatten)]
     About(help::Command),
@@ -216,6 +222,8 @@ fn run(Cli { globals, command }: Cli, ui: &Ui) -> Result<()> {
         Command::Remote(args) => remote::run(args, context),
         Command::Restart(args) => restart::run(args, context),
         Command::Rebuild(args) => rebuild::run(args, context),
+        Command::Patch(args) => patch::run(args, context),
+        Command::Update(args) => update::run(args, context),
         Command::Adopt(args) => adopt::run(args, context),
         Command::Rm(args) => rm::run(args, context),
         Command::Trash(args) => trash::run(args, context),
@@ -248,6 +256,7 @@ fn run(Cli { globals, command }: Cli, ui: &Ui) -> Result<()> {
         Command::Schema => schema::run(context),
         Command::Config(args) => config::run(args, context),
         Command::Images(args) => images::run(args, context),
+        Command::Space(args) => space::run(args, context),
         Command::Gc(args) => gc::run(args, context),
         Command::About(_) => unreachable!("it was handled above"),
     }

@@ -1,12 +1,12 @@
 use super::{Context, Query, plan_view};
-use crate::client::{self, ServiceRow, Status};
+use crate::client::{self, Locking, ServiceRow, Status};
 use crate::error::Result;
 use crate::plan::State;
 use crate::progress::Progress;
 
 pub fn run(args: Query, context: &Context) -> Result<()> {
     let ui = context.ui;
-    let status = client::status(context.vm(args.name.get())?, ui)?;
+    let status = client::status(context.vm(args.name.get())?, Locking::Write, ui)?;
     status.plan.warnings.iter().for_each(|warning| ui.warn(warning));
     if args.json {
         ui.json(status.report());

@@ -7,6 +7,7 @@ use crate::engine::Vm;
 use crate::error::{Error, Result};
 use crate::guest::copy::{Location, copy};
 use crate::host::{cancel, programs};
+use crate::plan::SetupChoice;
 use crate::progress::Progress;
 
 /// Run one command in a fresh VM, and remove the VM
@@ -18,6 +19,9 @@ pub struct Args {
     /// Give it the secrets and ssh agent of the checkout's own VM
     #[arg(long)]
     grants: bool,
+    /// Run `setup`, even if it is cached
+    #[arg(long)]
+    setup: bool,
     /// A file or folder to bring home, also after a failure; repeat it for more
     #[arg(long, value_name = "PATH")]
     out: Vec<String>,
@@ -35,7 +39,8 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     if args.grants {
         fork::approve_grants(&client::of_checkout(machines, &checkout)?, args.yes, context)?;
     }
-    let request = Request { target: Target::Throwaway { checkout, grants: args.grants }, flags: Flags::default() };
+    let flags = Flags { setup: SetupChoice::forced_if(args.setup), ..Flags::default() };
+    let request = Request { target: Target::Throwaway { checkout, grants: args.grants }, flags };
     let mut proposal = client::propose(machines, request, Access::Change, ui)?;
     programs::require(&proposal.programs())?;
     for change in &proposal.plan.withheld {

@@ -4,6 +4,7 @@ use super::ui::local_time;
 use super::{Context, VmName, trash};
 use crate::client::{self, Caller};
 use crate::engine::Vm;
+use crate::engine::snapshot::SnapshotRow;
 use crate::error::Result;
 use crate::progress::Progress;
 
@@ -23,6 +24,9 @@ enum Command {
         /// The VM [default: the checkout's]
         #[arg(long, value_name = "NAME")]
         vm: Option<String>,
+        /// Keep the running programs too (qemu only)
+        #[arg(long)]
+        live: bool,
         /// Ask no question if the VM has to restart for it
         #[arg(short, long)]
         yes: bool,
@@ -57,9 +61,10 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     let ui = context.ui;
     let done = match args.command {
         Command::Ls { name, json } => return list(&context.vm(name.get())?, json, context),
-        Command::Save { tag, vm, yes } => {
+        Command::Save { tag, vm, live, yes } => {
             let vm = context.vm(vm.as_deref())?;
-            let tag = client::save_snapshot(vm.clone(), tag.as_deref(), ui, |vm, _| approve_stop(vm, yes, context))?;
+            let tag =
+                client::save_snapshot(vm.clone(), (tag.as_deref(), live), ui, |vm, _| approve_stop(vm, yes, context))?;
             ui.finish();
             ui.print(&tag);
             format!("To go back to it: bothy snapshot restore {tag} --vm {}", vm.name)
@@ -98,7 +103,8 @@ fn list(vm: &Vm, json: bool, context: &Context) -> Result<()> {
     } else if rows.is_empty() {
         ui.say(&format!("{} has no snapshots. `bothy snapshot save` makes one.", vm.name));
     } else {
-        let cells = rows.into_iter().map(|row| vec![row.tag, local_time(row.created), row.size.to_string()]);
+        let saved = |row: &SnapshotRow| local_time(row.created) + if row.live { " (live)" } else { "" };
+        let cells = rows.iter().map(|row| vec![row.tag.clone(), saved(row), row.size.to_string()]);
         ui.table(&["TAG", "SAVED", "SIZE"], cells.collect());
     }
     Ok(())

@@ -3,11 +3,11 @@ use serde_json::json;
 use super::sync::SyncFlag;
 use super::ui::Tone;
 use super::{Context, duration, fork, plan_view};
-use crate::client::{self, Access, Caller, Flags, Overrides, Request, Target};
+use crate::client::{self, Access, Caller, Flags, Locking, Overrides, Request, Target};
 use crate::error::{Error, Kind, Result};
 use crate::host::programs;
 use crate::network::rule::Rule;
-use crate::plan::{Plan, Step, Ttl};
+use crate::plan::{Plan, SetupChoice, Step, Ttl};
 use crate::progress::Progress;
 use crate::project::{self, Port};
 use crate::size::Bytes;
@@ -19,9 +19,15 @@ pub struct Args {
     name: Option<String>,
     #[command(flatten)]
     options: Options,
-    /// Run `setup` again
+    /// Run `setup`, even if it has run or is cached
     #[arg(long)]
     setup: bool,
+    /// Do not run `setup` again for inputs that have changed
+    #[arg(long, conflicts_with = "setup")]
+    no_setup: bool,
+    /// Fail if .project.lock is missing or stale
+    #[arg(long)]
+    frozen: bool,
     /// Replace the system disk, even if nothing has changed
     #[arg(long)]
     rebuild: bool,
@@ -38,7 +44,7 @@ pub struct Args {
     #[arg(long, value_name = "TIME", value_parser = parse_ttl)]
     ttl: Option<Ttl>,
     /// Make NAME as a fork of another VM, or of its snapshot
-    #[arg(long, value_name = "SRC[@TAG]", requires = "name", conflicts_with_all = ["Description", "preview", "setup", "rebuild", "untrusted", "trusted", "ssh_agent", "ttl"])]
+    #[arg(long, value_name = "SRC[@TAG]", requires = "name", conflicts_with_all = ["Description", "preview", "setup", "no_setup", "frozen", "rebuild", "untrusted", "trusted", "ssh_agent", "ttl"])]
     from: Option<String>,
     #[command(flatten)]
     description: Description,
@@ -103,7 +109,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
             from.split_once('@').map_or((&**from, None), |(source, tag)| (source, Some(tag.to_owned())));
         let (names, Options { yes, json, .. }) = (vec![name.clone()], args.options);
         return fork::run(
-            fork::Args { source: source.to_owned(), names, from: tag, grants: false, yes, json },
+            fork::Args { source: source.to_owned(), names, from: tag, grants: false, live: false, yes, json },
             context,
         );
     }
@@ -130,7 +136,8 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
         },
     };
     let flags = Flags {
-        force_setup: args.setup,
+        setup: if args.no_setup { SetupChoice::FirstOnly } else { SetupChoice::forced_if(args.setup) },
+        locking: if args.frozen { Locking::Frozen } else { Locking::Write },
         force_rebuild: args.rebuild,
         untrusted: (args.untrusted || args.trusted).then_some(args.untrusted),
         ssh_agent: args.ssh_agent,

@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 use super::claim::Claimed;
 use super::propose::{Hold, Proposal};
 use super::remembered::Remembered;
-use super::{agents, checkout, consent, follow};
-use crate::engine::system::Outset;
+use super::{agents, checkout, consent, follow, lock};
+use crate::engine::system::{Order, Outset};
 use crate::engine::{Effects, Supplies};
 use crate::error::{Error, Result};
 use crate::helper::Forward;
@@ -36,22 +36,38 @@ impl Applied {
 
 impl Proposal<'_> {
     pub fn apply(self, progress: &dyn Progress) -> Result<Applied> {
-        let Self { machines, plan, desired, folder, head, mut name_lock, skips_sync, .. } = self;
+        let Self { machines, plan, mut desired, folder, head, mut name_lock, skips_sync, sharing, .. } = self;
         let new_size = plan.steps.iter().find_map(|step| match step {
             Step::Create(size) | Step::Rebuild(size) => Some(size),
             _ => None,
         });
         // First, so that a build which fails has changed nothing.
-        let (image, can_resume) = (desired.image.key, desired.mount.is_none());
-        let source = new_size.map(|size| machines.engine().prepare(&image, size, &can_resume, progress)).transpose()?;
+        let mut image = desired.image.key;
+        if let Some(mut file) = self.lock.filter(|_| !desired.tools_to_lock.is_empty()) {
+            match lock::settle(machines, (&mut file, &mut desired.project), self.wish, false, progress) {
+                Ok(pinned) => image = pinned,
+                Err(error) if new_size.is_some() || error.is_cancelled() => return Err(error),
+                // The VM has its tools, and must start without a network too.
+                Err(error) => progress.warn(&format!("the lockfile is left as it is: {error}")),
+            }
+        }
+        let (can_resume, setup) = (desired.mount.is_none(), sharing.as_ref().and_then(|it| it.cached.clone()));
+        let order = new_size.map(|&size| Order { size, can_resume, setup, stale_before: None });
+        let source = order.map(|order| machines.engine().prepare(&image, &order, progress)).transpose()?;
         let built = source.iter().flat_map(|source| source.built.clone()).collect();
         let mut limits = plan.limits.clone();
         if let (Some(source), Some(allow)) = (&source, &mut limits.allow) {
             // Only a built image knows its package mirrors.
             allow.expand(&consent::presets(machines, [&*allow], Some(&source.system.build))?);
         }
-        let mut supplies =
-            Supplies { limits, enforcement: desired.consent.enforcement, source, folder, head, ..Supplies::default() };
+        let ((setup, folder_name), enforcement) =
+            (sharing.map(|it| (it.wish, it.folder_name)).unzip(), desired.consent.enforcement);
+        let mut supplies = Supplies { limits, enforcement, source, setup, folder, head, ..Supplies::default() };
+        if let Some(wish) =
+            supplies.setup.as_mut().filter(|_| plan.steps.iter().any(|step| matches!(step, Step::RunSetup(_))))
+        {
+            wish.git_mark = crate::workspace::git_mark(&wish.checkout)?;
+        }
         let (mut vm, steps) = match (self.vm, &plan.steps[..]) {
             (Some(Hold::Locked(vm)), steps) => (vm, steps),
             (None, [create @ Step::Create(_), steps @ ..]) if let Some(name) = name_lock.take() => {
@@ -60,6 +76,7 @@ impl Proposal<'_> {
                 remembered.note_trust().and_then(|()| remembered.narrow_to(&supplies.limits))?;
                 supplies.outset = Some(Outset {
                     wanted_name: desired.project.name.clone(),
+                    folder_name,
                     repo: desired.project.repo.clone(),
                     mount: desired.mount.as_ref().map(|mount| mount.path.clone()),
                     ttl: desired.ttl,
@@ -81,7 +98,7 @@ impl Proposal<'_> {
         let conclude = Step::Conclude { image, has_started: plan.powers_on() };
         let taken = take_all(&mut vm, steps, &supplies, &mut effects, !skips_sync, progress)
             .and_then(|()| vm.take(&conclude, &supplies, &mut effects, progress));
-        if !skips_sync && !cancel::requested() && plan.steps.iter().any(|step| matches!(step, Step::RunSetup(_))) {
+        if !skips_sync && !cancel::requested() && plan.steps.iter().any(Step::sets_up) {
             follow::after_command(&vm, true, progress);
         }
         // One of them may be the cause.
@@ -129,11 +146,21 @@ fn take_all(
     let scripts = steps.iter().position(Step::runs_the_project);
     let (before, after) = steps.split_at(scripts.unwrap_or(steps.len()));
     take_each(vm, before, supplies, effects, progress)?;
-    if catches_up { follow::catch_up(vm, progress) } else { follow::begin(vm) }?;
+    match catches_up {
+        true => follow::catch_up_to_start(vm, progress)?,
+        false => follow::begin(vm)?,
+    }
     if !after.is_empty() {
         cancel::check()?;
     }
-    take_each(vm, after, supplies, effects, progress)
+    let (setup, rest) = after.split_at(after.iter().take_while(|step| matches!(step, Step::RunSetup(_))).count());
+    take_each(vm, setup, supplies, effects, progress)?;
+    if catches_up && !setup.is_empty() {
+        // Edits may have been held back meanwhile.
+        follow::settle(vm, progress)?;
+        cancel::check()?;
+    }
+    take_each(vm, rest, supplies, effects, progress)
 }
 
 fn take_each(

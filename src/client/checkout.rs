@@ -10,7 +10,7 @@ use crate::engine::{Claim, Machines, Record, Supplies, Vm, find};
 use crate::error::{Error, Result};
 use crate::plan::{StartInFile, Step};
 use crate::progress::Progress;
-use crate::project::{self, Checkout, Folder, Project};
+use crate::project::{self, Checkout, Folder, LockFile, Project};
 
 /// The VM of a checkout, for commands that do not make one.
 pub fn of_checkout<'a>(machines: &'a Machines, checkout: &Checkout) -> Result<Vm<'a>> {
@@ -44,6 +44,13 @@ pub fn project_of(machines: &Machines, checkout: &Checkout) -> Result<Project> {
 
 /// With the image that `up` would give it.
 pub fn project_to_build(machines: &Machines, checkout: &Checkout, progress: &dyn Progress) -> Result<Project> {
+    let mut project = consented(machines, checkout, progress)?;
+    project.pin_to(&LockFile::read(&checkout.root, &project)?.pins);
+    Ok(project)
+}
+
+/// The same, whatever its lockfile says.
+pub(super) fn consented(machines: &Machines, checkout: &Checkout, progress: &dyn Progress) -> Result<Project> {
     let folder = Folder::at(&checkout.root)?;
     let (project, vm) = (project_of(machines, checkout)?, of_folder(machines, &folder).unwrap_or_default());
     let (project, _, lost) =

@@ -100,6 +100,8 @@ impl Claimed<'_> {
             (self.vm.name, self.vm.record) = now;
         }
         effects.warnings.extend(taken.effects.warnings);
+        effects.updates.extend(taken.effects.updates);
+        effects.needs_boot |= taken.effects.needs_boot;
         effects.trashed = taken.effects.trashed.or(effects.trashed.take());
         taken.failure.map_or(Ok(()), Err)
     }
@@ -123,7 +125,8 @@ impl<'a> Vm<'a> {
     /// Ready for the user's commands. Takes a lock only if the helper has to be replaced.
     pub fn connected(self, progress: &dyn Progress) -> Result<Self> {
         expiry::note_use(&self);
-        if self.is_connected() && self.is_running() {
+        // A snapshot that is under way, or was killed, may have paused it.
+        if self.is_connected() && self.is_running() && self.record.next_disks.is_none() {
             return Ok(self);
         }
         let mut vm = self.locked(progress)?;

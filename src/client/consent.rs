@@ -77,7 +77,8 @@ pub fn consent(
 }
 
 fn offer(Held { name, secret, granted, .. }: Held) -> (String, Offer) {
-    (name, Offer { granted, is_file: matches!(secret.route, Route::File(_)), description: secret.describe() })
+    let (is_file, is_bound) = (matches!(secret.route, Route::File(_)), !secret.route.enters_guest());
+    (name, Offer { granted, is_file, is_bound, description: secret.describe(), id: secret.id })
 }
 
 /// A throwaway asks for no grant: it has those of `source`, or none.

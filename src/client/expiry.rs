@@ -78,5 +78,5 @@ pub fn stop_if_idle(vm: Vm, limit: Duration, progress: &dyn Progress) -> Result<
     if was_used_within(&vm, limit) {
         return Ok(Some("it was used lately".into()));
     }
-    vm.only(Step::Stop, progress).map(|()| None)
+    vm.only(Step::Rest, progress).map(|()| None)
 }

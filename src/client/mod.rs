@@ -11,12 +11,15 @@ mod doctor;
 mod expiry;
 pub mod follow;
 mod inspection;
+mod lock;
 mod logs;
 mod network;
 mod operations;
+mod patch;
 mod propose;
 mod remembered;
 mod secrets;
+mod setup_cache;
 mod ssh_include;
 mod status;
 #[cfg(test)]
@@ -28,12 +31,14 @@ pub use self::checkout::{adopt, checkout_of, name_to_come, of_checkout, project_
 pub use self::doctor::{Health, examine};
 pub use self::expiry::{await_expiry, expire_overdue, stop_if_idle};
 pub use self::inspection::{Inspection, inspect, remove_unseen};
+pub use self::lock::{Locking, update};
 pub use self::logs::{Log, LogSource};
 pub use self::network::{allow, deny, event_row, link, make_public, needed_since, open_network, unlink, unlock};
 pub use self::operations::{
-    Caller, Removal, down, end_forward, fork, forward, reconcile, remove, remove_snapshot, restart, restart_service,
-    restore, save_snapshot,
+    Caller, Forking, Removal, down, end_forward, fork, forward, reconcile, remove, remove_snapshot, restart,
+    restart_service, restore, save_snapshot,
 };
+pub use self::patch::{Patched, patch};
 pub use self::propose::{Access, Flags, Overrides, Proposal, Request, Target, propose};
 pub use self::secrets::{
     SecretRow, describe_grants, exposed_grants, remove_secret, remove_shared_secret, secret_rows, set_secret,

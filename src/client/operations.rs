@@ -13,7 +13,7 @@ use crate::engine::{Dropped, Effects, Fate, Garbage, Machines, Supplies, Vm};
 use crate::error::{Error, Result};
 use crate::helper::Forward;
 use crate::host::{cancel, programs};
-use crate::plan::{Operation, Plan, State, Step};
+use crate::plan::{Operation, Plan, Standing, State, Step};
 use crate::progress::Progress;
 use crate::project::Port;
 
@@ -74,7 +74,7 @@ pub fn reconcile<E: From<Error>>(
 /// Returns the state that it is left in.
 pub fn down(vm: Vm, suspend: bool, progress: &dyn Progress) -> Result<State> {
     let mut vm = vm.locked(progress)?;
-    vm.only(if suspend { Step::Suspend } else { Step::Stop }, progress)?;
+    vm.only(if suspend { Step::Suspend } else { Step::Rest }, progress)?;
     Ok(if vm.record.lifecycle.has_memory() { State::Suspended } else { State::Stopped })
 }
 
@@ -93,17 +93,27 @@ pub fn restart_service(vm: Vm, name: &str, progress: &dyn Progress) -> Result<()
 /// Without a tag, it gets the first free number. Returns the tag. `ask` is for a VM that has to stop for it.
 pub fn save_snapshot<E: From<Error>>(
     vm: Vm,
-    tag: Option<&str>,
+    (tag, live): (Option<&str>, bool),
     progress: &dyn Progress,
     ask: impl FnOnce(&Vm, &str) -> Result<(), E>,
 ) -> Result<String, E> {
     let mut vm = vm.locked(progress)?;
     let tag = free_tag(&vm, tag)?;
-    if vm.machines.engine().standing(&vm.name)?.must_stop_for_snapshot() {
+    if standing_for_snapshot(&vm, live)?.must_stop_for_snapshot() {
         ask(&vm, &tag)?;
     }
-    carry_out(&mut vm, Operation::SaveSnapshot(tag.clone()), progress)?;
+    carry_out(&mut vm, Operation::SaveSnapshot { tag: tag.clone(), live }, progress)?;
     Ok(tag)
+}
+
+/// Fails if the snapshot is to be `live`, and cannot be.
+fn standing_for_snapshot(vm: &Vm, live: bool) -> Result<Standing> {
+    let standing = vm.machines.engine().standing(&vm.name)?;
+    let is_off = || Error::in_the_way(format!("{} is not running, so it has no programs to keep", vm.name));
+    match standing.memory_refusal.clone().or_else(|| (!standing.is_running).then(is_off)) {
+        Some(refusal) if live => Err(refusal.hint("without --live, the disks are kept")),
+        _ => Ok(standing),
+    }
 }
 
 /// `ask` is told the fate of the present state, whose id in the trash is returned.
@@ -142,12 +152,21 @@ pub fn remove_snapshot(
     vm.take(&step, &Supplies::default(), &mut effects, progress).map(|()| effects.trashed)
 }
 
-/// Makes and starts them. One that fails leaves nothing; those before it stay. `ask` is told whether the source has to
-/// stop for it.
+#[derive(Clone, Copy, Default)]
+pub struct Forking<'a> {
+    /// The snapshot to begin from, in place of the present.
+    pub tag: Option<&'a str>,
+    pub grants: bool,
+    /// Whether the programs go on.
+    pub live: bool,
+}
+
+/// Makes and starts them. One that fails leaves nothing; the others stay. `ask` is told whether the source has to stop
+/// for it.
 pub fn fork<'a, E: From<Error>>(
     source: Vm<'a>,
     names: &[String],
-    (tag, grants): (Option<&str>, bool),
+    Forking { tag, grants, live }: Forking,
     progress: &dyn Progress,
     ask: impl FnOnce(&Vm, bool) -> Result<(), E>,
 ) -> Result<Vec<Vm<'a>>, E> {
@@ -157,10 +176,15 @@ pub fn fork<'a, E: From<Error>>(
         return Err(error.hint("fork a VM with `workspace: copy`, or make a git worktree").into());
     }
     tag.map(|tag| source.record.check_lock_allows_fork(source.snapshot(tag)?)).transpose()?;
+    if let Some(tag) = tag.filter(|tag| live && !source.snapshot(tag).is_ok_and(|snapshot| snapshot.is_live())) {
+        let error = Error::in_the_way(format!("the snapshot {tag} has no programs"));
+        return Err(error.hint("`bothy snapshot save --live` keeps them").into());
+    }
+    let must_stop = tag.is_none() && standing_for_snapshot(&source, live)?.must_stop_for_snapshot();
     let leases = names.iter().map(|name| Lease::on_new_name(source.machines, name)).collect::<Result<Vec<_>>>()?;
     let supplies = Supplies { names: leases.iter().map(|lease| lease.token.clone()).collect(), ..Supplies::default() };
-    ask(&source, tag.is_none() && source.machines.engine().standing(&source.name)?.must_stop_for_snapshot())?;
-    carry_out_with(&mut source, Operation::Fork { tag: tag.map(str::to_owned), grants }, supplies, progress)?;
+    ask(&source, must_stop)?;
+    carry_out_with(&mut source, Operation::Fork { tag: tag.map(str::to_owned), grants, live }, supplies, progress)?;
     progress.finish();
     progress.note("the home folder was copied whole, with any logins that are saved in it");
     Ok(names.iter().map(|name| source.machines.named(name)).collect::<Result<_>>()?)

@@ -3,16 +3,17 @@
 use std::time::Duration;
 
 use super::claim::{self, Claimed, Lease};
-use super::{checkout, consent};
+use super::setup_cache::{self, Sharing};
+use super::{Locking, checkout, consent, follow};
 use crate::engine::system::rebuild_advice;
 use crate::engine::{Claim, Lifecycle, Machines, PATIENCE, Vm, Wish};
 use crate::error::{Error, Result};
 use crate::helper::Forward;
 use crate::host::cancel;
 use crate::host::programs::Program;
-use crate::plan::{self, Desired, Observed, Plan, Step, Ttl};
+use crate::plan::{self, Desired, Observed, Plan, SetupChoice, Step, Ttl};
 use crate::progress::Progress;
-use crate::project::{Checkout, Folder, MAX_NAME_LENGTH, Port, Project, Workspace};
+use crate::project::{Checkout, Folder, LockFile, MAX_NAME_LENGTH, Port, Project, Workspace};
 use crate::size::Bytes;
 use crate::workspace::{self, Head};
 
@@ -24,7 +25,8 @@ pub struct Request {
 
 #[derive(Clone, Default)]
 pub struct Flags {
-    pub force_setup: bool,
+    pub setup: SetupChoice,
+    pub locking: Locking,
     pub force_rebuild: bool,
     /// Lock it, whatever its project says.
     pub lock: bool,
@@ -86,6 +88,9 @@ pub struct Proposal<'a> {
     pub(super) machines: &'a Machines,
     pub(super) vm: Option<Hold<'a>>,
     programs: Vec<Program>,
+    pub(super) wish: Wish,
+    pub(super) lock: Option<LockFile>,
+    pub(super) sharing: Option<Sharing>,
     pub(super) folder: Option<Folder>,
     pub(super) head: Option<Head>,
     /// Reserves the name of a new or renamed VM.
@@ -155,11 +160,23 @@ pub fn propose<'a>(
         crate::project::allow_rule(rule, &project.packs, &machines.catalog)?;
     }
     let path = folder.as_ref().map(|folder| &*folder.path);
-    let (project, mut consent, lost_to_the_lock) =
+    let (mut project, mut consent, lost_to_the_lock) =
         consent::consent(machines, project, path, vm.as_deref(), (&request.flags, !looks), progress)?;
     progress.finish();
     if for_one_command {
         consent::lend_grants(&mut consent, grants_from.as_ref())?;
+    }
+    let lock = path.map(|path| LockFile::read(path, &project)).transpose()?;
+    let mut tools_to_lock = Default::default();
+    if let Some(lock) = &lock {
+        match request.flags.locking {
+            Locking::Read => {}
+            Locking::Write => tools_to_lock = lock.due_for(&project),
+            Locking::Frozen => lock.demand_fresh()?,
+        }
+        // Where the file is silent, the VM keeps the versions that it has.
+        vm.iter().for_each(|vm| project.pin_to(&vm.record.system.contents.pins));
+        project.pin_to(&lock.pins);
     }
     let wish = Wish {
         contents: (&project).into(),
@@ -174,6 +191,10 @@ pub fn propose<'a>(
         .map(|folder| workspace::host_head(&folder.path))
         .transpose()?
         .flatten();
+    if let Some(vm) = vm.as_ref().filter(|vm| vm.record.setup.is_some() && unreached.is_none() && !rebuilds) {
+        // An input of `setup` may have been saved a moment ago.
+        follow::settle(vm, progress)?;
+    }
     let patience = if rebuilds || looks { PATIENCE } else { Duration::MAX };
     let seen = vm.as_ref().map(|vm| machines.engine().observe(&vm.name, &folder, &head, &patience)).transpose()?;
     let (observed, silence) = seen.unzip();
@@ -183,14 +204,15 @@ pub fn propose<'a>(
     let notes = vm.as_ref().map(|vm| (vm.workspace_notes(), vm.record.code.dir.clone()));
     let copy = notes.as_ref().map(|(notes, dir)| (&**notes, &**dir));
     let admission = path.filter(|_| gets_a_copy).map(|path| workspace::admission(path, copy, !consent.untrusted));
-    let desired = Desired {
+    let mut desired = Desired {
         admission: admission.transpose()?.flatten(),
         project,
         vm_name,
         folder: folder.as_ref().map(|folder| folder.path.display().to_string()),
         image: outlook.image,
         layers_to_build: outlook.layers_to_build,
-        force_setup: request.flags.force_setup,
+        setup: request.flags.setup,
+        tools_to_lock,
         force_rebuild: request.flags.force_rebuild,
         consent,
         mount: outlook.mount,
@@ -201,6 +223,11 @@ pub fn propose<'a>(
     let owner =
         for_one_command.then(|| Lease::on(machines, Claim::Owner(desired.vm_name.clone()), progress)).transpose()?;
     let mut plan = plan::plan(&desired, observed.as_ref());
+    let sharing = path.map(|path| setup_cache::sharing(machines, &desired, &plan, path)).transpose()?.flatten();
+    if sharing.as_ref().is_some_and(|sharing| sharing.cached.is_some()) {
+        desired.setup = SetupChoice::Cached;
+        plan = plan::plan(&desired, None);
+    }
     if plan.makes_a_system() {
         plan.warnings.extend(lost_to_the_lock);
     }
@@ -225,6 +252,9 @@ pub fn propose<'a>(
         machines,
         vm,
         programs,
+        wish,
+        lock,
+        sharing,
         folder,
         head,
         name_lock,

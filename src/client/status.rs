@@ -3,6 +3,7 @@
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::Locking;
 use super::claim::Lease;
 use super::follow::{self, Standing};
 use super::propose::{self, Access, Flags, Overrides, Request, Target};
@@ -19,7 +20,7 @@ pub struct Status {
     pub state: State,
     /// `running`, `exited` or `none`; unknown for a VM that is not running, or does not answer.
     pub start: Option<&'static str>,
-    /// `running`, `done`, `failed`, `unfinished` or `none`.
+    /// `running`, `done`, `due`, `failed`, `unfinished` or `none`.
     pub setup: &'static str,
     pub services: Vec<ServiceRow>,
     /// `same`, `behind` or `differs`, where there are two commits to compare.
@@ -57,13 +58,14 @@ impl Status {
 }
 
 /// Waits for no other bothy.
-pub fn status(vm: Vm, progress: &dyn Progress) -> Result<Status> {
+pub fn status(vm: Vm, locking: Locking, progress: &dyn Progress) -> Result<Status> {
     let (machines, name) = (vm.machines, vm.name.clone());
     let state = Row::state(&vm.record, vm.backend().status(&[vm.instance()])?[0].power);
     let network = vm.record.network_status();
     let unreached = cancel::within("the guest", PATIENCE, || reconnect_unless_busy(vm, progress)).err();
     cancel::check()?;
-    let look = |target| propose::propose(machines, Request { target, flags: Flags::default() }, Access::Look, progress);
+    let flags = Flags { locking, ..Flags::default() };
+    let look = |target| propose::propose(machines, Request { target, flags: flags.clone() }, Access::Look, progress);
     let look_at_project = || match look(Target::Named(name.clone(), Overrides::default())) {
         Err(error) if error.kind == Kind::Usage => {
             let mut proposal = look(Target::AsItIs(name.clone()))?;
@@ -122,7 +124,8 @@ pub fn status(vm: Vm, progress: &dyn Progress) -> Result<Status> {
 fn setup_state(observed: &Observed) -> &'static str {
     match observed.setup.as_ref().map(|setup| setup.outcome) {
         None => "none",
-        Some(Outcome::Done) => "done",
+        Some(Outcome::Done) if observed.setup_changes.is_empty() => "done",
+        Some(Outcome::Done) => "due",
         Some(Outcome::Failed) => "failed",
         Some(Outcome::Unfinished) if observed.setup_is_running => "running",
         Some(Outcome::Unfinished) => "unfinished",

@@ -118,8 +118,10 @@ fn try_to_brief(vm: &mut Locked) -> Result<()> {
     let mut json = json!(info);
     json["version"] = json!(1);
     let status = format!("bothy {} · {}\n", vm.name, info.network.brief());
-    let briefing =
-        Briefing { text: info.lines().join("\n") + "\n", json: format!("{json:#}\n"), status, path: search_path(vm) };
+    let code = &vm.record.code;
+    let link = code.link.clone().filter(|_| code.delivered).map(|link| (link, code.dir.replace("code/", "")));
+    let (text, json) = (info.lines().join("\n") + "\n", format!("{json:#}\n"));
+    let briefing = Briefing { text, json, status, path: search_path(vm), link };
     let digest = Some(store::digest(&[&briefing.message()?]));
     if digest != vm.record.system.briefing && vm.is_connected() {
         vm.guest()?.brief(&briefing)?;

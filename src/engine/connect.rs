@@ -27,12 +27,12 @@ impl Vm<'_> {
 
 /// For a guest that has power already, and keeps it if this fails.
 pub fn reach_running(vm: &mut Locked, waking: Waking) -> Result<()> {
-    let reached = vm.guest()?.reach(&|| orders(vm, &vm.record.system, waking));
+    let reached = vm.guest()?.reach(&|| orders(vm, &vm.record.system, waking, false));
     let settings = vm.record.system.settings_after(reached.context(format_args!("cannot reach {}", vm.name))?);
     vm.update(|record| record.system.host_settings = settings)
 }
 
-pub fn orders(vm: &Vm, system: &System, waking: Waking) -> Result<Orders> {
+pub fn orders(vm: &Vm, system: &System, waking: Waking, ends_programs: bool) -> Result<Orders> {
     ssh_config::write_ssh_config(vm)?;
     expiry::note_use(vm);
     let bindings = deliver::empty_bindings(vm)?;
@@ -42,6 +42,7 @@ pub fn orders(vm: &Vm, system: &System, waking: Waking) -> Result<Orders> {
         system.host_settings.as_ref().is_some_and(|known| *known == settings.digest || waking == Waking::Reconnected);
     Ok(Orders {
         waking,
+        ends_programs,
         machine_id: vm.record.id.simple().to_string(),
         locked: system.locked,
         mount: vm.record.mount.clone().filter(|_| vm.instance().extras.share.is_some()),

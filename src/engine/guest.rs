@@ -22,7 +22,7 @@ use crate::project::{Admission, Marketplace};
 use crate::protocol::service::{Spec, Started, Status};
 use crate::protocol::task::Task;
 use crate::store::Store;
-use crate::workspace::{FastForward, Head, Unsaved};
+use crate::workspace::{FastForward, Head, Unsaved, Watch};
 
 /// Where a guest is found.
 pub struct Site<'a> {
@@ -56,6 +56,8 @@ pub enum Waking {
 /// What a guest and its helper are told after each start.
 pub struct Orders {
     pub waking: Waking,
+    /// Those that came with another's memory.
+    pub ends_programs: bool,
     pub machine_id: String,
     pub locked: bool,
     /// Where to mount the shared folder.
@@ -109,9 +111,12 @@ pub trait Guest {
     fn trust(&self, certificate: &str) -> Result<()>;
     /// Runs `work` while both file systems are whole on their disks and take no writes.
     fn while_frozen(&self, work: &dyn Fn() -> Result<()>) -> Result<()>;
+    /// None of its programs runs until it is released or woken.
+    fn hold(&self) -> Result<()>;
+    fn release(&self) -> Result<()>;
     fn flush(&self) -> Result<()>;
-    /// Ends the user's programs and leaves both disks whole, so that the power can be cut.
-    fn park(&self, packs: &PackState) -> Result<()>;
+    /// Ends the user's programs and leaves both disks whole, so that the power can be cut. Then it starts `ready` again.
+    fn park(&self, packs: &PackState, ready: Vec<String>) -> Result<()>;
     /// Returns once it is off.
     fn shut_down(&self) -> Result<()>;
 
@@ -121,6 +126,8 @@ pub trait Guest {
     /// Returns the paths in the project that are taken by other files.
     fn hand_over(&self, parcel: &Parcel) -> Result<Vec<String>>;
     fn merge_marketplaces(&self, earlier: &Merged, wanted: &[Marketplace]) -> Result<Merged>;
+    /// `None` unless it has a copy of a checkout.
+    fn watch_setup(&self) -> Result<Option<Watch>>;
     /// Returns its exit code, or `None` if the guest was lost.
     fn run_setup(&self, script: &str, on_line: &(dyn Fn(&str) + Sync)) -> Result<Option<i32>>;
     /// Unless it is running.

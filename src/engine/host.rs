@@ -10,7 +10,7 @@ use super::link::Link;
 use crate::backend::{Backend, Backends};
 use crate::error::Result;
 use crate::host::process;
-use crate::image::{Build, Builder, Recipe, SavedMemory};
+use crate::image::{Build, Builder, ImageMemory, Recipe};
 use crate::settings::BackendKind;
 use crate::size::Size;
 use crate::store::Store;
@@ -26,7 +26,7 @@ pub trait Host: Send + Sync {
         recipe: &Recipe,
         stale_before: Option<Timestamp>,
     ) -> Result<(Build, Vec<String>)>;
-    fn saved_memory(&self, builder: &Builder, build: &Build, size: Size) -> Result<Option<SavedMemory>>;
+    fn saved_memory(&self, builder: &Builder, build: &Build, size: Size) -> Result<Option<ImageMemory>>;
     /// Starts one of bothy's hidden commands.
     fn start_in_background(&self, store: &Store, arguments: &[&str]) -> Result<()>;
 }
@@ -53,7 +53,7 @@ impl Host for Backends {
         builder.ensure(recipe, stale_before).map(|built| (built.top, built.names))
     }
 
-    fn saved_memory(&self, builder: &Builder, build: &Build, size: Size) -> Result<Option<SavedMemory>> {
+    fn saved_memory(&self, builder: &Builder, build: &Build, size: Size) -> Result<Option<ImageMemory>> {
         builder.ensure_memory(build, size)
     }
 

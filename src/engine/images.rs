@@ -11,10 +11,11 @@ use super::{Locked, Machines, Wish, agents, mount, ports, system};
 use crate::error::{Error, Result};
 use crate::host::programs::Program;
 use crate::host::{locked, programs};
-use crate::image::{self, Contents, Recipe};
+use crate::image::{self, Build, Contents, Recipe};
 use crate::network::destination::Destination;
 use crate::plan::{ImageIdentity, Mount};
 use crate::progress::Progress;
+use crate::project::Pins;
 use crate::settings::BackendKind;
 use crate::size::{Bytes, Size};
 use crate::store;
@@ -37,8 +38,21 @@ pub struct Image {
     pub path: PathBuf,
     pub disk: PathBuf,
     pub hosts: BTreeMap<String, BTreeSet<Destination>>,
+    /// It is no layer, but a cached `setup`.
+    pub is_setup: bool,
     #[serde(skip)]
-    ancestors: Vec<String>,
+    pub(super) ancestors: Vec<String>,
+}
+
+impl Image {
+    pub fn short_key(&self) -> String {
+        self.key.chars().take(12).collect()
+    }
+
+    pub fn layers(&self) -> String {
+        let names: Vec<&str> = self.on.iter().chain([&self.name]).map(String::as_str).collect();
+        names.join(" + ") + if self.current { "" } else { " (replaced)" }
+    }
 }
 
 impl Recipe {
@@ -93,6 +107,27 @@ pub fn planned(machines: &Machines, key: &str) -> Result<Arc<Recipe>> {
     locked(&machines.recipes).get(key).cloned().ok_or_else(|| Error::failed(format!("no plan has the image {key}")))
 }
 
+/// Installs the tools of a planned image, to learn the exact versions of `names`. With `afresh`, whatever is cached.
+pub fn pin_tools(
+    machines: &Machines,
+    planned: &Recipe,
+    (names, afresh): (&BTreeSet<String>, bool),
+    progress: &dyn Progress,
+) -> Result<Pins> {
+    let mut contents = Contents { brought_packs: Vec::new(), ..planned.contents.clone() };
+    let loose = machines.recipe(contents.clone(), planned.backend)?;
+    if afresh {
+        machines.cache().forget(loose.key())?;
+    }
+    let (build, _) = machines.host.image(&machines.builder(planned.backend, progress)?, &loose, None)?;
+    let mut pins = build.pins.clone();
+    pins.retain(|name, _| names.contains(name));
+    contents.pins.extend(pins.clone());
+    machines.cache().rekey(build, machines.recipe(contents, planned.backend)?.key())?;
+    machines.release(&[], progress);
+    Ok(pins)
+}
+
 /// Ends an `up`. Returns its warnings.
 pub fn conclude(vm: &mut Locked, key: &str, has_started: bool, progress: &dyn Progress) -> Result<Vec<String>> {
     let (machines, recipe) = (vm.machines, planned(vm.machines, key)?);
@@ -130,17 +165,12 @@ impl Machines {
         for id in self.builds_in_use()? {
             let mut below = cache.ancestry(&id)?;
             below.reverse();
-            let Some(build) = below.pop().filter(|build| build.complete) else { continue };
+            let Some(build) = below.pop().filter(|build| self.is_finished(build)) else { continue };
             let backend = self.host.backend(build.backend);
-            let mut paths = vec![cache.build_dir(&id), backend.disk_path(&build.disk)];
-            for memory in cache.memory_ids(&id)? {
-                let disks =
-                    cache.memory(&id, &memory)?.into_iter().flat_map(|saved| [saved.system_disk, saved.data_disk]);
-                paths.extend(disks.map(|disk| backend.disk_path(&disk)));
-            }
             images.push(Image {
                 current: cache.current(&build.key)?.is_some_and(|current| current.id == id),
-                size: Bytes(paths.iter().map(|path| store::disk_use(path)).sum()),
+                size: self.size_of_build(&build)?,
+                is_setup: build.setup.is_some(),
                 used_by: users.remove(&id).unwrap_or_default(),
                 path: cache.build_dir(&id),
                 disk: backend.disk_path(&build.disk),
@@ -158,6 +188,22 @@ impl Machines {
             (image.backend, [&image.on[..], std::slice::from_ref(&image.name)].concat(), image.created)
         });
         Ok(images)
+    }
+
+    /// With those of its saved memory.
+    pub(super) fn disks_of_build(&self, build: &Build) -> Result<Vec<String>> {
+        let mut disks = build.disks();
+        for id in self.cache().memory_ids(&build.id)? {
+            let saved = self.cache().memory(&build.id, &id)?;
+            disks.extend(saved.into_iter().flat_map(|saved| [saved.system_disk, saved.data_disk]));
+        }
+        Ok(disks)
+    }
+
+    pub(super) fn size_of_build(&self, build: &Build) -> Result<Bytes> {
+        let (backend, folder) = (self.host.backend(build.backend), self.cache().build_dir(&build.id));
+        let paths = self.disks_of_build(build)?.into_iter().map(|disk| backend.disk_path(&disk)).chain([folder]);
+        Ok(Bytes(paths.map(|path| store::disk_use(&path)).sum()))
     }
 
     /// The host's programs that it takes to run a VM, and to build what its image lacks.
@@ -184,7 +230,9 @@ impl Machines {
         let cached = if stale_before.is_some() { 0 } else { self.cache().cached_depth(&recipe)? };
         programs::require(&self.programs_for(&recipe, cached))?;
         self.start_watching_room();
-        Ok(system::prepare(self, &recipe, size, (stale_before, true), progress)?.built)
+        let order = system::Order { size, can_resume: true, setup: None, stale_before };
+        let built = system::prepare(self, &recipe, &order, progress)?.built;
+        self.trim_setups(progress).map(|()| built)
     }
 
     /// The image whose key begins like this, and those that are built on it. No VM may need it.

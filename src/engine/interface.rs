@@ -9,9 +9,12 @@ use serde::{Deserialize, Serialize};
 
 use super::images::{self, Image, Outlook};
 use super::record::Snapshot;
-use super::system::{self, Source};
+use super::system::{self, Order, Source};
 use super::trash::{Fate, Item, TrashRow, restore};
-use super::{Effects, Locked, Machines, Record, Reserved, Row, Supplies, listing, observe, remove, step};
+use super::{
+    Effects, Locked, Machines, Record, Reserved, Row, SetupWish, Space, Supplies, listing, memory, observe, remove,
+    step,
+};
 use crate::error::{Error, Result};
 use crate::host::locked;
 use crate::host::mirrors::Mirrors;
@@ -19,9 +22,8 @@ use crate::image::Contents;
 use crate::network::destination::Destination;
 use crate::plan::{Observed, Standing, Step};
 use crate::progress::Progress;
-use crate::project::Folder;
+use crate::project::{Folder, Pins};
 use crate::settings::Enforcement;
-use crate::size::Size;
 use crate::store;
 use crate::workspace::Head;
 
@@ -46,12 +48,17 @@ pub trait Engine: Send + Sync {
     fn enforcement(&self, vm: &Option<String>, may_prove: &bool, progress: &dyn Progress) -> Result<Enforcement>;
     fn outlook(&self, wish: &Wish) -> Result<Outlook>;
     /// Builds what the image with an outlook's key lacks.
-    fn prepare(&self, image: &str, size: &Size, can_resume: &bool, progress: &dyn Progress) -> Result<Source>;
+    fn prepare(&self, image: &str, order: &Order, progress: &dyn Progress) -> Result<Source>;
+    /// The exact versions of these tools of that image. With `afresh`, the newest.
+    fn pin_tools(&self, image: &str, names: &BTreeSet<String>, afresh: &bool, progress: &dyn Progress) -> Result<Pins>;
+    /// The id of a cached `setup` for a new VM from that image.
+    fn cached_setup(&self, image: &str, wish: &SetupWish) -> Result<Option<String>>;
     /// By preset, the package mirrors of a system from this build.
     fn mirrors(&self, build: &Option<String>) -> Result<BTreeMap<String, BTreeSet<Destination>>>;
     /// All of them, or those that go with the one whose key begins like `to_remove`, which no VM may need.
     fn images(&self, to_remove: &Option<String>) -> Result<Vec<Image>>;
 
+    fn space(&self) -> Result<Space>;
     fn fate(&self, vm: &str, dropped: &Dropped) -> Result<Fate>;
     fn trash(&self, progress: &dyn Progress) -> Result<Trash>;
     /// The one with this id, or else the newest of the VM with this name.
@@ -73,7 +80,7 @@ pub enum Dropped {
 
 #[derive(Deserialize, Serialize)]
 pub enum Garbage {
-    /// The items in the trash whose week is over, and those that have to give way.
+    /// The items in the trash whose week is over, and those and the cached setups that have to give way.
     Overdue,
     Items(Vec<String>),
     /// By key. A layer that a VM has begun to use meanwhile stays on disk for it.
@@ -146,7 +153,8 @@ impl Engine for Machines {
     fn standing(&self, vm: &str) -> Result<Standing> {
         let vm = self.named(vm)?;
         let (limits, work) = (vm.record.limits(), vm.record.work());
-        Ok(Standing { is_running: vm.is_running(), stops_for_copies: vm.backend().layers().is_none(), limits, work })
+        let (is_running, stops_for_copies) = (vm.is_running(), vm.backend().layers().is_none());
+        Ok(Standing { is_running, stops_for_copies, memory_refusal: memory::saver(&vm).err(), limits, work })
     }
 
     fn run_dir(&self, vm: &str) -> Result<Option<PathBuf>> {
@@ -209,8 +217,16 @@ impl Engine for Machines {
         images::outlook(self, wish)
     }
 
-    fn prepare(&self, image: &str, size: &Size, can_resume: &bool, progress: &dyn Progress) -> Result<Source> {
-        system::prepare(self, &*images::planned(self, image)?, *size, (None, *can_resume), progress)
+    fn prepare(&self, image: &str, order: &Order, progress: &dyn Progress) -> Result<Source> {
+        system::prepare(self, &*images::planned(self, image)?, order, progress)
+    }
+
+    fn pin_tools(&self, image: &str, names: &BTreeSet<String>, afresh: &bool, progress: &dyn Progress) -> Result<Pins> {
+        images::pin_tools(self, &*images::planned(self, image)?, (names, *afresh), progress)
+    }
+
+    fn cached_setup(&self, image: &str, wish: &SetupWish) -> Result<Option<String>> {
+        Machines::cached_setup(self, image, wish)
     }
 
     fn mirrors(&self, build: &Option<String>) -> Result<BTreeMap<String, BTreeSet<Destination>>> {
@@ -219,6 +235,10 @@ impl Engine for Machines {
 
     fn images(&self, to_remove: &Option<String>) -> Result<Vec<Image>> {
         to_remove.as_ref().map_or_else(|| self.all_images(), |prefix| self.images_to_remove(prefix))
+    }
+
+    fn space(&self) -> Result<Space> {
+        Machines::space(self)
     }
 
     fn fate(&self, vm: &str, dropped: &Dropped) -> Result<Fate> {
@@ -235,7 +255,12 @@ impl Engine for Machines {
 
     fn delete(&self, garbage: &Garbage, progress: &dyn Progress) -> Result<()> {
         match garbage {
-            Garbage::Overdue => self.tidy_trash(progress),
+            Garbage::Overdue => {
+                self.tidy_trash(progress);
+                if let Err(error) = self.trim_setups(progress) {
+                    progress.warn(&format!("cannot tidy the cache of setup: {error}"));
+                }
+            }
             Garbage::Items(ids) => self.delete_items(ids, progress)?,
             Garbage::Images(keys) => {
                 keys.iter().try_for_each(|key| self.cache().forget(key))?;

@@ -3,16 +3,16 @@
 use std::any::Any;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use super::guest::{Guest, MakeOrders, Orders, Site, Waking};
 use crate::backend::{self, Alive, Endpoint, Launch, MANAGER};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::guest::Shell;
-use crate::guest::agents::Briefing;
 use crate::guest::agents::settings::Merged;
+use crate::guest::agents::{AGENTS, Briefing};
 use crate::guest::home::Report;
-use crate::guest::keys::KeyPair;
+use crate::guest::keys::{KeyPair, MANAGER_KEY};
 use crate::guest::link::Route;
 use crate::guest::secrets::Parcel;
 use crate::guest::ssh::{HOST_NAME, Login};
@@ -26,20 +26,20 @@ use crate::network::policy::Policy;
 use crate::network::proxy::{Authority, Binding};
 use crate::progress::Progress;
 use crate::project::{Admission, Marketplace};
-use crate::protocol::request::Request;
+use crate::protocol::request::{Freeze, Request};
 use crate::protocol::service::{Spec, Started, Status};
 use crate::protocol::task::{Extent, Last, Task, length_of_last_lines};
 use crate::safe;
 use crate::store::{self, record};
-use crate::workspace::{FastForward, Head, Unsaved, Workspace};
+use crate::workspace::{FastForward, Head, Unsaved, Watch, Workspace};
 
 const HOST_KEY: &str = "host_key";
 const KNOWN_HOSTS: &str = "known_hosts";
-const MANAGER_KEY: &str = "manager_key";
 /// The manager's key of the VM that a fork was made from.
 const SOURCE_KEY: &str = "source_key";
 /// A guest that takes longer to stop its programs is shut down instead.
 const PARK_LIMIT: Duration = Duration::from_secs(60);
+const FREEZE_LIMIT: Duration = Duration::from_secs(60);
 /// How much of a log an error shows.
 const QUOTED_LINES: usize = 20;
 const QUOTED_BYTES: u64 = 8 << 10;
@@ -100,6 +100,7 @@ impl<'a> Link<'a> {
             blank_data_disk: orders.waking == Waking::Blank,
             packs: &orders.packs,
             host_settings: orders.host_settings.as_ref(),
+            ends_programs: orders.ends_programs,
         }
         .run(&self.helper.connection()?)?;
         if orders.waking == Waking::Again {
@@ -117,7 +118,8 @@ impl<'a> Link<'a> {
         // Beside a port, ssh carries only the guest program, to an sshd that may not have read its key yet.
         let is_pinned = has_host_key && endpoint.port_socket.is_none();
         let known_hosts = is_pinned.then(|| store.short_path(&dir.join(KNOWN_HOSTS))).transpose()?;
-        let manager = Login { account: MANAGER.to_owned(), port: endpoint.ssh_port, keys, known_hosts };
+        let console = endpoint.telling_console.clone();
+        let manager = Login { account: MANAGER.to_owned(), port: endpoint.ssh_port, keys, known_hosts, console };
         Ok(Route { manager, port: endpoint.port_socket.clone() })
     }
 
@@ -210,7 +212,18 @@ impl Guest for Link<'_> {
     }
 
     fn while_frozen(&self, work: &dyn Fn() -> Result<()>) -> Result<()> {
-        self.helper.connection()?.while_frozen(work)
+        match self.helper.connection()?.while_frozen(Freeze { limit: FREEZE_LIMIT, quiet_units: None }, work)? {
+            true => Ok(()),
+            false => Err(Error::failed("the guest began to write again meanwhile")),
+        }
+    }
+
+    fn hold(&self) -> Result<()> {
+        self.ask(&Request::Hold)
+    }
+
+    fn release(&self) -> Result<()> {
+        self.ask(&Request::Release(SystemTime::now()))
     }
 
     fn trust(&self, certificate: &str) -> Result<()> {
@@ -221,9 +234,11 @@ impl Guest for Link<'_> {
         self.ask(&Request::Flush)
     }
 
-    fn park(&self, packs: &PackState) -> Result<()> {
+    fn park(&self, packs: &PackState, ready: Vec<String>) -> Result<()> {
         backend::watch(self.site.backend, &self.site.instance, |_| {
-            cancel::within("the guest", PARK_LIMIT, || self.ask(&Request::Park(packs.services.clone())))
+            cancel::within("the guest", PARK_LIMIT, || {
+                self.ask(&Request::Park { units: packs.services.clone(), ready })
+            })
         })
     }
 
@@ -260,6 +275,11 @@ impl Guest for Link<'_> {
 
     fn merge_marketplaces(&self, earlier: &Merged, wanted: &[Marketplace]) -> Result<Merged> {
         self.user()?.merge_marketplaces(earlier, wanted)
+    }
+
+    fn watch_setup(&self) -> Result<Option<Watch>> {
+        let of_agents = AGENTS.iter().map(|agent| format!(".{}", agent.name)).collect();
+        self.in_workspace(|workspace| workspace.watch_setup(of_agents))
     }
 
     fn run_setup(&self, script: &str, on_line: &(dyn Fn(&str) + Sync)) -> Result<Option<i32>> {

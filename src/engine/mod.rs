@@ -18,10 +18,12 @@ pub mod interface;
 mod lifecycle;
 mod link;
 mod listing;
+mod memory;
 mod mount;
 pub mod network;
 mod network_status;
 mod observe;
+mod packages;
 mod ports;
 mod power;
 mod record;
@@ -29,7 +31,9 @@ mod remove;
 pub mod secrets;
 mod services;
 mod setup;
+mod setup_cache;
 pub mod snapshot;
+mod space;
 pub mod ssh_config;
 mod step;
 mod sweep;
@@ -52,6 +56,8 @@ pub use self::network_status::NetworkStatus;
 pub use self::ports::PortRow;
 pub use self::record::{Following, Record};
 use self::secrets::Refresh;
+pub use self::setup_cache::{FINISH_COMMAND, SetupWish};
+pub use self::space::Space;
 pub use self::ssh_config::CONNECT_COMMAND;
 pub use self::step::{Effects, Supplies};
 pub use self::sweep::Leftover;
@@ -105,7 +111,7 @@ impl Machines {
 
     pub fn recipe(&self, contents: Contents, backend: BackendKind) -> Result<Recipe> {
         let hypervisor = self.host.backend(backend).hypervisor(None);
-        Recipe::new(contents, (backend, hypervisor), &self.settings.sources, &self.catalog)
+        Recipe::new(contents, (backend, hypervisor), &self.settings.sources, &self.catalog)?.resting_on(self.cache())
     }
 
     fn vm_dir(&self, name: &str) -> PathBuf {

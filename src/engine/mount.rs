@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{Locked, Machines, Vm, power};
+use super::{Locked, Machines, Vm, memory, power};
 use crate::error::{Error, Result};
 use crate::project::Presence;
 
@@ -36,7 +36,7 @@ pub fn mounts_around(machines: &Machines, folder: &Path, except: Option<&str>) -
 /// It holds from the next start, so a guest that runs is shut down first.
 pub fn set_mount(vm: &mut Locked, mount: Option<String>) -> Result<()> {
     power::park(vm)?;
-    power::drop_memory(vm)?;
+    memory::drop_memory(vm)?;
     vm.update(|record| record.mount = mount)
 }
 

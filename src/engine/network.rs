@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::record::{Record, System, short_id};
 use super::secrets::deliver;
-use super::{Locked, Vm, enforcement, power};
+use super::{Locked, Vm, enforcement, memory};
 use crate::backend::Hypervisor;
 use crate::error::{Error, Result};
 use crate::guest::wake::Gateway;
@@ -77,14 +77,14 @@ pub fn set_allowlist(vm: &mut Locked, allow: Option<Allowlist>) -> Result<()> {
     if allow.is_some() != vm.record.allow.is_some() {
         vm.guest()?.disconnect()?;
         // Saved memory holds open connections.
-        power::drop_memory(vm)?;
+        memory::drop_memory(vm)?;
     }
     hold_to(vm, |record| (record.waived.confinement, record.allow) = (allow.is_none(), allow))
 }
 
 /// It holds from the next start.
 pub fn set_enforcement(vm: &mut Locked, enforcement: Enforcement) -> Result<()> {
-    power::drop_memory(vm)?;
+    memory::drop_memory(vm)?;
     vm.update(|record| record.enforcement = enforcement)
 }
 
@@ -106,7 +106,7 @@ fn hold_to(vm: &mut Locked, change: impl FnOnce(&mut Record)) -> Result<()> {
 /// One that is locked must have no power.
 pub fn give_root_back(vm: &mut Locked) -> Result<()> {
     if vm.record.system.locked {
-        power::drop_memory(vm)?;
+        memory::drop_memory(vm)?;
     }
     vm.update(|record| (record.system.locked, record.waived.lock) = (false, true))
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::record::Record;
-use super::{Locked, PATIENCE, Row, Vm, code, find, network};
+use super::{Locked, PATIENCE, Row, Vm, code, find, memory, network, setup};
 use crate::backend::Power;
 use crate::error::{Error, Result};
 use crate::guest::home::Report;
@@ -39,6 +39,14 @@ pub fn observe(
         report.as_ref().map_or(record.code.head.clone(), |report| workspace::parse_head(&report.head_line));
     let code = compare_code(vm, folder.map(|folder| &*folder.path), guest_head.as_ref(), head)?;
     let current = vm.machines.cache().current(&record.system.image.key)?;
+    let follows = record.can_follow() && !record.following.paused;
+    let setup_changes = {
+        // What it will have been sent by the time that `setup` runs.
+        let catches_up = if follows { !asks_guest } else { matches!(code, Code::Behind { blocked: false, .. }) };
+        let checkout = folder.map(|folder| &*folder.path).filter(|_| catches_up);
+        workspace::changed_inputs((&vm.workspace_notes(), &record.code.dir), checkout, !record.untrusted)?
+    };
+    let pins = vm.machines.cache().ancestry(&record.system.build)?.into_iter().flat_map(|build| build.pins);
     let contents = record.system.contents.clone();
     let observed = Observed {
         name: vm.name.clone(),
@@ -51,6 +59,8 @@ pub fn observe(
         brought_packs: contents.brought_packs,
         apt: contents.apt,
         tools: contents.tools,
+        pins: pins.collect(),
+        memory_misfit: record.lifecycle.has_memory().then(|| memory::misfit(vm, &memory::file_of(vm), true)).flatten(),
         image: record.system.image.clone(),
         image_was_refreshed: current.is_some_and(|build| build.id != record.system.build),
         size: status.size,
@@ -61,7 +71,7 @@ pub fn observe(
         } else {
             code::recheck_code(vm, code, report.as_ref())
         },
-        follows: record.can_follow() && !record.following.paused,
+        follows,
         mount: record.mount.clone(),
         marketplaces: record.claude.marketplaces.clone(),
         is_throwaway: record.expiry.is_some_and(|expiry| expiry.removes),
@@ -73,6 +83,8 @@ pub fn observe(
         path: record.path.clone(),
         vars: report.map_or_else(|| record.vars.clone(), |report| report.shown_vars(&record.vars)),
         setup: record.setup.clone(),
+        has_cached_setup: setup::cached_inputs(vm).exists(),
+        setup_changes: if record.mount.is_some() { Vec::new() } else { setup_changes },
         repo: record.code.repo.clone(),
         limits: record.limits(),
         enforcement: record.enforcement,
@@ -108,11 +120,16 @@ fn report(vm: &Vm, patience: Duration) -> Result<Report> {
     cancel::within("an answer", patience, || vm.guest()?.report())
 }
 
-/// Before it goes down: the next plan is made while it cannot be asked.
-pub fn note_head_and(vm: &mut Locked, change: impl FnOnce(&mut Record)) -> Result<()> {
-    let can_answer = !vm.record.lifecycle.is_stopping() && vm.is_connected();
-    let report = can_answer.then(|| report(vm, PATIENCE).ok()).flatten();
-    let code = report.map(|report| code::code_as_reported(vm, &report));
+/// Before it goes down, if it answers.
+pub fn last_report(vm: &Vm) -> Option<Report> {
+    let can_answer =
+        vm.guest().is_ok_and(|guest| guest.is_connected()) && vm.backend().trouble(&vm.instance()).is_none();
+    can_answer.then(|| report(vm, PATIENCE).ok()).flatten()
+}
+
+/// The next plan is made while it cannot be asked.
+pub fn note_head_and(vm: &mut Locked, report: Option<&Report>, change: impl FnOnce(&mut Record)) -> Result<()> {
+    let code = report.map(|report| code::code_as_reported(vm, report));
     vm.update(|record| {
         if let Some(code) = code {
             record.code = code;

@@ -1,24 +1,37 @@
-//! Starting, stopping and suspending a VM, and clearing up after a command that was cut short.
+//! Starting and stopping a VM, and clearing up after a command that was cut short.
 
-use std::path::PathBuf;
+use std::path::Path;
 use std::time::Duration;
 
 use super::guest::Waking;
 use super::record::System;
 use super::system::{self, rebuild_advice};
-use super::{Lifecycle, Locked, Vm, connect, mount, network, observe, ports, remove, snapshot};
-use crate::backend::{self, Instance, Launch, Origin, Trouble};
-use crate::error::{Context, Error, Result};
+use super::{Lifecycle, Locked, Vm, connect, memory, mount, network, observe, packages, ports, remove, snapshot};
+use crate::backend::{Instance, Launch, Origin, Trouble};
+use crate::error::{Context, Result};
 use crate::host::cancel;
 use crate::progress::Progress;
 use crate::size::Size;
 use crate::store;
 
-fn memory_file(vm: &Vm) -> PathBuf {
-    vm.dir().join("memory")
+/// How a guest gets its power.
+#[derive(Clone, Copy)]
+pub struct Start<'a> {
+    /// It boots without this, or if this does not run.
+    pub memory: Option<&'a Path>,
+    /// Those that are in that memory.
+    pub ends_programs: bool,
+    pub confined: bool,
+    pub waking: Waking,
 }
 
-/// Resumes it if it is suspended, else boots it.
+pub struct Started {
+    /// The digest of the host's settings, which the guest now has.
+    pub settings: Option<String>,
+    pub has_booted: bool,
+}
+
+/// From its memory if it has any that fits.
 pub fn start(vm: &mut Locked, progress: &dyn Progress) -> Result<()> {
     power_on(vm, network::must_be_confined(vm), progress)?;
     ports::reopen_ports(vm)
@@ -26,137 +39,101 @@ pub fn start(vm: &mut Locked, progress: &dyn Progress) -> Result<()> {
 
 pub fn power_on(vm: &mut Locked, confined: bool, progress: &dyn Progress) -> Result<()> {
     if vm.record.lifecycle.has_memory() {
-        return resume(vm, confined, progress);
+        return memory::resume(vm, confined, progress);
     }
+    let file = memory::file_of(vm);
+    let memory = Some(&*file).filter(|file| vm.record.rests && memory::misfit(vm, file, false).is_none());
     note_power_on(vm)?;
-    store::remove(&memory_file(vm))?;
-    boot(vm, confined, Waking::Again, progress).map_err(|error| match error.detail {
+    memory.inspect(|_| progress.step(&format!("Starting {}", vm.name)));
+    let started = start_as(vm, Start { memory, ends_programs: false, confined, waking: Waking::Again }, progress);
+    store::remove(&file)?;
+    started.map(drop).map_err(|error| match error.detail {
         Some(_) => error.hint(rebuild_advice(&vm.name)),
         None => error,
     })
 }
 
 /// Before the guest can write: after that, saved memory no longer fits the disks.
-fn note_power_on(vm: &mut Locked) -> Result<()> {
+pub fn note_power_on(vm: &mut Locked) -> Result<()> {
     vm.update(|record| {
-        record.lifecycle.forget_memory();
+        record.forget_memory();
         record.secrets.due = record.secrets.are_in_play();
         record.forwards.clear();
         record.secrets.in_memory = None;
     })
 }
 
-/// Until the guest runs, a failure leaves it suspended. After that it is left running, for the next command to
-/// connect to. So its programs outlast both.
-fn resume(vm: &mut Locked, confined: bool, progress: &dyn Progress) -> Result<()> {
-    progress.step(&format!("Resuming {}", vm.name));
-    let (backend, instance, file) = (vm.backend(), vm.instance(), memory_file(vm));
+/// Says whether it had to boot.
+pub fn start_as(vm: &mut Locked, start: Start, progress: &dyn Progress) -> Result<bool> {
     vm.guest()?.end_run()?;
-    let loaded = backend.start(&instance, Launch { origin: Origin::Suspended(&file), confined });
-    if let Err(error) = loaded.and_then(|()| note_power_on(vm)) {
-        cancel::shielded(|| backend.power_off(&instance))?;
-        cancel::check()?;
-        let error = backend::with_logs(error, backend, &instance).context(format_args!("cannot resume {}", vm.name));
-        return Err(
-            error.hint(format!("it stays suspended; `bothy restart {}` gives its memory up and boots", vm.name))
-        );
-    }
-    backend.unpause(&instance)?;
-    store::remove(&file)?;
-    connect::reach_running(vm, Waking::Again)
+    let started = launch(vm, &vm.record.system, &vm.instance(), start, progress);
+    let Started { settings, has_booted } = started.context(format_args!("cannot start {}", vm.name))?;
+    vm.update(|record| record.system.host_settings = settings).map(|()| has_booted)
 }
 
-pub fn boot(vm: &mut Locked, confined: bool, waking: Waking, progress: &dyn Progress) -> Result<()> {
-    progress.step(&format!("Booting {}", vm.name));
-    vm.guest()?.end_run()?;
-    let how = Launch { origin: Origin::Boot, confined };
-    let reached = launch(vm, &vm.record.system, &vm.instance(), how, waking, progress);
-    let settings = reached.context(format_args!("cannot start {}", vm.name))?;
-    vm.update(|record| record.system.host_settings = settings)
-}
-
-/// Returns the digest of the host's settings, which the guest now has.
-pub fn launch(
-    vm: &Vm,
-    system: &System,
-    instance: &Instance,
-    launch: Launch,
-    waking: Waking,
-    progress: &dyn Progress,
-) -> Result<Option<String>> {
+pub fn launch(vm: &Vm, system: &System, instance: &Instance, start: Start, progress: &dyn Progress) -> Result<Started> {
     mount::check_mount(vm)?;
     network::check_can_be_confined(vm, vm.backend().hypervisor(Some(&system.disk)), progress)?;
     vm.backend().shortcomings(instance).iter().for_each(|shortcoming| progress.warn(shortcoming));
-    let orders = vm.guest_on(instance.clone())?.start(launch, &|| connect::orders(vm, system, waking), progress)?;
-    Ok(system.settings_after(orders))
+    let from = |origin: Origin| {
+        let (launch, has_booted) = (Launch { origin, confined: start.confined }, origin.boots());
+        let orders = || connect::orders(vm, system, start.waking, start.ends_programs && !has_booted);
+        let orders = vm.guest_on(instance.clone())?.start(launch, &orders, progress)?;
+        Ok(Started { settings: system.settings_after(orders), has_booted })
+    };
+    match start.memory.map(|file| from(Origin::Memory(file))) {
+        Some(Ok(started)) => return Ok(started),
+        Some(Err::<_, crate::error::Error>(error)) => {
+            cancel::check()?;
+            progress.warn(&format!("its saved memory does not run, so it has to boot: {error}"));
+        }
+        None => {}
+    }
+    progress.step(&format!("Booting {}", vm.name));
+    from(Origin::Boot)
 }
 
-/// Shuts it down, if it runs.
-pub fn stop(vm: &mut Locked, progress: &dyn Progress) -> Result<()> {
-    let instance = vm.instance();
+/// Shuts it down, if it runs. With `may_rest`, its next start needs no boot wherever that can be.
+pub fn stop(vm: &mut Locked, may_rest: bool, progress: &dyn Progress) -> Result<()> {
+    let (instance, mut rests) = (vm.instance(), vm.record.rests);
     if vm.is_running() {
         progress.step(&format!("Stopping {}", vm.name));
+        let report = observe::last_report(vm);
         // It must also stop when the host's disk is full.
-        let _ = observe::note_head_and(vm, |record| record.lifecycle.begin_stopping());
+        let _ = observe::note_head_and(vm, report.as_ref(), |record| record.lifecycle.begin_stopping());
+        if let Some(version) = report.as_ref().and_then(|report| report.new_kernel.as_ref()) {
+            packages::adopt_kernel(vm, version, progress)?;
+        }
         vm.guest()?.end_run()?;
-        let trouble = vm.backend().trouble(&instance);
-        let stopped = trouble.map_or_else(|| vm.guest()?.shut_down(), |trouble| Err(trouble.into_error()));
-        cancel::check()?;
-        if let Some(error) = stopped.err().filter(|_| vm.is_running()) {
-            progress.warn(&format!("cutting the power: {error}"));
+        rests = may_rest && report.is_some_and(|report| !report.needs_boot) && memory::put_to_rest(vm, progress)?;
+        if !rests {
+            shut_down(vm, &instance, progress)?;
         }
     }
     power_off(vm, &instance)?;
-    vm.update(|record| record.lifecycle.settle())
+    vm.update(|record| {
+        record.lifecycle.settle();
+        record.rests = rests;
+    })
 }
 
-/// Saves its memory and ends its processes.
-pub fn suspend(vm: &mut Locked, progress: &dyn Progress) -> Result<()> {
-    let (backend, instance) = (vm.backend(), vm.instance());
-    let memory = backend.memory().ok_or_else(|| {
-        Error::usage(format!("the {} backend cannot suspend a VM", backend.kind())).hint("`bothy down` stops it")
-    })?;
-    if !vm.is_running() {
-        return Ok(());
+fn shut_down(vm: &Vm, instance: &Instance, progress: &dyn Progress) -> Result<()> {
+    let trouble = vm.backend().trouble(instance);
+    let stopped = trouble.map_or_else(|| vm.guest()?.shut_down(), |trouble| Err(trouble.into_error()));
+    cancel::check()?;
+    if let Some(error) = stopped.err().filter(|_| vm.is_running()) {
+        progress.warn(&format!("cutting the power: {error}"));
     }
-    if vm.record.mount.is_some() {
-        return Err(Error::usage("a VM with a mounted folder cannot be suspended").hint("`bothy down` stops it"));
-    }
-    if let Some(name) = &vm.record.secrets.in_memory {
-        let error = Error::in_the_way(format!("suspending could write the secret {name} to disk"));
-        return Err(error.hint(
-            "`bothy down` stops the VM; one whose secrets were set with --host before it booted can be suspended",
-        ));
-    }
-    progress.step(&format!("Suspending {}", vm.name));
-    observe::note_head_and(vm, |_| {})?;
-    vm.guest()?.disconnect()?;
-    // The disks must be whole by themselves, as a rebuild or a resize drops the memory.
-    vm.guest()?.flush()?;
-    let saved = memory.suspend(&instance, &memory_file(vm), progress);
-    if let Err(error) = saved.and_then(|()| vm.update(|record| record.lifecycle = Lifecycle::Suspended)) {
-        store::remove(&memory_file(vm))?;
-        cancel::shielded(|| backend.unpause(&instance).and_then(|()| connect::reconnect(vm, progress)))?;
-        return Err(error.context("cannot save its memory, so it runs on"));
-    }
-    cancel::shielded(|| power_off(vm, &instance))
-}
-
-/// For a VM without power. Its next start is a boot.
-pub fn drop_memory(vm: &mut Locked) -> Result<()> {
-    resize(vm, vm.record.size)
+    Ok(())
 }
 
 /// Saved memory fits one size, so it goes too.
 pub fn resize(vm: &mut Locked, size: Size) -> Result<()> {
-    vm.update(|record| {
-        record.size = size;
-        record.lifecycle.forget_memory();
-    })?;
-    store::remove(&memory_file(vm))
+    memory::drop_memory(vm)?;
+    vm.update(|record| record.size = size)
 }
 
-fn power_off(vm: &Vm, instance: &Instance) -> Result<()> {
+pub fn power_off(vm: &Vm, instance: &Instance) -> Result<()> {
     vm.guest()?.end_run()?;
     vm.backend().power_off(instance)
 }
@@ -170,7 +147,7 @@ pub fn park(vm: &Vm) -> Result<()> {
     let (backend, instance) = (vm.backend(), vm.instance());
     if vm.is_running() && backend.trouble(&instance).is_none() {
         vm.guest()?.end_run()?;
-        let parked = vm.guest()?.park(&vm.record.system.pack_state);
+        let parked = vm.guest()?.park(&vm.record.system.pack_state, Vec::new());
         cancel::check()?;
         if parked.is_err() && vm.is_running() {
             // A guest that obeys neither is past saving, and a rebuild is its cure.
@@ -192,7 +169,7 @@ pub fn recover(vm: &mut Locked, progress: &dyn Progress) -> Result<()> {
             progress.step(&format!("Undoing an interrupted rebuild of {}", vm.name));
             system::abandon_rebuild(vm, progress)
         }
-        Lifecycle::Stopping { .. } => stop(vm, progress),
+        Lifecycle::Stopping { .. } => stop(vm, false, progress),
         Lifecycle::Ready | Lifecycle::Suspended if vm.is_running() => revive(vm, progress),
         Lifecycle::Ready | Lifecycle::Suspended => Ok(()),
     }

@@ -33,6 +33,9 @@ pub struct Record {
     pub data_disk: String,
     #[serde(flatten)]
     pub lifecycle: Lifecycle,
+    /// It has no power, and its folder has memory in which none of the user's programs is left.
+    #[serde(default)]
+    pub rests: bool,
     pub code: Code,
     /// Folders from before `repo` changed, which are still in the guest.
     pub earlier_code: Vec<Code>,
@@ -111,6 +114,19 @@ pub struct Snapshot {
     pub vars: BTreeMap<String, String>,
     pub setup: Option<Setup>,
     pub claude: Merged,
+    /// It lies among the snapshot's notes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub memory: Option<KeptMemory>,
+    /// The build of the guest program that holds the programs in that memory.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub program: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum KeptMemory {
+    Idle,
+    WithPrograms,
 }
 
 /// What a record keeps the sweep from deleting, along with all that it rests on.
@@ -121,7 +137,7 @@ pub(super) struct Holdings {
 
 impl Snapshot {
     pub(super) fn holdings(&self) -> Holdings {
-        Holdings { disks: self.disks(), builds: vec![self.system.build.clone()] }
+        Holdings { disks: self.disks(), builds: self.system.builds().collect() }
     }
 
     pub(super) fn disks(&self) -> Vec<String> {
@@ -150,6 +166,9 @@ pub struct Secrets {
     pub due: bool,
     /// One that it was given since it booted, and that its programs may hold even after a revocation.
     pub in_memory: Option<String>,
+    /// The VM from which it has files or programs that may hold placeholders.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub placeholders_of: Option<Uuid>,
 }
 
 impl Secrets {
@@ -175,11 +194,21 @@ pub struct System {
     pub locked: bool,
 }
 
+impl System {
+    /// A kernel that the guest has updated lies in a build of its own.
+    fn builds(&self) -> impl Iterator<Item = String> {
+        std::iter::once(&self.build).chain(&self.kernel_build).cloned()
+    }
+}
+
 /// A project's folder in the guest.
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub struct Code {
     /// Relative to the home folder.
     pub dir: String,
+    /// A further name for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub link: Option<String>,
     /// None for a copy of the checkout.
     pub repo: Option<String>,
     pub delivered: bool,
@@ -191,7 +220,7 @@ pub struct Code {
 
 impl Code {
     pub(super) fn undelivered(dir: String, repo: Option<String>) -> Self {
-        Self { dir, repo, delivered: false, head: None, blocked_commit: None }
+        Self { dir, link: None, repo, delivered: false, head: None, blocked_commit: None }
     }
 }
 
@@ -233,12 +262,21 @@ impl Record {
     }
 
     pub(super) fn holdings(&self) -> Holdings {
-        Holdings { disks: self.disks(), builds: self.kept_systems().map(|system| system.build.clone()).collect() }
+        Holdings { disks: self.disks(), builds: self.kept_systems().flat_map(System::builds).collect() }
     }
 
     /// Those of its snapshots too.
     pub(super) fn kept_systems(&self) -> impl Iterator<Item = &System> {
         self.systems().chain(self.snapshots.iter().map(|snapshot| &snapshot.system))
+    }
+
+    pub(super) fn placeholders_of(&self) -> Uuid {
+        self.secrets.placeholders_of.unwrap_or(self.id)
+    }
+
+    pub(super) fn forget_memory(&mut self) {
+        self.lifecycle.forget_memory();
+        self.rests = false;
     }
 
     /// Half made, or made for one command.
@@ -254,8 +292,21 @@ impl Record {
     /// Both disks as they are, under no tag.
     pub(super) fn as_snapshot(&self) -> Snapshot {
         let Self { system, data_disk, code, earlier_code, vars, setup, claude, .. } = self.clone();
-        let created = Timestamp::now();
-        Snapshot { tag: None, replaced_by: None, created, system, data_disk, code, earlier_code, vars, setup, claude }
+        let (tag, replaced_by, created, memory, program) = (None, None, Timestamp::now(), None, None);
+        Snapshot {
+            tag,
+            replaced_by,
+            created,
+            system,
+            data_disk,
+            code,
+            earlier_code,
+            vars,
+            setup,
+            claude,
+            memory,
+            program,
+        }
     }
 
     /// For a VM that stands beside its folder's own: it knows the checkout, but has neither its mount nor its ports.
@@ -292,7 +343,7 @@ impl Record {
 
     /// The project that describes it as it is, for a VM that has no file.
     pub fn as_project(&self) -> Project {
-        let Contents { base, packs, apt, tools, brought_packs } = self.system.contents.clone();
+        let Contents { base, packs, apt, tools, pins, brought_packs } = self.system.contents.clone();
         let Size { cpus, memory, disk } = self.size;
         let allow = self
             .allow
@@ -302,6 +353,7 @@ impl Record {
         Project {
             apt,
             tools,
+            pins,
             brought_packs,
             network: Some(Network { allow, locked: self.system.locked }),
             workspace: if self.mount.is_some() { Workspace::Mount } else { Workspace::Copy },

@@ -4,11 +4,13 @@ use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 
-use super::record::{NextDisks, Snapshot, System};
-use super::{Locked, Vm, power, trash};
-use crate::backend::{Instance, Layers};
+use super::record::{KeptMemory, NextDisks, Snapshot, System};
+use super::{Lifecycle, Locked, Vm, memory, power, trash};
+use crate::backend::{Instance, Layers, MEMORY_FILE, Memory};
 use crate::error::{Context, Error, Result, unknown_name};
+use crate::guest::program;
 use crate::host::cancel;
+use crate::plan::Keep;
 use crate::progress::Progress;
 use crate::size::Bytes;
 use crate::store;
@@ -19,8 +21,10 @@ const MAX_TAG_LENGTH: usize = 64;
 pub struct SnapshotRow {
     pub tag: String,
     pub created: Timestamp,
-    /// Of its own two files, without the layers below them.
+    /// Of its own files, without the layers below them.
     pub size: Bytes,
+    /// Whether it has programs that go on.
+    pub live: bool,
 }
 
 impl Vm<'_> {
@@ -38,10 +42,27 @@ impl Vm<'_> {
             Some(SnapshotRow {
                 tag: snapshot.tag.clone()?,
                 created: snapshot.created,
-                size: self.size_of(snapshot.disks()),
+                size: Bytes(self.size_of(snapshot.disks()).0 + store::disk_use(&notes_of(self, snapshot))),
+                live: snapshot.is_live(),
             })
         };
         self.record.snapshots.iter().filter_map(row).collect()
+    }
+}
+
+impl Snapshot {
+    pub fn is_live(&self) -> bool {
+        self.memory == Some(KeptMemory::WithPrograms)
+    }
+
+    /// The memory among its `notes`, if it has any. Fails if that VM cannot start from it.
+    pub(super) fn memory_for(&self, vm: &Vm, notes: &Path) -> Result<Option<PathBuf>> {
+        let file = self.memory.map(|_| notes.join(MEMORY_FILE));
+        let misfit = match &file {
+            Some(_) if self.system.locked != vm.record.system.locked => Some("its lock has changed".to_owned()),
+            file => file.as_ref().and_then(|file| memory::misfit(vm, file, self.is_live())),
+        };
+        misfit.map_or(Ok(file), |why| Err(Error::in_the_way(format!("the saved programs cannot go on, as {why}"))))
     }
 }
 
@@ -65,9 +86,14 @@ pub fn free_tag(vm: &Vm, tag: Option<&str>) -> Result<String> {
 }
 
 /// Without a tag it only serves a fork.
-pub fn save(vm: &mut Locked, tag: Option<String>, progress: &dyn Progress) -> Result<()> {
-    progress.step(&format!("Saving the disks of {}", vm.name));
-    let outcome = take_snapshot(vm, tag);
+pub fn save(vm: &mut Locked, tag: Option<String>, keep: Keep, progress: &dyn Progress) -> Result<()> {
+    let saver = match keep {
+        Keep::Disks => None,
+        Keep::Memory => memory::saver(vm).ok(),
+        Keep::Programs => Some(memory::saver(vm)?),
+    };
+    progress.step(&format!("Saving the disks {}of {}", if saver.is_some() { "and the memory " } else { "" }, vm.name));
+    let outcome = take_snapshot(vm, tag, saver, keep, progress);
     cancel::shielded(|| settle_next_disks(vm, progress))?;
     outcome.context(format_args!("cannot save the disks of {}", vm.name))?;
     let Some(layers) = vm.backend().layers() else { return Ok(()) };
@@ -77,7 +103,13 @@ pub fn save(vm: &mut Locked, tag: Option<String>, progress: &dyn Progress) -> Re
     release_frozen(vm, progress)
 }
 
-fn take_snapshot(vm: &mut Locked, tag: Option<String>) -> Result<()> {
+fn take_snapshot(
+    vm: &mut Locked,
+    tag: Option<String>,
+    saver: Option<&dyn Memory>,
+    keep: Keep,
+    progress: &dyn Progress,
+) -> Result<()> {
     let (layers, mut snapshot) = (vm.backend().layers(), Snapshot { tag, ..vm.record.as_snapshot() });
     layers.map(|layers| layers.await_merge(&vm.instance())).transpose()?;
     let next = make_next_disks(vm, &snapshot.system, &snapshot.data_disk)?;
@@ -88,8 +120,23 @@ fn take_snapshot(vm: &mut Locked, tag: Option<String>) -> Result<()> {
     // Until the disks are switched, or they would hold files that the notes do not know of.
     let _no_sync = vm.lock_workspace()?;
     copy_notes(&vm.workspace_notes(), &notes_of(vm, &snapshot))?;
+    let file = notes_of(vm, &snapshot).join(MEMORY_FILE);
+    store::remove(&file)?;
     if let Some(layers) = layers.filter(|_| vm.is_running()) {
-        switch_while_running(vm, layers, &next)?;
+        vm.update(|record| record.next_disks = Some(NextDisks { may_be_live: true, ..next.clone() }))?;
+        let instance = instance_on(vm, &next);
+        match saver.map(|saver| switch_and_save(vm, (layers, saver), &instance, &file, progress)).transpose()? {
+            None => vm.guest()?.while_frozen(&|| layers.switch(&instance))?,
+            Some(Ok(saved)) => {
+                snapshot.tag.iter().try_for_each(|_| saved.sync_all())?;
+                (snapshot.memory, snapshot.program) = (Some(KeptMemory::WithPrograms), Some(program::build()?));
+            }
+            Some(Err(error)) if keep == Keep::Programs || error.is_cancelled() => return Err(error),
+            Some(Err(error)) => progress.warn(&format!("it will take a boot, as its memory was not saved: {error}")),
+        }
+    } else if vm.record.rests {
+        fs_err::hard_link(memory::file_of(vm), &file)?;
+        snapshot.memory = Some(KeptMemory::Idle);
     }
     vm.update(|record| {
         record.snapshots.push(snapshot);
@@ -97,9 +144,18 @@ fn take_snapshot(vm: &mut Locked, tag: Option<String>) -> Result<()> {
     })
 }
 
-fn switch_while_running(vm: &mut Locked, layers: &dyn Layers, next: &NextDisks) -> Result<()> {
-    vm.update(|record| record.next_disks = Some(NextDisks { may_be_live: true, ..next.clone() }))?;
-    vm.guest()?.while_frozen(&|| layers.switch(&instance_on(vm, next)))
+/// The disks are switched unless this fails itself. Its programs are held, so that a copy is woken before they go on.
+fn switch_and_save(
+    vm: &Vm,
+    (layers, saver): (&dyn Layers, &dyn Memory),
+    next: &Instance,
+    file: &Path,
+    progress: &dyn Progress,
+) -> Result<Result<fs_err::File>> {
+    let guest = vm.guest()?;
+    let switched = guest.hold().and_then(|()| saver.pause(next)).and_then(|()| layers.switch(next));
+    let saved = switched.map(|()| saver.save(next, file, progress).inspect_err(|_| drop(store::remove(file))));
+    cancel::shielded(|| vm.backend().unpause(next).and_then(|()| guest.release())).and(saved)
 }
 
 /// Leaves it stopped. Returns the id in the trash of its present state.
@@ -116,12 +172,12 @@ pub fn restore_snapshot(
         progress.note(&format!("{tag} is from before the lock, so the system disk stays as it is"));
 
         let Snapshot { system, vars, setup, .. } = vm.record.as_snapshot();
-        snapshot = Snapshot { system, vars, setup, ..snapshot };
+        snapshot = Snapshot { system, vars, setup, memory: None, ..snapshot };
     }
     progress.step(&format!("Restoring {tag}"));
     let replaced = Snapshot { replaced_by: Some(tag.to_owned()), ..vm.record.as_snapshot() };
     let replaced = Some(replaced).filter(|_| to_trash);
-    let restored = switch_to(vm, snapshot, replaced.clone());
+    let restored = switch_to(vm, snapshot, replaced.clone(), progress);
     cancel::shielded(|| settle_next_disks(vm, progress))?;
     restored.context(format_args!("cannot restore {tag}"))?;
     store::remove(&old_notes)?;
@@ -132,10 +188,16 @@ pub fn restore_snapshot(
 }
 
 /// A kill leaves it with the old disks in order, or with the new and with `replaced` among its snapshots.
-fn switch_to(vm: &mut Locked, snapshot: Snapshot, replaced: Option<Snapshot>) -> Result<()> {
+fn switch_to(vm: &mut Locked, snapshot: Snapshot, replaced: Option<Snapshot>, progress: &dyn Progress) -> Result<()> {
     let next = make_next_disks(vm, &snapshot.system, &snapshot.data_disk)?;
     power::park(vm)?;
-    power::drop_memory(vm)?;
+    memory::drop_memory(vm)?;
+    let file = snapshot.memory_for(vm, &notes_of(vm, &snapshot));
+    if let (Err(misfit), true) = (&file, snapshot.is_live()) {
+        progress.warn(&misfit.message);
+    }
+    let linked = file.unwrap_or_default().map(|file| fs_err::hard_link(file, memory::file_of(vm))).transpose()?;
+    let memory = linked.and(snapshot.memory);
     let notes = format!("restored-{}", next.data);
     copy_notes(&notes_of(vm, &snapshot), &vm.dir().join(&notes))?;
     replaced.iter().try_for_each(|replaced| copy_notes(&vm.workspace_notes(), &notes_of(vm, replaced)))?;
@@ -146,6 +208,10 @@ fn switch_to(vm: &mut Locked, snapshot: Snapshot, replaced: Option<Snapshot>) ->
         (record.data_disk, record.code, record.earlier_code) = (next.data, code, earlier_code);
         (record.vars, record.setup, record.claude) = (vars, setup, claude);
         (record.notes, record.next_disks) = (Some(notes), None);
+        record.rests = memory == Some(KeptMemory::Idle);
+        if memory == Some(KeptMemory::WithPrograms) {
+            record.lifecycle = Lifecycle::Suspended;
+        }
         record.frozen.extend(below.into_iter().flatten());
         record.snapshots.extend(replaced);
     })
@@ -179,6 +245,10 @@ pub fn drop_snapshots(vm: &mut Locked, tag: Option<&str>, progress: &dyn Progres
 
 /// Finishes or undoes a snapshot, a restore or a fork's snapshot that was cut short.
 pub fn settle_snapshots(vm: &mut Locked, progress: &dyn Progress) -> Result<()> {
+    if vm.record.next_disks.as_ref().is_some_and(|next| next.may_be_live) {
+        // Its programs may still be held, and the next helper wakes them.
+        vm.guest()?.end_helper()?;
+    }
     settle_next_disks(vm, progress)?;
     drop_snapshots(vm, None, progress)
 }
@@ -191,6 +261,10 @@ fn settle_next_disks(vm: &mut Locked, progress: &dyn Progress) -> Result<()> {
         Some(_) => true,
         None => false,
     };
+    // Those of a snapshot that never came to be may hold memory.
+    let is_a_snapshots = |disk: &&String| vm.record.snapshots.iter().any(|snapshot| snapshot.data_disk == **disk);
+    let unkept = [&vm.record.data_disk, &next.data].into_iter().filter(|disk| !is_a_snapshots(disk));
+    unkept.into_iter().try_for_each(|disk| store::remove(&notes_for(vm, disk)))?;
     if are_live {
         return vm.update(|record| record.move_onto(next));
     }
@@ -219,11 +293,21 @@ fn instance_on(vm: &Vm, next: &NextDisks) -> Instance {
 
 /// What `sync` knew of the guest's files then.
 pub fn notes_of(vm: &Vm, snapshot: &Snapshot) -> PathBuf {
-    vm.dir().join(format!("workspace-{}", snapshot.data_disk))
+    notes_for(vm, &snapshot.data_disk)
+}
+
+fn notes_for(vm: &Vm, data_disk: &str) -> PathBuf {
+    vm.dir().join(format!("workspace-{data_disk}"))
+}
+
+pub(super) fn copy_notes_and_memory(from: &Path, to: &Path) -> Result<()> {
+    copy_notes(from, to)?;
+    let [from, to] = [from, to].map(|folder| folder.join(MEMORY_FILE));
+    if from.exists() && !to.exists() { Ok(fs_err::hard_link(from, to)?) } else { Ok(()) }
 }
 
 pub(super) fn copy_notes(from: &Path, to: &Path) -> Result<()> {
     store::create_private_dir(to)?;
-    let files = store::names_in(from)?.into_iter().filter(|name| from.join(name).is_file());
+    let files = store::names_in(from)?.into_iter().filter(|name| name != MEMORY_FILE && from.join(name).is_file());
     files.into_iter().try_for_each(|name| Ok(fs_err::copy(from.join(&name), to.join(&name)).map(drop)?))
 }

@@ -1,5 +1,7 @@
 //! Taking one step of a plan. Each is recorded, so that none is lost to an interruption.
 
+use std::sync::Mutex;
+
 use serde::{Deserialize, Serialize};
 
 use super::interface::redeem;
@@ -7,11 +9,11 @@ use super::secrets::{self, deliver};
 use super::system::{self, Outset, Source};
 use super::trash::{self, restore};
 use super::{
-    Following, Locked, Record, Refresh, Reserved, Token, agents, code, connect, expiry, fork, images, mount, network,
-    ports, power, remove, services, setup, snapshot, ssh_config,
+    Following, Locked, Record, Refresh, Reserved, SetupWish, Token, agents, code, connect, expiry, fork, images,
+    memory, mount, network, packages, ports, power, remove, services, setup, snapshot, ssh_config,
 };
 use crate::error::{Error, Result};
-use crate::host::cancel;
+use crate::host::{cancel, locked};
 use crate::network::allowlist::Limits;
 use crate::plan::Step;
 use crate::progress::Progress;
@@ -29,6 +31,8 @@ pub struct Supplies {
     /// The image of a new system.
     pub source: Option<Source>,
     pub outset: Option<Outset>,
+    /// For a new VM whose `setup` may be cached.
+    pub setup: Option<SetupWish>,
     /// Gives a VM that is made of an item its size and network policy.
     pub like: Option<Record>,
     /// The project's, with its commit.
@@ -44,6 +48,9 @@ pub struct Effects {
     pub warnings: Vec<String>,
     /// The id of what went to the trash.
     pub trashed: Option<String>,
+    /// The packages that have a newer version.
+    pub updates: Vec<String>,
+    pub needs_boot: bool,
 }
 
 impl Effects {
@@ -108,9 +115,10 @@ pub fn take(
         Step::SetMount(mount) => mount::set_mount(vm, mount.clone())?,
 
         Step::Rebuild(_) => system::rebuild(vm, supplies, progress)?,
-        Step::Stop => power::stop(vm, progress)?,
-        Step::Suspend => power::suspend(vm, progress)?,
-        Step::DropMemory => power::drop_memory(vm)?,
+        Step::Stop => power::stop(vm, false, progress)?,
+        Step::Rest => power::stop(vm, true, progress)?,
+        Step::Suspend => memory::suspend(vm, progress)?,
+        Step::DropMemory => memory::drop_memory(vm)?,
         Step::Resize(size) => power::resize(vm, *size)?,
         Step::Start => power::start(vm, progress)?,
         Step::Connect => connect::connect(vm, progress)?,
@@ -125,7 +133,7 @@ pub fn take(
         Step::Destroy => remove::destroy(vm, progress)?,
         Step::Purge => remove::purge(vm, progress)?,
 
-        Step::SaveSnapshot(tag) => snapshot::save(vm, tag.clone(), progress)?,
+        Step::SaveSnapshot(tag, keep) => snapshot::save(vm, tag.clone(), *keep, progress)?,
         Step::Restore { tag, keeps_system, to_trash } => {
             effects.trashed = snapshot::restore_snapshot(vm, tag, *keeps_system, *to_trash, progress)?;
         }
@@ -133,10 +141,18 @@ pub fn take(
             effects.trashed = snapshot::remove_snapshot(vm, tag, *to_trash, progress)?;
         }
         Step::AdoptSnapshot { item, tag } => restore::adopt_snapshot(vm, item, tag, progress)?,
-        Step::Fork { tag, grants, then } => {
-            let then = |fork: &mut Locked| take_all(fork, then, effects, progress);
-            fork::make_forks(vm, names(vm.machines)?, (tag.as_deref(), *grants), then, progress)?;
+        Step::Fork { tag, grants, live, then } => {
+            let warnings = Mutex::new(&mut effects.warnings);
+            let then = |fork: &mut Locked, progress: &dyn Progress| {
+                let mut own = Effects::default();
+                let taken = take_all(fork, then, &mut own, progress);
+                locked(&warnings).extend(own.warnings);
+                taken
+            };
+            fork::make_forks(vm, names(vm.machines)?, (tag.as_deref(), *grants, *live), then, progress)?;
         }
+        Step::FindUpdates => effects.updates = packages::find_updates(vm, progress)?,
+        Step::Upgrade => effects.needs_boot = packages::upgrade(vm, progress)?,
 
         Step::TakeGrants(source) => secrets::take_grants_of(vm, &vm.machines.named(source)?)?,
         Step::ApproveSecrets { named, grant, ssh_agent } => secrets::approve_secrets(vm, named, grant, *ssh_agent)?,
@@ -175,7 +191,9 @@ pub fn take(
             let (checkout, head) = checkout.zip(supplies.head.as_ref()).ok_or_else(|| Error::failed("no commit"))?;
             effects.warnings.extend(code::fast_forward(vm, checkout, head, progress)?);
         }
-        Step::RunSetup(script) => setup::run_setup(vm, script, progress)?,
+        Step::RunSetup(script) => setup::run_setup(vm, script, supplies, progress)?,
+        Step::RenewSetup(script) => setup::renew_setup(vm, script, supplies, progress)?,
+        Step::ReuseSetup(script) => setup::reuse_setup(vm, script, supplies, progress)?,
         Step::ApproveStart(start) => vm.update(|record| record.start.clone_from(start))?,
         Step::EndStart => vm.guest()?.end_start()?,
         Step::LaunchStart(script) => services::launch_start(vm, script)?,

@@ -177,7 +177,7 @@ impl Machines {
 
         for id in &ids {
             let needed = marks.builds.contains(id);
-            let mut own_disks = Vec::from_iter(cache.build(id)?.map(|build| build.disk));
+            let mut own_disks = cache.build(id)?.map(|build| build.disks()).unwrap_or_default();
             for memory_id in cache.memory_ids(id)? {
                 let memory = cache.memory(id, &memory_id)?;
                 let usable =

@@ -5,12 +5,16 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::guest::Waking;
-use super::record::{Code, Expiry, System};
-use super::{Lifecycle, Locked, Machines, Record, Reserved, Supplies, Vm, network, ports, power, remove, secrets};
-use crate::backend::{Instance, Launch, Origin};
+use super::power::Start;
+use super::record::{Code, Expiry, Secrets, System};
+use super::{
+    Lifecycle, Locked, Machines, Record, Reserved, Supplies, Vm, network, ports, power, remove, secrets, setup,
+    setup_cache,
+};
+use crate::backend::{Checkpoint, Instance};
 use crate::error::{Context, Error, Result};
 use crate::host::cancel;
-use crate::image::{Builder, Recipe, SavedMemory};
+use crate::image::{Build, Builder, ImageMemory, Recipe};
 use crate::plan::{Outcome, Ttl};
 use crate::progress::Progress;
 use crate::settings::BackendKind;
@@ -21,9 +25,11 @@ use crate::store::{self, record};
 #[derive(Deserialize, Serialize)]
 pub struct Source {
     backend: BackendKind,
-    /// With the image's own disk.
     pub system: System,
-    memory: Option<SavedMemory>,
+    checkpoint: Checkpoint,
+    memory: Option<ImageMemory>,
+    /// The cached `setup` that it has, on top of the image.
+    setup: Option<Build>,
     size: Size,
     /// The layers that had to be built for it.
     pub built: Vec<String>,
@@ -39,6 +45,8 @@ impl Source {
 #[derive(Deserialize, Serialize)]
 pub struct Outset {
     pub wanted_name: String,
+    /// The name of the project's folder in the guest, if that is another.
+    pub folder_name: Option<String>,
     pub repo: Option<String>,
     pub mount: Option<String>,
     pub ttl: Option<Ttl>,
@@ -50,20 +58,35 @@ pub fn rebuild_advice(vm: &str) -> String {
     format!("if its system is broken, `bothy rebuild {vm}` gives it a new one and keeps its work")
 }
 
-/// Builds what is missing, and with `stale_before` what is older than that.
-pub fn prepare(
-    machines: &Machines,
-    recipe: &Recipe,
-    size: Size,
-    (stale_before, can_resume): (Option<Timestamp>, bool),
-    progress: &dyn Progress,
-) -> Result<Source> {
-    let backend = machines.host.backend(recipe.backend);
-    let confines = super::enforcement::confines(machines, backend, recipe.hypervisor)? == Some(true);
-    let builder = Builder { cache: machines.cache(), backend, confines, progress };
-    let (build, built) = machines.host.image(&builder, recipe, stale_before)?;
-    let known = machines.cache().memory_ids(&build.id)?;
-    let memory = if can_resume { machines.host.saved_memory(&builder, &build, size)? } else { None };
+/// What a new system is wanted from.
+#[derive(Deserialize, Serialize)]
+pub struct Order {
+    pub size: Size,
+    pub can_resume: bool,
+    /// The id of a cached `setup`.
+    pub setup: Option<String>,
+    /// Layers from before this are built again.
+    pub stale_before: Option<Timestamp>,
+}
+
+impl Machines {
+    pub(super) fn builder<'a>(&'a self, kind: BackendKind, progress: &'a dyn Progress) -> Result<Builder<'a>> {
+        let backend = self.host.backend(kind);
+        let confines = super::enforcement::confines(self, backend, backend.hypervisor(None))? == Some(true);
+        Ok(Builder { cache: self.cache(), backend, confines, progress })
+    }
+}
+
+/// Builds what is missing.
+pub fn prepare(machines: &Machines, recipe: &Recipe, order: &Order, progress: &dyn Progress) -> Result<Source> {
+    let (builder, size) = (machines.builder(recipe.backend, progress)?, order.size);
+    let (build, built) = machines.host.image(&builder, recipe, order.stale_before)?;
+    let setup = order.setup.as_ref().map(|id| setup_cache::take_up(&builder, id, &build)).transpose()?.flatten();
+    let top = setup.as_ref().unwrap_or(&build);
+    let known = machines.cache().memory_ids(&top.id)?;
+    let memory = if order.can_resume { machines.host.saved_memory(&builder, top, size)? } else { None };
+    let checkpoint = memory.as_ref().map_or_else(|| top.checkpoint(), |memory| memory.checkpoint(machines.cache()));
+    let host_settings = top.host_settings.clone();
     if !built.is_empty() || memory.as_ref().is_some_and(|saved| !known.contains(&saved.id)) {
         // An earlier attempt that was killed may have left its machine running, and an earlier bothy its memory.
         machines.release(&[], progress);
@@ -75,11 +98,11 @@ pub fn prepare(
         contents: recipe.contents.clone(),
         image: recipe.identity(),
         pack_state: recipe.pack_state.clone(),
-        host_settings: build.host_settings,
+        host_settings,
         briefing: None,
         locked: false,
     };
-    Ok(Source { backend: recipe.backend, system, memory, size, built })
+    Ok(Source { backend: recipe.backend, system, checkpoint, memory, setup, size, built })
 }
 
 /// Makes a VM under a name that `lock` reserves, and leaves it running. A failure leaves nothing.
@@ -91,6 +114,12 @@ pub(super) fn create<'a>(
 ) -> Result<Locked<'a>> {
     let (source, outset) = source.as_ref().zip(outset.as_ref()).ok_or_else(|| Error::failed("no image"))?;
     progress.step(&format!("Creating {name}"));
+    let mut code = Code::undelivered(format!("code/{}", outset.wanted_name), outset.repo.clone());
+    if let Some(name) = outset.folder_name.as_ref().filter(|name| **name != outset.wanted_name) {
+        let own = std::mem::replace(&mut code.dir, format!("code/{name}"));
+        code.link = Some(own).filter(|_| !outset.for_one_command);
+    }
+    let placeholders_of = source.setup.iter().flat_map(|build| &build.setup).map(|kept| kept.placeholders_of).next();
     let record = Record {
         id: Uuid::new_v4(),
         created: Timestamp::now(),
@@ -114,7 +143,8 @@ pub(super) fn create<'a>(
         system: source.new_system(limits.locked),
         data_disk: store::new_id(),
         lifecycle: Lifecycle::Creating,
-        code: Code::undelivered(format!("code/{}", outset.wanted_name), outset.repo.clone()),
+        rests: false,
+        code,
         earlier_code: Vec::new(),
         vars: Default::default(),
         ports: Vec::new(),
@@ -127,7 +157,7 @@ pub(super) fn create<'a>(
         waived: Default::default(),
         links: Default::default(),
         untrusted: outset.untrusted,
-        secrets: Default::default(),
+        secrets: Secrets { placeholders_of, ..Secrets::default() },
     };
     // An interrupted `rm` may have left keys here.
     store::remove(&machines.vm_dir(&name))?;
@@ -146,7 +176,8 @@ pub(super) fn create<'a>(
 }
 
 fn first_start(vm: &mut Locked, source: &Source, progress: &dyn Progress) -> Result<()> {
-    let formatted = source.memory.as_ref().map(|memory| memory.data_disk.as_str());
+    source.setup.iter().try_for_each(|entry| setup::note_cached(vm, &vm.machines.cache().build_dir(&entry.id)))?;
+    let formatted = source.checkpoint.data_disk.as_deref();
     vm.backend().create_data(&vm.record.data_disk, formatted, source.size.disk)?;
     let waking = if formatted.is_some() { Waking::New } else { Waking::Blank };
     let system = bring_up(vm, vm.record.system.clone(), source, waking, progress)?;
@@ -190,6 +221,7 @@ pub fn rebuild<'a>(vm: &mut Locked<'a>, supplies: &Supplies, progress: &dyn Prog
         let error = error.context(format_args!("cannot rebuild {}", vm.name));
         return Err(error.hint("it is stopped, and still has its old system and all its work"));
     }
+    store::remove(&setup::cached_inputs(vm))?;
     vm.machines.release(&[old_disk], progress);
     ports::reopen_ports(vm)
 }
@@ -207,26 +239,14 @@ pub fn abandon_rebuild(vm: &mut Locked, progress: &dyn Progress) -> Result<()> {
 fn bring_up(vm: &Vm, system: System, source: &Source, waking: Waking, progress: &dyn Progress) -> Result<System> {
     let (backend, cache) = (vm.backend(), vm.machines.cache());
     let instance = Instance { size: source.size, ..vm.record.instance(cache, &system) };
-    let saved = source.memory.as_ref();
-    backend.clone_system(&instance, saved.map_or(&source.system.disk, |saved| &saved.system_disk))?;
-
-    let confined = network::must_be_confined(vm);
-    let launch = |origin| power::launch(vm, &system, &instance, Launch { origin, confined }, waking, progress);
-    let boot = || {
-        progress.step(&format!("Booting {}", vm.name));
-        launch(Origin::Boot)
-    };
-    let settings = match saved {
-        None => boot(),
-        Some(saved) => launch(Origin::Saved(&cache.memory_dir(&saved.build, &saved.id))).or_else(|error| {
-            cancel::check()?;
-            progress.warn(&format!("the image's saved memory does not run, so it has to boot: {error}"));
-            // Only a boot of the same disks proves that the memory was at fault.
-            let settings = boot()?;
-            cache.forget_memory(saved)?;
-            vm.machines.release(&[], progress);
-            Ok(settings)
-        }),
-    };
-    Ok(System { host_settings: settings.context("starting")?, ..system })
+    backend.clone_system(&instance, &source.checkpoint.system_disk)?;
+    let (memory, confined) = (source.checkpoint.memory.as_deref(), network::must_be_confined(vm));
+    let start = Start { memory, ends_programs: false, confined, waking };
+    let started = power::launch(vm, &system, &instance, start, progress).context("starting")?;
+    // Only a boot of the same disks proves that the memory was at fault.
+    if let Some(saved) = source.memory.as_ref().filter(|saved| started.has_booted && !saved.boots) {
+        cache.forget_memory(saved)?;
+        vm.machines.release(&[], progress);
+    }
+    Ok(System { host_settings: started.settings, ..system })
 }

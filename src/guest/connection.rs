@@ -12,7 +12,7 @@ use super::Shell;
 use super::tool::{Conversation, OverLink};
 use crate::error::{Context, Error, Result};
 use crate::host::{cancel, process, wait};
-use crate::protocol::request::{Reply, Request};
+use crate::protocol::request::{Freeze, Reply, Request};
 use crate::protocol::run::Program;
 use crate::protocol::{Entry, Tool, message};
 
@@ -57,14 +57,14 @@ impl Connection {
         Ok(self.send(request)?.socket)
     }
 
-    /// Runs `work` while both file systems are whole on their disks and take no writes.
-    pub fn while_frozen(&self, work: impl FnOnce() -> Result<()>) -> Result<()> {
-        let mut stream = self.send(&Request::Freeze)?;
+    /// Runs `work` while both file systems are whole on their disks and take no writes. Says whether they stayed so: the
+    /// guest thaws by itself after a time.
+    pub fn while_frozen(&self, freeze: Freeze, work: impl FnOnce() -> Result<()>) -> Result<bool> {
+        let mut stream = self.send(&Request::Freeze(freeze))?;
         stream.await_reply::<()>().context("cannot freeze the guest's file systems")?;
         work()?;
-        // Its own timer may have thawed it early. The disks are then as after a power cut, which they survive.
-        let _ = stream.socket.shutdown(std::net::Shutdown::Write).map(|()| stream.await_reply::<()>());
-        Ok(())
+        stream.allow(ANSWER_LIMIT);
+        Ok(stream.socket.shutdown(std::net::Shutdown::Write).is_ok() && stream.await_reply::<()>().is_ok())
     }
 
     pub fn entry(&self, entry: Entry) -> Command {

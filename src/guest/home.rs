@@ -18,6 +18,9 @@ pub struct Report {
     pub services: BTreeMap<String, service::Status>,
     pub head_line: String,
     pub vars: BTreeMap<String, String>,
+    pub new_kernel: Option<String>,
+    pub needs_boot: bool,
+    pub was_entered: bool,
 }
 
 impl Report {
@@ -46,8 +49,10 @@ impl User {
 
 pub fn report(shell: &dyn Shell, code_dir: &str) -> Result<Report> {
     let answer = ask(shell, Request::Report { project: code_dir.into() }, &[])?;
-    let Status { start_is_running, setup_is_running, services, head_line, vars } = message::read(&mut &answer[..])?;
-    Ok(Report { start_is_running, setup_is_running, services, head_line, vars: parse_vars(&vars) })
+    let Status { start_is_running, setup_is_running, services, head_line, vars, new_kernel, needs_boot, was_entered } =
+        message::read(&mut &answer[..])?;
+    let vars = parse_vars(&vars);
+    Ok(Report { start_is_running, setup_is_running, services, head_line, vars, new_kernel, needs_boot, was_entered })
 }
 
 pub(super) fn ask(shell: &dyn Shell, request: Request, input: &[u8]) -> Result<Vec<u8>> {

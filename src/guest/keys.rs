@@ -9,6 +9,9 @@ use crate::error::{Error, Result};
 use crate::progress::Silent;
 use crate::store::{Store, record};
 
+/// In the folder of a VM, or of what is made from its disks.
+pub const MANAGER_KEY: &str = "manager_key";
+
 pub struct KeyPair {
     /// The private key's file; the public key lies beside it, as `.pub`.
     pub path: PathBuf,

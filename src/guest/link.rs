@@ -196,7 +196,7 @@ impl Transport {
                 Err(_) => {}
             }
             drop(transport);
-            ssh::await_greeting(route.manager.port, &|| Ok(()))?;
+            ssh::await_greeting(route.manager.port, route.manager.console.as_deref(), &|| Ok(()))?;
             program::install(&route.manager, route.port.is_some())?;
         }
         Err(failure)
@@ -206,7 +206,7 @@ impl Transport {
         if let Some(port) = &route.port {
             return Ok(Self { socket: UnixStream::connect(port).context("cannot reach the guest")?, ssh: None });
         }
-        ssh::await_greeting(route.manager.port, &|| Ok(()))?;
+        ssh::await_greeting(route.manager.port, route.manager.console.as_deref(), &|| Ok(()))?;
         let (socket, theirs) = UnixStream::pair()?;
         let mut ssh = route.manager.run(&format!("exec sudo {PROGRAM} stdio"))?;
         ssh.stdin(OwnedFd::from(theirs.try_clone()?)).stdout(OwnedFd::from(theirs));

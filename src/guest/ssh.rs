@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::io::Read;
 use std::net::{Ipv4Addr, TcpStream};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
 use crate::host::programs::Program;
-use crate::host::wait;
+use crate::host::{process, wait};
 
 /// The name under which a guest's host key is pinned, as its port changes at each start.
 pub const HOST_NAME: &str = "bothy";
@@ -27,6 +27,9 @@ pub struct Login {
     pub keys: Vec<PathBuf>,
     /// `None` while the guest may not have its own host key.
     pub known_hosts: Option<PathBuf>,
+    /// One that tells when sshd has started.
+    #[serde(default)]
+    pub console: Option<PathBuf>,
 }
 
 impl Login {
@@ -54,6 +57,7 @@ impl Login {
             "ServerAliveCountMax=10",
             // The cheapest for an emulated guest; this traffic never leaves the host.
             "KexAlgorithms=curve25519-sha256",
+            "Ciphers=aes128-gcm@openssh.com",
         ];
         for option in pinning.iter().map(String::as_str).chain(fixed) {
             ssh.args(["-o", option]);
@@ -66,8 +70,9 @@ impl Login {
 /// Waits until sshd greets on this port.
 ///
 /// The emulator accepts a connection before the guest does, and retries it ever more slowly. So new ones keep being
-/// opened, while the last few stay open for a guest that is merely slow to greet.
-pub fn await_greeting(port: u16, alive: &dyn Fn() -> Result<()>) -> Result<()> {
+/// opened, while the last few stay open for a guest that is merely slow to greet. Each has sshd start a process, so
+/// there are few where a console tells.
+pub fn await_greeting(port: u16, console: Option<&Path>, alive: &dyn Fn() -> Result<()>) -> Result<()> {
     const KNOCK_INTERVAL: Duration = Duration::from_millis(700);
     const OPEN_KNOCKS: usize = 12;
 
@@ -75,8 +80,12 @@ pub fn await_greeting(port: u16, alive: &dyn Fn() -> Result<()>) -> Result<()> {
     let mut next_knock = Instant::now();
     wait::until_true("the guest to boot", BOOT_LIMIT, || {
         alive()?;
+        let told = console.map(|file| process::log_tail(file).contains("Started ssh.service"));
+        if told == Some(true) {
+            return Ok(true);
+        }
         if Instant::now() >= next_knock {
-            next_knock = Instant::now() + KNOCK_INTERVAL;
+            next_knock = Instant::now() + KNOCK_INTERVAL * if told.is_some() { 15 } else { 1 };
             if let Ok(knock) = TcpStream::connect_timeout(&(Ipv4Addr::LOCALHOST, port).into(), KNOCK_INTERVAL) {
                 knock.set_nonblocking(true)?;
                 knocks.truncate(OPEN_KNOCKS - 1);

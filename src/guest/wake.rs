@@ -32,6 +32,18 @@ pub struct PackState {
     pub runs_amd64: bool,
 }
 
+impl PackState {
+    /// The services that run nothing of the user's, as Docker does.
+    pub fn databases(&self) -> Vec<String> {
+        self.services_for(true).into_iter().filter(|service| !self.for_the_lock.contains(service)).collect()
+    }
+
+    pub fn services_for(&self, locked: bool) -> Vec<String> {
+        let left_out = if locked { &self.ways_to_root } else { &self.for_the_lock };
+        self.services.iter().filter(|service| !left_out.contains(service)).cloned().collect()
+    }
+}
+
 /// What a guest hands to the host's proxy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Gateway {
@@ -85,13 +97,12 @@ pub struct Wake<'a> {
     pub blank_data_disk: bool,
     pub packs: &'a PackState,
     pub host_settings: Option<&'a HostSettings>,
+    /// Those that it has taken over with another's memory.
+    pub ends_programs: bool,
 }
 
 impl Wake<'_> {
     pub fn run(&self, guest: &Connection) -> Result<()> {
-        let mut services = self.packs.services.clone();
-        let left_out = if self.locked { &self.packs.ways_to_root } else { &self.packs.for_the_lock };
-        services.retain(|service| !left_out.contains(service));
         let mount = self.mount.map(|path| render("guest/mount", context! { path })).transpose()?;
         let wake = request::Wake {
             identity: self.identity()?,
@@ -106,7 +117,8 @@ impl Wake<'_> {
             lock_script: render("guest/lock", context! { locked => self.locked })?,
             scripts: mount.into_iter().chain(self.host_settings.map(|settings| settings.script.clone())).collect(),
             authority: self.authority.map(str::to_owned),
-            services,
+            services: self.packs.services_for(self.locked),
+            ends_programs: self.ends_programs,
             now: SystemTime::now(),
         };
         guest.ask(&Request::Wake(Box::new(wake))).context("cannot set the guest up")
@@ -128,12 +140,14 @@ impl Wake<'_> {
 }
 
 /// What leaves a booted guest ready to have its memory saved: all that its clones would each spend time on.
-pub fn before_saving() -> Result<Vec<Request>> {
-    let script = format_script()? + "mount -o noinit_itable /dev/vdb /home\n" + &fit_script(false, &[])?;
+/// One that `is_woken` has its data disk already, and keeps it.
+pub fn before_saving(is_woken: bool) -> Result<Vec<Request>> {
+    let mount = "mount -o remount,discard /\nmount -o noinit_itable /dev/vdb /home\n";
+    let script = if is_woken { String::new() } else { format_script()? + mount + &fit_script(false, &[])? };
     let mut requests = Vec::from_iter(region::locale().map(Request::AddLocale));
     requests.extend([
         Request::SetRouting(routing(Gateway::Confined, Ipv4Addr::UNSPECIFIED)?),
-        Request::Script(script + &render("image/warm", context! {})?),
+        Request::Script(script + &render("image/warm", context! { is_woken })?),
     ]);
     Ok(requests)
 }

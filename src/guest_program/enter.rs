@@ -48,6 +48,7 @@ pub fn become_login(shell: &mut Command, place: &Place, home: &Path) -> io::Resu
 /// What sshd runs for the user, so that `ssh NAME.bothy` is like `bothy exec`.
 pub fn over_ssh() -> io::Result<u8> {
     super::allow_open_files();
+    super::visit::note();
     let account = Account::user()?;
     let mut command = match std::env::var("SSH_ORIGINAL_COMMAND") {
         // In the home folder, from which scp and rsync count their paths.

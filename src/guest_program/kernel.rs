@@ -24,6 +24,15 @@ pub fn thaw(mount_point: &str) {
     let _ = ask::<THAW>(mount_point);
 }
 
+/// Also has the kernel forget every name that it has looked up there.
+pub fn reconfigure(mount_point: &str, flag: Option<&str>) -> io::Result<()> {
+    use rustix::mount::{FsPickFlags, fsconfig_reconfigure, fsconfig_set_flag, fspick};
+
+    let system = fspick(rustix::fs::CWD, mount_point, FsPickFlags::FSPICK_CLOEXEC)?;
+    flag.map(|flag| fsconfig_set_flag(&system, flag)).transpose()?;
+    Ok(fsconfig_reconfigure(&system)?)
+}
+
 /// Bytes that were written to `/dev/urandom` count only from the next reseed.
 pub fn reseed() -> io::Result<()> {
     ask::<RESEED>("/dev/urandom")

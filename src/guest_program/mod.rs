@@ -1,6 +1,7 @@
 //! The program in the VM. It is built alone, as a static binary, and may use only `protocol`.
 
 mod account;
+mod cgroup;
 mod copy;
 mod daemon;
 mod descriptor;
@@ -10,8 +11,10 @@ mod kernel;
 mod profile;
 mod region;
 mod service;
+mod setup;
 mod spawn;
 pub mod task;
+mod visit;
 mod workspace;
 
 use std::io::{self, Write};
@@ -45,6 +48,7 @@ fn run_tool(tool: Tool) -> io::Result<u8> {
         Tool::Copy(request) => copy::run(request),
         Tool::Home(request) => home::run(request),
         Tool::Workspace(request) => workspace::run(request),
+        Tool::Setup(request) => setup::run(request),
     }
 }
 

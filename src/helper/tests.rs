@@ -8,7 +8,7 @@ use crate::guest::ssh::Login;
 
 /// The variables and the orders that the next helper would get.
 fn next(helper: &Helper) -> (Vec<String>, Value) {
-    let manager = Login { account: "bothy".into(), port: 22, keys: Vec::new(), known_hosts: None };
+    let manager = Login { account: "bothy".into(), port: 22, keys: Vec::new(), known_hosts: None, console: None };
     let config = Config::for_build(Route { manager, port: None }, Policy::open());
     let mut env = Command::new("/usr/bin/env");
     helper.prepare(&config).unwrap().impose_on(&mut env);

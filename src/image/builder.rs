@@ -1,15 +1,16 @@
 //! Building the layers of a recipe that the cache lacks.
 
+use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 use std::path::Path;
 use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::base;
 use super::cache::{Build, Cache};
 use super::log::Log;
 use super::recipe::{Layer, Recipe, Source, Step, UPLOAD, Work};
+use super::{base, tools};
 use crate::backend::{self, Backend, BaseDisk, Endpoint, Instance, Launch, MANAGER, Origin};
 use crate::error::{Context, Error, Result};
 use crate::guest::keys::KeyPair;
@@ -94,6 +95,8 @@ impl Builder<'_> {
             hosts: Default::default(),
             host_settings: None,
             complete: false,
+            pins: Default::default(),
+            setup: None,
             id,
         };
         self.cache.refer_to(build.parent.as_deref(), || self.cache.write(&build))?;
@@ -104,7 +107,7 @@ impl Builder<'_> {
         let made = match (&layer.work, parent) {
             (Work::Provision(steps), Some(parent)) => {
                 let policy = if layer.is_the_projects { self.project_policy(parent)? } else { Policy::open() };
-                self.provision(&mut build, &instance, parent, steps, policy, &log)
+                self.provision(&mut build, parent, (steps, &layer.tools), policy, &log)
             }
             (Work::Provision(_), None) => Err(Error::failed("it has no base")),
             (Work::Base(source), _) => self.import(&layer.name, source, &instance, &folder, &log),
@@ -136,13 +139,13 @@ impl Builder<'_> {
     fn provision(
         &self,
         build: &mut Build,
-        instance: &Instance,
         parent: &Build,
-        steps: &[Step],
+        (steps, tools): (&[Step], &BTreeMap<String, String>),
         policy: Policy,
         log: &Log,
     ) -> Result<()> {
         self.progress.step(&format!("Building {}: booting", build.name));
+        let instance = &self.cache.instance(build);
         let needs_firewall = !self.confines && policy != Policy::open();
         // Confined, so that all that a build fetches goes through the proxy.
         let helper = self.boot(instance, parent, self.confines, policy).context("booting")?;
@@ -185,9 +188,16 @@ impl Builder<'_> {
                 (_, ran) => ran.context(step.title)?,
             }
         }
+        if !tools.is_empty() {
+            build.pins = tools::read_pins(&connection, tools)?;
+        }
         self.progress.step(&format!("Building {}: shutting down", build.name));
+        self.shut_down(instance, &helper)
+    }
+
+    pub(super) fn shut_down(&self, instance: &Instance, helper: &Helper) -> Result<()> {
         // An aarch64 guest without firmware has no power button. The connection may close before the answer comes.
-        let _ = connection.ask(&Request::PowerOff);
+        let _ = helper.connection()?.ask(&Request::PowerOff);
         helper.stop()?;
         self.backend.shut_down(instance)
     }
@@ -203,7 +213,7 @@ impl Builder<'_> {
             instance,
             Launch { origin, confined },
             self.progress,
-            |endpoint, alive| ssh::await_greeting(endpoint.ssh_port, alive),
+            |endpoint, alive| ssh::await_greeting(endpoint.ssh_port, endpoint.telling_console.as_deref(), alive),
             |endpoint, ()| {
                 let (config, mut refusal) = (helper::Config::for_build(self.route(endpoint)?, policy.clone()), None);
                 wait::until_true("the guest to let bothy in", LOGIN_LIMIT, || {
@@ -219,10 +229,24 @@ impl Builder<'_> {
         Ok(helper)
     }
 
+    /// Starts disks that have the guest program, and lets them reach nothing. `key` is one more that may let the manager in.
+    pub(super) fn start(&self, instance: &Instance, origin: Origin, key: Option<&Path>) -> Result<Helper> {
+        let (helper, launch) =
+            (Helper::of(self.cache.store, &instance.id)?, Launch { origin, confined: self.confines });
+        let connect = |endpoint: &Endpoint, alive: backend::Alive| {
+            let mut route = Route { port: endpoint.port_socket.clone(), ..self.route(endpoint)? };
+            route.manager.keys.extend(key.map(|key| self.cache.store.short_path(key)).transpose()?);
+            helper.start(&helper::Config::for_build(route, Policy::default()), alive)
+        };
+        backend::start_and_reach(self.backend, instance, launch, self.progress, connect, |_, ()| Ok(()))?;
+        Ok(helper)
+    }
+
     /// Over ssh, since a base has nothing else.
     pub(super) fn route(&self, endpoint: &Endpoint) -> Result<Route> {
         let keys = vec![self.cache.store.short_path(&KeyPair::of_images(self.cache.store)?.path)?];
-        let manager = Login { account: MANAGER.into(), port: endpoint.ssh_port, keys, known_hosts: None };
+        let (port, console) = (endpoint.ssh_port, endpoint.telling_console.clone());
+        let manager = Login { account: MANAGER.into(), port, keys, known_hosts: None, console };
         Ok(Route { manager, port: None })
     }
 

@@ -6,12 +6,14 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::memory::SavedMemory;
+use super::memory::ImageMemory;
 use super::recipe::{IMAGE_DISK, Recipe};
-use crate::backend::Instance;
+use super::setup::KeptSetup;
+use crate::backend::{Checkpoint, Instance};
 use crate::error::{Error, Result};
 use crate::host::mirrors::Mirrors;
 use crate::network::destination::Destination;
+use crate::project::Pins;
 use crate::settings::BackendKind;
 use crate::size::{Bytes, Size};
 use crate::store::{self, Store, lock, record};
@@ -35,6 +37,23 @@ pub struct Build {
     pub host_settings: Option<String>,
     /// The record is first written without this, to claim the disk.
     pub complete: bool,
+    /// What it has installed of the project's `tools`.
+    #[serde(default, skip_serializing_if = "Pins::is_empty")]
+    pub pins: Pins,
+    /// For one that is no layer, but a VM as its `setup` has left it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub setup: Option<KeptSetup>,
+}
+
+impl Build {
+    pub fn disks(&self) -> Vec<String> {
+        self.setup.iter().map(|setup| &setup.data_disk).chain([&self.disk]).cloned().collect()
+    }
+
+    pub fn checkpoint(&self) -> Checkpoint {
+        let data_disk = self.setup.as_ref().map(|setup| setup.data_disk.clone());
+        Checkpoint { system_disk: self.disk.clone(), data_disk, memory: None }
+    }
 }
 
 #[derive(Deserialize, Serialize)]
@@ -60,7 +79,7 @@ impl Cache<'_> {
         record::read(&self.build_dir(id).join("build.json"))
     }
 
-    pub(super) fn write(&self, build: &Build) -> Result<()> {
+    pub fn write(&self, build: &Build) -> Result<()> {
         record::write(&self.build_dir(&build.id).join("build.json"), build)
     }
 
@@ -84,7 +103,7 @@ impl Cache<'_> {
         Ok(pointer.map(|pointer| self.build(&pointer.build)).transpose()?.flatten())
     }
 
-    pub(super) fn publish(&self, build: &Build) -> Result<()> {
+    pub fn publish(&self, build: &Build) -> Result<()> {
         let _references = self.store.lock_references()?;
         self.write(build)?;
         record::write(&self.pointer_file(&build.key), &Pointer { build: build.id.clone() })
@@ -94,6 +113,15 @@ impl Cache<'_> {
     pub fn forget(&self, key: &str) -> Result<()> {
         store::remove(&self.pointer_file(key))?;
         store::remove(&self.refresh_stamp(key))
+    }
+
+    /// The build has turned out to be exactly what this other key stands for.
+    pub fn rekey(&self, build: Build, key: &str) -> Result<()> {
+        let old_key = build.key.clone();
+        if self.current(key)?.is_none() {
+            self.publish(&Build { key: key.to_owned(), ..build })?;
+        }
+        if old_key == key { Ok(()) } else { self.forget(&old_key) }
     }
 
     /// How many of a recipe's layers, from the base up, need no building.
@@ -145,8 +173,8 @@ impl Cache<'_> {
         Instance {
             id: build.id.clone(),
             system_disk: build.disk.clone(),
-            data_disk: None,
-            size: Size { cpus, memory: Bytes::gib(2), disk: IMAGE_DISK },
+            data_disk: build.checkpoint().data_disk,
+            size: build.setup.as_ref().map_or(Size { cpus, memory: Bytes::gib(2), disk: IMAGE_DISK }, |it| it.size),
             kernel_dir: self.kernel_dir(build.kernel_build.as_deref()),
             extras: Default::default(),
         }
@@ -160,12 +188,12 @@ impl Cache<'_> {
         store::names_in(&self.build_dir(build).join("memory"))
     }
 
-    pub fn memory(&self, build: &str, memory: &str) -> Result<Option<SavedMemory>> {
-        record::read(&self.memory_dir(build, memory).join(SavedMemory::RECORD))
+    pub fn memory(&self, build: &str, memory: &str) -> Result<Option<ImageMemory>> {
+        record::read(&self.memory_dir(build, memory).join(ImageMemory::RECORD))
     }
 
     /// Held by whoever is making the build or saved memory with this id.
-    pub(super) fn claim(&self, id: &str) -> Result<lock::Lock> {
+    pub fn claim(&self, id: &str) -> Result<lock::Lock> {
         self.store.lock(&format!("making-{id}"), "another bothy", &crate::progress::Silent)
     }
 

@@ -5,14 +5,17 @@ mod builder;
 mod cache;
 mod log;
 mod memory;
+mod order;
 mod proof;
 mod recipe;
 mod refresh;
+mod setup;
 mod tools;
 
 pub use self::builder::Builder;
 pub use self::cache::{Build, Cache};
-pub use self::memory::SavedMemory;
+pub use self::memory::ImageMemory;
 pub use self::proof::Verdict;
 pub use self::recipe::{Contents, Recipe};
 pub use self::refresh::{COMMAND as REFRESH_COMMAND, refresh_in_background, stale_before};
+pub use self::setup::{CACHES_FILE, KeptSetup};

@@ -8,7 +8,7 @@ use minijinja::context;
 use minijinja::value::Serde;
 use serde::{Deserialize, Serialize};
 
-use super::tools::{mise_step, tools_step};
+use super::tools::{PROJECTS_LAYER, mise_step, tools_step};
 use crate::backend::Hypervisor;
 use crate::catalog::script::render;
 use crate::catalog::{Base, Catalog, CloudImage, Pack, PackManifest};
@@ -17,7 +17,7 @@ use crate::guest::wake::PackState;
 use crate::guest::{PROXY_ADDRESS, USER};
 use crate::host::programs::Program;
 use crate::host::{Arch, mirrors};
-use crate::project::Project;
+use crate::project::{Pins, Project};
 use crate::settings::{BackendKind, BaseSource, Sources};
 use crate::size::Bytes;
 use crate::store::digest;
@@ -37,14 +37,16 @@ pub struct Contents {
     pub packs: Vec<String>,
     pub apt: Vec<String>,
     pub tools: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "Pins::is_empty")]
+    pub pins: Pins,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub brought_packs: Vec<Pack>,
 }
 
 impl From<&Project> for Contents {
     fn from(project: &Project) -> Self {
-        let Project { base, packs, apt, tools, brought_packs, .. } = project.clone();
-        Self { base, packs, apt, tools, brought_packs }
+        let Project { base, packs, apt, tools, pins, brought_packs, .. } = project.clone();
+        Self { base, packs, apt, tools, pins, brought_packs }
     }
 }
 
@@ -57,6 +59,8 @@ pub struct Recipe {
     /// Of the user's own template and packs among its layers.
     pub own_digest: String,
     pub pack_state: PackState,
+    /// The positions of the layers whose order changes no key above them: the packs' after `core`.
+    pub(super) movable: std::ops::Range<usize>,
 }
 
 pub struct Layer {
@@ -65,6 +69,8 @@ pub struct Layer {
     pub work: Work,
     /// Whether the project file chose what it installs.
     pub is_the_projects: bool,
+    /// The project's `tools`, if it installs them.
+    pub tools: BTreeMap<String, String>,
 }
 
 /// Exactly what builds a layer, and so what its key is made of.
@@ -131,6 +137,7 @@ impl Recipe {
                 ways_to_root: all().filter(|pack| pack.manifest.gives_root).flat_map(services).collect(),
             },
             contents: contents.clone(),
+            movable: 0..0,
         };
 
         recipe.push(&contents.base, Work::Base(base_source(&contents.base, &base, sources.base, &packs[0])?))?;
@@ -139,16 +146,23 @@ impl Recipe {
                 recipe.push_mise(sources)?;
             }
             let first = (position == 0).then(system_step).transpose()?;
-            recipe.push(&pack.name, Work::Provision(first.into_iter().chain(pack_steps(pack)?).collect()))?;
+            recipe.push(
+                &pack.name,
+                Work::Provision(first.into_iter().chain(pack_steps(pack, &Pins::new())?).collect()),
+            )?;
         }
+        recipe.movable = 2..recipe.layers.len();
         let unnamed = |manifest| Pack { manifest, ..Pack::default() };
         if !contents.apt.is_empty() {
             recipe.push_projects("apt", &unnamed(PackManifest { apt: contents.apt, ..PackManifest::default() }))?;
         }
         if !contents.tools.is_empty() {
             recipe.push_mise(sources)?;
-            recipe
-                .push_projects("tools", &unnamed(PackManifest { tools: contents.tools, ..PackManifest::default() }))?;
+            recipe.push_projects(
+                "tools",
+                &unnamed(PackManifest { tools: contents.tools.clone(), ..PackManifest::default() }),
+            )?;
+            recipe.layers.last_mut().into_iter().for_each(|layer| layer.tools.clone_from(&contents.tools));
         }
         // Last, so that none of bothy's layers, which reach more and teach presets, rests on one.
         if contents.brought_packs.iter().any(|pack| !pack.manifest.tools.is_empty()) {
@@ -169,22 +183,28 @@ impl Recipe {
         if self.layers.iter().any(|layer| layer.name == "mise") {
             return Ok(());
         }
-        let steps = std::iter::once(mise_step(sources.mise.as_deref())?).chain(pack_steps(&Pack::default())?);
+        let steps =
+            std::iter::once(mise_step(sources.mise.as_deref())?).chain(pack_steps(&Pack::default(), &Pins::new())?);
         self.push("mise", Work::Provision(steps.collect()))
     }
 
     fn push_projects(&mut self, name: &str, pack: &Pack) -> Result<()> {
-        self.push(name, Work::Provision(pack_steps(pack)?))?;
+        let pins = if pack.name.is_empty() { self.contents.pins.clone() } else { Pins::new() };
+        self.push(name, Work::Provision(pack_steps(pack, &pins)?))?;
         self.layers.last_mut().into_iter().for_each(|layer| layer.is_the_projects = true);
         Ok(())
     }
 
     fn push(&mut self, name: &str, work: Work) -> Result<()> {
-        let backend = format!("{} on {}", self.backend, self.hypervisor.name());
-        let parts = [KEY_FORMAT, &backend, Arch::of_guests().name(), self.key(), &serde_json::to_string(&work)?];
-        let key = digest(&parts.map(str::as_bytes));
-        self.layers.push(Layer { name: name.to_owned(), key, work, is_the_projects: false });
+        let key = self.key_on(self.key(), &work)?;
+        self.layers.push(Layer { name: name.to_owned(), key, work, is_the_projects: false, tools: BTreeMap::new() });
         Ok(())
+    }
+
+    pub(super) fn key_on(&self, parent: &str, work: &Work) -> Result<String> {
+        let backend = format!("{} on {}", self.backend, self.hypervisor.name());
+        let parts = [KEY_FORMAT, &backend, Arch::of_guests().name(), parent, &serde_json::to_string(work)?];
+        Ok(digest(&parts.map(str::as_bytes)))
     }
 }
 
@@ -254,13 +274,13 @@ fn system_step() -> Result<Step> {
     Ok(Step::new("setting the system up", script))
 }
 
-fn pack_steps(pack: &Pack) -> Result<Vec<Step>> {
+fn pack_steps(pack: &Pack, pins: &Pins) -> Result<Vec<Step>> {
     let manifest = &pack.manifest;
     let install = context! { accounts => Serde(&manifest.accounts), packages => Serde(&manifest.apt) };
     let mut steps = vec![Step::new("installing packages", render("image/install", install)?)];
     if !manifest.tools.is_empty() {
-        let layer = if pack.name.is_empty() { "project".to_owned() } else { format!("pack-{}", pack.name) };
-        steps.push(tools_step(&layer, &manifest.tools)?);
+        let layer = if pack.name.is_empty() { PROJECTS_LAYER.to_owned() } else { format!("pack-{}", pack.name) };
+        steps.push(tools_step(&layer, &manifest.tools, pins)?);
     }
     for (title, script, account, preset) in [
         ("running install.sh", &pack.install, "root", None),

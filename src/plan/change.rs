@@ -37,6 +37,12 @@ pub struct Change {
     /// For a withheld change: what the user can type to make it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub command: Option<String>,
+    /// For `setup`: it is not run, as its result is cached.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub cached: bool,
+    /// For `setup`: the inputs that have changed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub inputs: Vec<String>,
     /// `from` and `to` as people read them. A script keeps its lines.
     #[serde(skip)]
     pub summary: String,
@@ -44,7 +50,12 @@ pub struct Change {
 
 impl Change {
     pub(crate) fn new(key: &str, action: Action, from: impl Serialize, to: impl Serialize, summary: String) -> Self {
-        Self { key: key.to_owned(), action, from: json!(from), to: json!(to), command: None, summary }
+        let (key, from, to) = (key.to_owned(), json!(from), json!(to));
+        Self { key, action, from, to, command: None, cached: false, inputs: Vec::new(), summary }
+    }
+
+    pub(super) fn headed(self, heading: &str) -> Self {
+        Self { summary: format!("{heading}:\n{}", self.summary), ..self }
     }
 
     pub(super) fn left_to(self, command: String) -> Self {

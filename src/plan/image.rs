@@ -1,7 +1,10 @@
 //! The image's part of a plan.
 
+use std::collections::BTreeMap;
+
 use super::{Action, Change, Desired, Observed};
 use crate::catalog::Pack;
+use crate::project::{LOCK_FILE, Project};
 
 /// What the project or the user's own templates and packs have changed about the image.
 pub(super) fn changes(desired: &Desired, observed: &Observed) -> Vec<Change> {
@@ -16,12 +19,33 @@ pub(super) fn changes(desired: &Desired, observed: &Observed) -> Vec<Change> {
         Change::of_list("apt", action, &observed.apt, &project.apt),
     ];
     let mut changes: Vec<Change> = in_file.into_iter().flatten().collect();
-    changes.extend(Change::of_map("tools", action, &observed.tools, &project.tools));
+    changes.extend(tools(action, &observed.tools, project));
+    let moved = project.pins.iter().filter_map(|(name, pin)| {
+        let installed = observed.pins.get(name).filter(|installed| installed.wanted == pin.wanted)?;
+        Change::of_value(&format!("tools.{name}"), action, Some(&installed.version), Some(&pin.version))
+    });
+    changes.extend(moved);
     changes.extend(brought_packs(action, &observed.brought_packs, &project.brought_packs));
     if changes.is_empty() && own_has_changed {
         changes.push(whole(desired, observed, "your own template or pack has changed"));
     }
     changes
+}
+
+/// Each with the version that the lockfile makes of it.
+pub(super) fn tools(action: Action, from: &BTreeMap<String, String>, project: &Project) -> Vec<Change> {
+    let mut changes = Change::of_map("tools", action, from, &project.tools);
+    for change in &mut changes {
+        let pin = project.pins.get(&change.key["tools.".len()..]).filter(|pin| pin.version != pin.wanted);
+        change.summary.extend(pin.map(|pin| format!(", locked at {}", pin.version)));
+    }
+    changes
+}
+
+pub(super) fn lock(desired: &Desired, action: Action) -> Option<Change> {
+    let names = Vec::from_iter(desired.tools_to_lock.iter().map(String::as_str));
+    let summary = format!("write {LOCK_FILE}, for {}", names.join(", "));
+    (!names.is_empty()).then(|| Change::new("lock", action, (), &names, summary))
 }
 
 pub(super) fn whole(desired: &Desired, observed: &Observed, reason: &str) -> Change {

@@ -20,10 +20,10 @@ use serde::{Deserialize, Serialize};
 pub use self::change::{Action, Change};
 pub use self::operation::{Operation, Standing, StartInFile, Work, plan_operation, plan_return};
 pub use self::planner::plan;
-pub use self::step::{Place, Step};
+pub use self::step::{Keep, Place, Step};
 use crate::catalog::Pack;
 use crate::network::allowlist::{Limits, Presets};
-use crate::project::{Admission, Marketplace, Port, Project, Services};
+use crate::project::{Admission, Marketplace, Pins, Port, Project, Services};
 use crate::protocol::service::Status;
 use crate::settings::Enforcement;
 use crate::size::Size;
@@ -37,7 +37,9 @@ pub struct Desired {
     pub image: ImageIdentity,
     /// The layers of that image that the cache lacks.
     pub layers_to_build: Vec<String>,
-    pub force_setup: bool,
+    pub setup: SetupChoice,
+    /// The tools for which the plan writes the lockfile.
+    pub tools_to_lock: BTreeSet<String>,
     pub force_rebuild: bool,
     pub consent: Consent,
     pub mount: Option<Mount>,
@@ -48,6 +50,23 @@ pub struct Desired {
     pub for_one_command: bool,
     /// `None` if there is nothing new to let in or keep out.
     pub admission: Option<Admission>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum SetupChoice {
+    #[default]
+    WhenDue,
+    Always,
+    /// A change of its inputs is left for later.
+    FirstOnly,
+    /// A new VM takes its result from the cache.
+    Cached,
+}
+
+impl SetupChoice {
+    pub fn forced_if(is_forced: bool) -> Self {
+        if is_forced { Self::Always } else { Self::WhenDue }
+    }
 }
 
 /// When a VM ends by itself.
@@ -100,6 +119,9 @@ pub struct Consent {
 pub struct Offer {
     pub granted: bool,
     pub is_file: bool,
+    /// Its value never enters the guest.
+    pub is_bound: bool,
+    pub id: String,
     /// Where it comes from and where it goes.
     pub description: String,
 }
@@ -120,11 +142,15 @@ pub struct Observed {
     /// Where its folder was, if that has moved.
     pub moved_from: Option<String>,
     pub state: State,
+    /// Why it cannot be resumed, if it is suspended.
+    pub memory_misfit: Option<String>,
     pub base: String,
     pub packs: Vec<String>,
     pub brought_packs: Vec<Pack>,
     pub apt: Vec<String>,
     pub tools: BTreeMap<String, String>,
+    /// The exact versions of those, where they are known.
+    pub pins: Pins,
     pub image: ImageIdentity,
     /// Its key now points at a newer build.
     pub image_was_refreshed: bool,
@@ -141,6 +167,10 @@ pub struct Observed {
     pub service_statuses: BTreeMap<String, Status>,
     pub setup: Option<Setup>,
     pub setup_is_running: bool,
+    /// It was made from one, and the command ended before that had joined its code.
+    pub has_cached_setup: bool,
+    /// Those of its inputs that have changed since it last succeeded.
+    pub setup_changes: Vec<String>,
     pub repo: Option<String>,
     pub code: Code,
     /// The checkout's commits and edits reach it by themselves.
@@ -196,6 +226,13 @@ pub struct Setup {
 }
 
 impl Setup {
+    /// The reason for running it again.
+    pub fn why_due(changes: &[String]) -> String {
+        const MOST: usize = 5;
+        let more = changes.len().checked_sub(MOST + 1).map(|count| format!(" and {} more", count + 1));
+        format!("{}{} changed", changes[..changes.len().min(MOST)].join(", "), more.unwrap_or_default())
+    }
+
     pub const AFTER_FAILURE: &str = "`bothy logs --setup` shows why, `bothy up --setup` tries again";
 }
 
@@ -259,5 +296,14 @@ impl Observed {
     /// Whether a rebuild would give it a newer image although the project is unchanged.
     pub fn is_outdated(&self, desired: &Desired) -> bool {
         image::changes(desired, self).is_empty() && (self.image.key != desired.image.key || self.image_was_refreshed)
+    }
+}
+
+impl Desired {
+    /// Whether the lockfile takes a version that only an installation can tell.
+    pub fn has_to_pin(&self) -> bool {
+        self.tools_to_lock
+            .iter()
+            .any(|name| self.project.tools.contains_key(name) && !self.project.pins.contains_key(name))
     }
 }

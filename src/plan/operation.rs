@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Place, Plan, Step, Ttl};
+use super::{Keep, Place, Plan, Step, Ttl};
 use crate::network::allowlist::{Allowlist, Limits};
 use crate::network::link::Link;
 use crate::project::{Services, with_needs};
@@ -13,7 +13,10 @@ use crate::project::{Services, with_needs};
 pub enum Operation {
     Restart,
     RestartService(String),
-    SaveSnapshot(String),
+    SaveSnapshot {
+        tag: String,
+        live: bool,
+    },
     /// `is_locked` is said of the snapshot's system. With `to_trash` the present state is kept there.
     Restore {
         tag: String,
@@ -30,6 +33,7 @@ pub enum Operation {
     Fork {
         tag: Option<String>,
         grants: bool,
+        live: bool,
     },
     SetRules(Allowlist),
     SetLinks(BTreeSet<Link>),
@@ -49,11 +53,13 @@ pub enum Operation {
 }
 
 /// What these plans go by. It takes nothing of the guest, as they are also for a VM whose guest is broken.
-#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Standing {
     pub is_running: bool,
     /// Its backend copies the disks of a stopped VM only.
     pub stops_for_copies: bool,
+    /// Why its memory cannot be saved.
+    pub memory_refusal: Option<crate::error::Error>,
     pub limits: Limits,
     pub work: Work,
 }
@@ -111,10 +117,10 @@ pub fn plan_operation(operation: Operation, vm: &Standing, in_file: StartInFile)
     let start = [vec![Step::Start], work.steps()].concat();
     let start_again = if vm.is_running { start.clone() } else { Vec::new() };
     let while_stopped = |step| vec![Step::Stop, Step::Regardless { step: Box::new(step), then: start_again.clone() }];
-    let save = |tag| match (vm.is_running, vm.stops_for_copies) {
-        (false, _) => vec![Step::SaveSnapshot(tag)],
-        (true, false) => vec![Step::Connect, Step::SaveSnapshot(tag)],
-        (true, true) => [vec![Step::Connect], while_stopped(Step::SaveSnapshot(tag))].concat(),
+    let save = |tag, keep| match (vm.is_running, vm.stops_for_copies) {
+        (false, _) => vec![Step::SaveSnapshot(tag, keep)],
+        (true, false) => vec![Step::Connect, Step::SaveSnapshot(tag, keep)],
+        (true, true) => [vec![Step::Connect], while_stopped(Step::SaveSnapshot(tag, keep))].concat(),
     };
     let restore = |tag, is_locked: bool, to_trash| {
         // A locked VM gets no system on which its user had root.
@@ -133,7 +139,7 @@ pub fn plan_operation(operation: Operation, vm: &Standing, in_file: StartInFile)
             let names = with_needs(&work.services, &name);
             vec![Step::EndServices([name].into()), Step::LaunchServices(names.clone()), Step::AwaitServices(names)]
         }
-        Operation::SaveSnapshot(tag) => save(Some(tag)),
+        Operation::SaveSnapshot { tag, live } => save(Some(tag), if live { Keep::Programs } else { Keep::Disks }),
         Operation::Restore { tag, is_locked, to_trash } => restore(tag, is_locked, to_trash),
         Operation::RestoreItem { item, is_locked, to_trash } => {
             // It is first made a snapshot, so that an interruption leaves it in plain sight.
@@ -144,10 +150,11 @@ pub fn plan_operation(operation: Operation, vm: &Standing, in_file: StartInFile)
             );
             [vec![adopt], restore(tag, is_locked, to_trash), vec![remove]].concat()
         }
-        Operation::Fork { tag, grants } => {
-            let copy = if tag.is_none() { save(None) } else { Vec::new() };
+        Operation::Fork { tag, grants, live } => {
+            let keep = if live { Keep::Programs } else { Keep::Memory };
+            let copy = if tag.is_none() { save(None, keep) } else { Vec::new() };
             // A fork has no project file that could differ.
-            [copy, vec![Step::Fork { tag, grants, then: vm.work.steps() }]].concat()
+            [copy, vec![Step::Fork { tag, grants, live, then: vm.work.steps() }]].concat()
         }
         Operation::SetRules(allow) => {
             plan.limits.allow = Some(allow);
@@ -160,11 +167,11 @@ pub fn plan_operation(operation: Operation, vm: &Standing, in_file: StartInFile)
         Operation::Unlock => vec![Step::Unlock],
         Operation::SetLinks(links) => vec![Step::SetLinks(links), Step::Brief],
         Operation::EndLook { was_suspended: true } if vm.is_running => vec![Step::Suspend],
-        Operation::EndLook { .. } => vec![Step::Stop],
+        Operation::EndLook { .. } => vec![Step::Rest],
         Operation::Remove { purges: true, .. } => vec![Step::Purge],
         Operation::Remove { to_trash: true, .. } => vec![Step::UpdateItems, Step::Discard],
         Operation::Remove { .. } => vec![Step::UpdateItems, Step::Destroy],
-        Operation::Expire => vec![Step::Stop, Step::SetTtl(Ttl::Off)],
+        Operation::Expire => vec![Step::Rest, Step::SetTtl(Ttl::Off)],
     };
     if in_file == StartInFile::Changed && plan.powers_on() {
         plan.warnings.push("start has changed, so neither version runs until `bothy up` has asked".to_owned());

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use super::{
-    Action, Change, Code, Desired, Mount, Observed, Outcome, Plan, State, Step, Ttl, image, network, secrets, services,
+    Action, Change, Code, Desired, Mount, Observed, Outcome, Plan, Setup, SetupChoice, State, Step, Ttl, image,
+    network, secrets, services,
 };
 use crate::project::{Admission, Project};
 use crate::size::Size;
@@ -20,7 +21,8 @@ pub fn plan(desired: &Desired, observed: Option<&Observed>) -> Plan {
     if desired.mount.is_some() && desired.project.repo.is_some() {
         plan.warnings.push("a mount is the checkout itself, so `repo` is not cloned".to_owned());
     }
-    if plan.makes_a_system() && !desired.layers_to_build.is_empty() {
+    plan.changes.extend(image::lock(desired, if observed.is_some() { Action::Live } else { Action::Create }));
+    if (plan.makes_a_system() || desired.has_to_pin()) && !desired.layers_to_build.is_empty() {
         let layers = desired.layers_to_build.join(", ");
         plan.costs.insert(0, format!("The image is built first, in minutes: {layers}."));
     }
@@ -49,7 +51,7 @@ fn create(plan: &mut Plan, desired: &Desired) {
         desired.ttl.and_then(Ttl::length).map(|ttl| ttl_change(action, ttl, true)),
     ];
     plan.changes.extend(fixed.into_iter().flatten());
-    plan.changes.extend(Change::of_map("tools", action, &Default::default(), &project.tools));
+    plan.changes.extend(image::tools(action, &Default::default(), project));
     plan.changes.extend(image::brought_packs(action, &[], &project.brought_packs));
     plan.changes.extend(Change::of_map("vars", action, &Default::default(), &project.vars));
     plan.changes.extend(path_change(action, &[], &project.path));
@@ -59,9 +61,11 @@ fn create(plan: &mut Plan, desired: &Desired) {
     network::decide(plan, desired, None);
     let approve_secrets = secrets::decide(plan, desired, None);
     let deliver_secrets = approve_secrets.is_some().then_some(Step::DeliverSecrets);
-    for (key, script) in [("setup", &project.setup), ("start", &project.start)] {
-        plan.changes.extend(script.as_deref().map(|script| Change::of_script(key, action, None, Some(script))));
-    }
+    let [setup, start] = [("setup", &project.setup), ("start", &project.start)]
+        .map(|(key, script)| script.as_deref().map(|script| Change::of_script(key, action, None, Some(script))));
+    let cached = desired.setup == SetupChoice::Cached;
+    let setup = setup.map(|setup| if cached { Change { cached, ..setup.headed("from the cache") } } else { setup });
+    plan.changes.extend(setup.into_iter().chain(start));
     plan.changes.extend(services::changes(action, &Default::default(), &project.services));
 
     let steps = [
@@ -79,7 +83,7 @@ fn create(plan: &mut Plan, desired: &Desired) {
         desired.admission.clone().map(Step::Admit),
         desired.mount.is_none().then(|| Step::DeliverCode(project.repo.clone())),
         secrets::after_code(desired).filter(|_| desired.mount.is_none()),
-        project.setup.clone().map(Step::RunSetup),
+        project.setup.clone().map(if cached { Step::ReuseSetup } else { Step::RunSetup }),
         project.start.clone().map(Step::LaunchStart),
     ];
     plan.steps.extend(steps.into_iter().flatten());
@@ -229,7 +233,12 @@ impl Planner<'_> {
         let set_enforcement =
             network::new_enforcement(self.plan, self.desired, self.observed).map(Step::SetEnforcement);
         let set_mount = self.mount();
-        let restarts = restarts || set_mount.is_some() || set_enforcement.is_some();
+        let misfit = self.observed.memory_misfit.as_ref().filter(|_| state == State::Suspended && !rebuilds);
+        if let Some(why) = misfit {
+            let summary = format!("give up its saved memory, which no longer fits: {why}");
+            self.change(Change::new("memory.saved", Action::Restart, why, (), summary), Step::DropMemory);
+        }
+        let restarts = restarts || set_mount.is_some() || set_enforcement.is_some() || misfit.is_some();
         // A new system brings its own, so that the old one never runs with less than it had.
         let set_enforcement = set_enforcement.filter(|_| !rebuilds || self.observed.limits.allow.is_none());
         let settings = set_enforcement.into_iter().chain(set_allowlist.into_iter().flatten()).chain(set_mount);
@@ -275,6 +284,10 @@ impl Planner<'_> {
             } else if desired.force_rebuild {
                 changes.push(image::whole(desired, observed, "a fresh system from the newest cached image"));
             } else if observed.is_outdated(desired) {
+                let is_unknown = |name: &&String| !observed.pins.contains_key(*name);
+                for name in self.project.pins.keys().filter(is_unknown) {
+                    self.warn(format!("the VM is older than the lockfile, and may have another version of {name}"));
+                }
                 self.warn(format!("a newer image exists; `bothy rebuild {}` moves to it", desired.vm_name));
             }
         }
@@ -374,18 +387,39 @@ impl Planner<'_> {
         let starts_afresh = self.plan.makes_a_system()
             || self.observed.mount.is_some() != self.desired.mount.is_some()
             || (self.desired.mount.is_none() && self.observed.repo != self.project.repo);
-        match last.filter(|last| !starts_afresh && !self.desired.force_setup && last.outcome != Outcome::Unfinished) {
-            None => {
-                let change = Change::of_script("setup", Action::Live, last.map(|last| &*last.script), Some(script));
-                self.change(change, Step::RunSetup(script.clone()));
+        let change = Change::of_script("setup", Action::Live, last.map(|last| &*last.script), Some(script));
+        let (choice, inputs) = (self.desired.setup, &self.observed.setup_changes);
+        match last.filter(|last| !starts_afresh && choice != SetupChoice::Always && last.outcome != Outcome::Unfinished)
+        {
+            None if self.observed.has_cached_setup && !starts_afresh && choice != SetupChoice::Always => {
+                self.change(
+                    Change { cached: true, ..change.headed("from the cache") },
+                    Step::ReuseSetup(script.clone()),
+                );
             }
+            None => self.change(change, Step::RunSetup(script.clone())),
             Some(last) if &last.script != script => {
                 self.warn("setup has changed since it ran; `bothy up --setup` runs the new one".to_owned());
             }
             Some(last) if last.outcome == Outcome::Failed => {
-                self.warn(format!("setup failed: {}", super::Setup::AFTER_FAILURE));
+                self.warn(format!("setup failed: {}", Setup::AFTER_FAILURE));
             }
-            Some(_) => {}
+            Some(_) if inputs.is_empty() => {}
+            Some(_) if choice == SetupChoice::FirstOnly => {
+                self.warn(format!("setup is due: {}", Setup::why_due(inputs)))
+            }
+            Some(_) => {
+                // They would go on with what it is about to replace.
+                let services = std::collections::BTreeSet::from_iter(self.project.services.keys().cloned());
+                if !self.observed.service_statuses.is_empty() || self.observed.start_is_running {
+                    self.cost("The services and `start` restart after setup.");
+                }
+                self.plan.steps.extend((!services.is_empty()).then_some(Step::EndServices(services)));
+                self.plan.steps.extend(self.project.start.is_some().then_some(Step::EndStart));
+                let change = change.headed(&format!("again, as {}", Setup::why_due(inputs)));
+                self.change(Change { inputs: inputs.clone(), ..change }, Step::RenewSetup(script.clone()));
+                self.cost("`bothy up --no-setup` leaves setup for later.");
+            }
         }
     }
 

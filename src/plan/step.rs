@@ -56,6 +56,8 @@ pub enum Step {
     Create(Size),
     Rebuild(Size),
     Stop,
+    /// Stops it so that its next start needs no boot, where that can be.
+    Rest,
     Suspend,
     /// Its next start is a boot.
     DropMemory,
@@ -90,7 +92,7 @@ pub enum Step {
     },
 
     /// Without a tag, it serves the fork that follows.
-    SaveSnapshot(Option<String>),
+    SaveSnapshot(Option<String>, Keep),
     /// Leaves it stopped.
     Restore {
         tag: String,
@@ -110,8 +112,12 @@ pub enum Step {
     Fork {
         tag: Option<String>,
         grants: bool,
+        /// Whether the snapshot's programs go on.
+        live: bool,
         then: Vec<Step>,
     },
+    FindUpdates,
+    Upgrade,
 
     /// Those of the VM with this name.
     TakeGrants(String),
@@ -147,6 +153,10 @@ pub enum Step {
     DeliverCode(Option<String>),
     FastForward,
     RunSetup(String),
+    /// Runs it again, if a changed input has reached the VM.
+    RenewSetup(String),
+    /// Takes its result from the cached one that the VM was made from.
+    ReuseSetup(String),
     ApproveStart(Option<String>),
     EndStart,
     LaunchStart(String),
@@ -159,6 +169,15 @@ pub enum Step {
     /// Those of them that have failed or were never launched, as they were approved.
     LaunchServices(BTreeSet<String>),
     AwaitServices(BTreeSet<String>),
+}
+
+/// What a snapshot of a running VM has.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, Serialize)]
+pub enum Keep {
+    Disks,
+    /// If that can be had, to spare a boot.
+    Memory,
+    Programs,
 }
 
 /// Where a VM stands that comes back from the trash.
@@ -174,7 +193,11 @@ pub enum Place {
 impl Step {
     /// Whether it runs the project's code.
     pub fn runs_the_project(&self) -> bool {
-        matches!(self, Self::RunSetup(_) | Self::LaunchStart(_) | Self::LaunchServices(_))
+        self.sets_up() || matches!(self, Self::LaunchStart(_) | Self::LaunchServices(_))
+    }
+
+    pub fn sets_up(&self) -> bool {
+        matches!(self, Self::RunSetup(_) | Self::RenewSetup(_) | Self::ReuseSetup(_))
     }
 
     pub(super) fn starts(&self) -> bool {

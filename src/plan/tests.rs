@@ -48,13 +48,13 @@ prop_compose! {
         let project = Project { network: Some(Network { allow, locked }), secrets, path, services, ..project };
         let consent = Consent {
             presets: [("npm".to_owned(), Hosts { vouched: [mirror.parse().unwrap()].into(), ..Hosts::default() })].into(),
-            secrets: [("SET".to_owned(), Offer { granted: false, is_file: true, description: String::new() })].into(),
+            secrets: [("SET".to_owned(), Offer { granted: false, is_file: true, is_bound: false, id: String::new(), description: String::new() })].into(),
             may_grant,
             ..Consent::default()
         };
         let mount = mounts.then(|| Mount { path: "/shop".to_owned(), guards_git: true });
         let (vm_name, folder) = (format!("{name}-2"), Some("/shop".to_owned()));
-        Desired { project, vm_name, folder, image, layers_to_build: Vec::new(), force_setup, force_rebuild, consent, mount, mounted_in: Vec::new(), ttl: None, for_one_command: false, admission: None }
+        Desired { project, vm_name, folder, image, layers_to_build: Vec::new(), setup: SetupChoice::forced_if(force_setup), tools_to_lock: BTreeSet::new(), force_rebuild, consent, mount, mounted_in: Vec::new(), ttl: None, for_one_command: false, admission: None }
     }
 }
 
@@ -67,6 +67,7 @@ prop_compose! {
         code in select(vec![Code::Undelivered, Code::Same, Code::Differs, behind(false), behind(true)]),
         (moved_from, start_exited, image_was_refreshed) in (maybe(&["/old"]), any::<bool>(), any::<bool>()),
         is_open in prop::bool::weighted(0.2),
+        (setup_changes, memory_misfit) in (words(&["package.json"]), maybe(&["another processor"])),
     ) -> Observed {
         let mut vm = apply(&plan(&earlier, None), &earlier, None);
         vm.start_is_running &= !start_exited && matches!(state, State::Running | State::Suspended);
@@ -80,7 +81,7 @@ prop_compose! {
             allow.rules.extend(allow.by_user.clone());
             vm.unconfined = state == State::Running && image_was_refreshed;
         }
-        Observed { state, code, moved_from, image_was_refreshed, setup, ..vm }
+        Observed { state, code, moved_from, image_was_refreshed, setup, setup_changes, memory_misfit, ..vm }
     }
 }
 
@@ -101,6 +102,10 @@ fn fresh(desired: &Desired, size: Size, limits: Limits) -> Observed {
         brought_packs: project.brought_packs,
         apt: project.apt,
         tools: project.tools,
+        pins: project.pins,
+        memory_misfit: None,
+        has_cached_setup: false,
+        setup_changes: Vec::new(),
         image: desired.image.clone(),
         image_was_refreshed: false,
         size,
@@ -144,6 +149,7 @@ fn apply(plan: &Plan, desired: &Desired, observed: Option<&Observed>) -> Observe
                     | Step::SetUntrusted(_)
                     | Step::SetMount(_)
                     | Step::SetAllowlist
+                    | Step::DropMemory
                     | Step::SetEnforcement(_)
                     | Step::ApproveSecrets { .. }
             );
@@ -186,12 +192,16 @@ fn apply(plan: &Plan, desired: &Desired, observed: Option<&Observed>) -> Observe
             }
             Step::DeliverSecrets => vm.secrets_are_due = false,
             Step::Stop => (vm.state, vm.start_is_running, vm.unconfined) = (State::Stopped, false, false),
+            Step::DropMemory => {
+                assert!(plan.needs_approval(), "suspended programs end unasked");
+                (vm.state, vm.start_is_running) = (State::Stopped, false);
+            }
             Step::Resize(size) => {
                 assert_ne!(vm.state, State::Running);
                 (vm.size, vm.state, vm.start_is_running) = (size, State::Stopped, false);
             }
             Step::Start => {
-                assert!(matches!(vm.state, State::Stopped | State::Suspended));
+                assert!(vm.state == State::Stopped || (vm.state == State::Suspended && vm.memory_misfit.is_none()));
                 vm.state = State::Running;
             }
             Step::SetVars(vars) => {
@@ -229,13 +239,13 @@ fn apply(plan: &Plan, desired: &Desired, observed: Option<&Observed>) -> Observe
             Step::DeliverCode(repo) => (vm.repo, vm.code) = (repo, Code::Same),
             Step::DeliverFiles => assert!(vm.code == Code::Same && vm.secrets.contains("SET")),
             Step::FastForward => vm.code = Code::Same,
-            Step::RunSetup(script) => {
+            Step::RunSetup(script) | Step::RenewSetup(script) => {
                 assert!(
                     (vm.mount.is_some() || (vm.code != Code::Undelivered && vm.code != behind(false)))
                         && vm.vars == desired.project.vars
                 );
                 assert!(vm.limits == plan.limits && !vm.unconfined && !vm.secrets_are_due, "the policy comes first");
-                vm.setup = Some(Setup { script, outcome: Outcome::Done });
+                (vm.setup, vm.setup_changes) = (Some(Setup { script, outcome: Outcome::Done }), Vec::new());
             }
             Step::LaunchStart(script) => {
                 assert_eq!(vm.start, Some(script), "it was not approved");
@@ -253,7 +263,7 @@ fn apply(plan: &Plan, desired: &Desired, observed: Option<&Observed>) -> Observe
 /// With no flags, and with the grants that a plan has made.
 fn afterwards(mut desired: Desired) -> Desired {
     desired.consent.secrets.values_mut().for_each(|offer| offer.granted = desired.consent.may_grant);
-    Desired { force_setup: false, force_rebuild: false, ..desired }
+    Desired { setup: SetupChoice::WhenDue, force_rebuild: false, ..desired }
 }
 
 fn is_within(limits: &Limits, wider: &Limits) -> bool {

@@ -25,6 +25,7 @@ pub fn load_checkout(checkout: &Checkout, catalog: &Catalog, defaults: &Defaults
         Some(file) => load(file, catalog, defaults)?,
         None => Project::with_defaults(&name_from_folder(&checkout.root), defaults),
     };
+    let project = Project { team_tools: project.tools.clone(), ..project };
     let Some(file) = checkout.local_file()? else { return Ok(project) };
     let folder = folder_of(&file)?;
     overlay(project, &Document::read(&file)?, &folder, catalog)
@@ -64,6 +65,8 @@ fn overlay(below: Project, document: &Document, folder: &Path, catalog: &Catalog
         repo: keys.repo.map(|repo| checks.repo(&["repo"], repo)).transpose()?.or(below.repo),
         workspace: keys.workspace.unwrap_or(below.workspace),
         tools: merged(below.tools, checks.tools(keys.tools)?),
+        team_tools: below.team_tools,
+        pins: below.pins,
         apt: sorted_set([below.apt, checks.names(&["apt"], keys.apt, rules::check_apt_name)?].concat()),
         cpus: checks.value("cpus", keys.cpus, parse_cpus)?.unwrap_or(below.cpus),
         memory: checks.value("memory", keys.memory, parse_memory)?.unwrap_or(below.memory),

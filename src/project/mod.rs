@@ -5,6 +5,7 @@ mod file;
 mod find;
 mod folder;
 mod load;
+mod lock;
 mod name;
 mod packs;
 mod port;
@@ -23,6 +24,7 @@ pub use self::admission::Admission;
 pub use self::find::{Checkout, FILE_NAMES, LOCAL_FILE_NAMES, find};
 pub use self::folder::{Folder, Presence};
 pub use self::load::{check_text, load, load_checkout};
+pub use self::lock::{LOCK_FILE, LockFile, PLATFORMS, Pin, Pins};
 pub use self::name::{MAX_NAME_LENGTH, check_name, name_from_folder};
 pub use self::packs::names_in as pack_names_in;
 pub use self::port::Port;
@@ -51,6 +53,12 @@ pub struct Project {
     #[serde(skip)]
     pub brought_packs: Vec<Pack>,
     pub tools: BTreeMap<String, String>,
+    /// As the team's file has them, whatever the user's own says.
+    #[serde(skip)]
+    pub team_tools: BTreeMap<String, String>,
+    /// For those of `tools` that the lockfile has.
+    #[serde(skip)]
+    pub pins: Pins,
     /// Sorted, without duplicates.
     pub apt: Vec<String>,
     pub cpus: u32,
@@ -129,6 +137,8 @@ impl Project {
             packs: sorted_set(defaults.packs.clone()),
             brought_packs: Vec::new(),
             tools: BTreeMap::new(),
+            team_tools: BTreeMap::new(),
+            pins: Pins::new(),
             apt: Vec::new(),
             cpus: defaults.cpus,
             memory: defaults.memory,

@@ -39,6 +39,12 @@ pub struct Status {
     pub head_line: String,
     /// As they were set.
     pub vars: String,
+    /// The version of a kernel that was installed after the one that runs.
+    pub new_kernel: Option<String>,
+    /// An update has asked for a boot.
+    pub needs_boot: bool,
+    /// Since it started, someone has run a command in it or changed its files.
+    pub was_entered: bool,
 }
 
 /// What the guest, and the agents in it, are told of it.
@@ -49,6 +55,8 @@ pub struct Brief {
     pub status: String,
     /// What comes before the usual `PATH`.
     pub path: String,
+    /// A further name for the project's folder, beside it, and the real one.
+    pub link: Option<(String, String)>,
     /// For the agents' own instructions.
     pub block: String,
     /// Claude Code's, for a user who has none.

@@ -10,6 +10,7 @@ pub mod mux;
 pub mod request;
 pub mod run;
 pub mod service;
+pub mod setup;
 pub mod stream;
 pub mod swap;
 pub mod task;
@@ -24,7 +25,7 @@ use std::ffi::OsString;
 use serde::{Deserialize, Serialize};
 
 /// Goes up with any change of a message. A helper that speaks another is replaced, and with it the guest program.
-pub const VERSION: u32 = 5;
+pub const VERSION: u32 = 6;
 /// The account in which the user works.
 pub const USER: &str = "dev";
 /// Names the build of the guest program, and of the settings that go with it.
@@ -42,6 +43,8 @@ pub enum Tool {
     Copy(copy::Request),
     Home(home::Request),
     Workspace(workspace::Request),
+    /// The one tool that runs as root.
+    Setup(setup::Request),
 }
 
 impl Tool {

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
@@ -32,9 +32,16 @@ pub enum Request {
     EndServices(Vec<String>),
     Flush,
     /// Both file systems take no writes until the stream ends, as it does when the asker dies.
-    Freeze,
-    /// Stops the project's services, these units and the user's programs, and leaves both disks whole, so that the power can be cut.
-    Park(Vec<String>),
+    Freeze(Freeze),
+    /// No other program runs until `Release` or `Wake`, so a copy of the memory is woken before its programs go on.
+    Hold,
+    Release(SystemTime),
+    /// Ends these units and all that a boot does not start, and leaves both disks whole, so that the power can be cut.
+    /// Those of `ready` are started again first, for memory that is about to be saved.
+    Park {
+        units: Vec<String>,
+        ready: Vec<String>,
+    },
     PowerOff,
     /// Watches these folders of the copy too, and answers with the folders in them.
     Watch {
@@ -46,6 +53,14 @@ pub enum Request {
     TakeChanges,
     /// Answers once there may be any.
     AwaitChanges,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct Freeze {
+    /// For a host that has stopped without dying.
+    pub limit: Duration,
+    /// For a cached `setup`: these are stopped meanwhile, and the files in `/tmp` are kept from a boot.
+    pub quiet_units: Option<Vec<String>>,
 }
 
 pub type Reply<T = ()> = Result<T, Failure>;
@@ -80,6 +95,8 @@ pub struct Wake {
     pub scripts: Vec<String>,
     pub authority: Option<String>,
     pub services: Vec<String>,
+    /// Those that are held end as at a power cut, but for `services`.
+    pub ends_programs: bool,
 }
 
 /// What tells a guest from the other clones of its memory.

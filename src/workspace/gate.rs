@@ -46,6 +46,10 @@ impl Gate {
         Ok(record::read(&state_dir.join(FILE))?.unwrap_or_default())
     }
 
+    pub fn admitting(paths: &[String]) -> Self {
+        Self { admitted: paths.iter().cloned().collect(), ..Self::default() }
+    }
+
     pub fn save(&self, state_dir: &Path) -> Result<()> {
         record::write(&state_dir.join(FILE), self)
     }

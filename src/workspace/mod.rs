@@ -16,6 +16,7 @@ mod guest_git;
 mod head;
 mod history;
 mod home;
+mod inputs;
 mod layout;
 mod remote;
 mod replace;
@@ -44,6 +45,9 @@ pub use self::follow::{Differences, Follower};
 pub use self::gate::admission;
 pub use self::head::{Head, commits_ahead, host_head, is_missing, parse_head};
 pub use self::home::{home_repository, note_repository};
+pub use self::inputs::{
+    INPUTS_FILE, Watch, changed_inputs, first_with_same_inputs, git_mark, may_have_packed_own_work, take_inputs,
+};
 pub use self::layout::some_of;
 pub use self::remote::{add_remote, remove_remote};
 pub use self::replaced::Bin;

@@ -15,6 +15,8 @@ filter() {
     chain leaving {
       ip daddr {{ address }} accept
       ct direction reply accept
+      # A packet that the guest has redirected keeps the name of its first way out.
+      ct status dnat rt ip nexthop != { 192.168.5.0-192.168.5.14, 192.168.5.16-192.168.5.255 } accept
       oifname "eth0" meta l4proto tcp reject with tcp reset
       oifname "eth0" reject
     }

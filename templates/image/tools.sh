@@ -2,14 +2,11 @@
 # Installs tools with mise. Their installers are third parties' code, so they run as an account with no way to root.
 set -euo pipefail
 folder=/opt/tools/'{{ layer }}'
-wanted=()
-#% for name, version in tools | items
-wanted+=('{{ name }}@{{ version }}')
-#% endfor
+config='{{ config }}'
 
 # OpenJDK's own builds get fixes for six months only, but Temurin lacks these releases.
 java_vendor=temurin
-if [[ " ${wanted[*]} " =~ \ java@(9|10|1[2-5])[^0-9] ]]; then java_vendor=openjdk; fi
+if [[ $config =~ \"java\"\ =\ \"(9|10|1[2-5])[^0-9] ]]; then java_vendor=openjdk; fi
 
 id bothy-tools &>/dev/null || useradd --system --uid 1999 --no-create-home --shell /bin/bash bothy-tools
 install -d -o bothy-tools "$folder"
@@ -21,7 +18,19 @@ mise() {
     MISE_YES=1 MISE_EXPERIMENTAL=1 MISE_USE_VERSIONS_HOST_TRACK=0 MISE_FETCH_REMOTE_VERSIONS_TIMEOUT=5m \
     MISE_HTTP_TIMEOUT=5m "MISE_JAVA_SHORTHAND_VENDOR=$java_vendor" /usr/local/bin/mise "$@"
 }
-mise use --global --pin -- "${wanted[@]}"
+# `mise use` would pass over the checksums.
+printf %s "$config" >mise.toml
+printf %s '{{ lock }}' >mise.lock
+chown bothy-tools mise.toml mise.lock
+mise install
+mise ls --current --json >installed.json
+# It passes over a tool whose versions it cannot list.
+jq --raw-output 'to_entries[] | select(.value[0].installed | not) | "\(.key) was not installed"' installed.json |
+  if grep .; then exit 1; fi
+#% if platforms
+# Not every tool has checksums.
+mise lock --global --platform '{{ platforms }}' || true
+#% endif
 
 # Written out, so that no command has to start mise.
 {

@@ -9,10 +9,12 @@ for program in /usr/sbin/{ip,nft,sshd} /usr/lib/openssh/sshd-* /usr/bin/{bash,en
   echo "$program"
   ldd "$program" | grep -o '/[^ ]*' || true
 done | sort -u | xargs cat /usr/lib/bothy/guest /etc/ssh/sshd_config /etc/ssl/{openssl.cnf,certs/ca-certificates.crt} >/dev/null || true
-# QEMU cannot take pages back from a clone, and would log each offer. The balloon's driver returns with the next boot.
-modprobe --remove virtio_balloon || true
+# Its memory has two nodes, of which clones share the first. No page is to move between them.
+echo 0 >/proc/sys/kernel/numa_balancing || true
+#% if not is_woken
 # A clone brings a data disk of its own. The kernel drops a disk's buffers when its last user closes it.
 umount /home
+#% endif
 # Work that is left unfinished here would be done again by every clone.
 for _ in {1..40}; do
   pgrep udev-worker >/dev/null || break

@@ -6,7 +6,7 @@ mod listing;
 mod mac;
 
 use std::net::{Ipv4Addr, TcpListener};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
@@ -16,8 +16,8 @@ use super::accel::kernel_release;
 use super::qcow2::Header;
 use super::share::Share;
 use super::{
-    Accelerator, Arch, Backend, BaseDisk, Endpoint, Hypervisor, Instance, Launch, Layers, Logs, Memory, Power, Status,
-    Trouble, boot, qmp,
+    Accelerator, Arch, Backend, BaseDisk, Endpoint, Hypervisor, INITRD, Instance, KERNEL, Launch, Layers, Logs, Memory,
+    Power, Status, Trouble, boot, qmp,
 };
 use crate::catalog::script;
 use crate::error::{Error, Result};
@@ -100,7 +100,8 @@ impl Lima {
 
     /// Lima's word on how to run QEMU is one variable: a program, and options that replace Lima's own.
     fn qemu_override(&self, instance: &Instance, confined: bool) -> Result<[(String, String); 2]> {
-        let mut added = Vec::from_iter(confined.then(|| "-set netdev.net0.restrict=on".to_owned()));
+        let mut added = vec!["-device virtio-balloon-pci,free-page-reporting=on,bus=pcie.0,addr=0x19".to_owned()];
+        added.extend(confined.then(|| "-set netdev.net0.restrict=on".to_owned()));
         added.extend(instance.display_device(Arch::of_guests()).map(|device| format!("-device {device}")));
         if let Some(folder) = &instance.extras.share {
             let mib = self.listed(instance)?.size().memory.0 >> 20;
@@ -109,11 +110,9 @@ impl Lima {
             ));
             added.extend(Share::of(&self.store, instance)?.start(folder)?);
         }
-        let mut program = Program::Qemu.path()?;
-        if !added.is_empty() {
-            let wrapper = script::render("lima/qemu", minijinja::context! { qemu => program.to_string_lossy() })?;
-            program = self.home.install_program("qemu", &wrapper)?;
-        }
+        let wrapper =
+            script::render("lima/qemu", minijinja::context! { qemu => Program::Qemu.path()?.to_string_lossy() })?;
+        let program = self.home.install_program("qemu", &wrapper)?;
         let own = config::qemu_override(
             &program,
             Arch::of_guests(),
@@ -135,6 +134,7 @@ impl Lima {
         let (uses_qemu, folder, mut limactl) =
             (self.uses_qemu(instance), self.home.instance_dir(name), self.limactl()?);
         mac::forget_confinement(&folder)?;
+        instance.kernel_dir.iter().try_for_each(|kernel_dir| take_kernel(kernel_dir, &folder))?;
         if uses_qemu {
             limactl.envs(self.qemu_override(instance, launch.confined)?);
         } else {
@@ -187,6 +187,17 @@ impl Lima {
         }
         Ok(())
     }
+}
+
+/// Lima copies them only when it makes an instance.
+fn take_kernel(kernel_dir: &Path, instance_dir: &Path) -> Result<()> {
+    for (ours, theirs) in [(KERNEL, "kernel"), (INITRD, "initrd")] {
+        let (wanted, file) = (fs_err::read(kernel_dir.join(ours))?, instance_dir.join(theirs));
+        if std::fs::read(&file).is_ok_and(|present| present != wanted) {
+            store::record::replace(&file, &wanted)?;
+        }
+    }
+    Ok(())
 }
 
 fn wants_rosetta(instance: &Instance) -> bool {
@@ -320,7 +331,8 @@ impl Backend for Lima {
         let listed = self.listed(instance)?;
         // With vz the gateway answers names; with QEMU the address after it does.
         let nameserver = Ipv4Addr::new(192, 168, 5, if listed.vm_type == "vz" { 2 } else { 3 });
-        Ok(Endpoint { ssh_port: listed.ssh_local_port, port_socket: None, nameserver })
+        let telling_console = instance.kernel_dir.as_ref().map(|_| self.logs(instance).console);
+        Ok(Endpoint { ssh_port: listed.ssh_local_port, port_socket: None, nameserver, telling_console })
     }
 
     fn status(&self, instances: &[Instance]) -> Result<Vec<Status>> {

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use super::fit::Hardware;
 use super::{AGENT_SOCKET, CONSOLE_LOG, QMP_SOCKET, SEED, memory, pool, relative};
 use crate::backend::accel::Accel;
 use crate::backend::{Arch, INITRD, Instance, KERNEL, Launch, Origin};
@@ -14,9 +15,13 @@ const SOUND_THREADS_VERSION: (u32, u32) = (8, 1);
 /// be cut out of the file that they all share.
 const READ_ONLY_RAM_VERSION: (u32, u32) = (8, 2);
 
+/// With more than four ranges to avoid, empty as these are, the kernel randomises only its virtual address. So its
+/// 46 MiB stay in the block that clones share.
+const LOW_KERNEL: &str = " memmap=0$1M,0$1M,0$1M,0$1M,0$1M";
+
 pub struct Platform<'a> {
     pub arch: Arch,
-    pub accel: Accel,
+    pub hardware: Hardware,
     pub version: (u32, u32),
     pub firmware: Option<PathBuf>,
     pub seccomp: bool,
@@ -26,7 +31,8 @@ pub struct Platform<'a> {
 pub fn arguments(platform: &Platform, instance: &Instance, launch: Launch) -> Vec<String> {
     let mut arguments = vec!["-nodefaults".to_owned(), "-no-user-config".to_owned()];
     let mut add = |flag: &str, value: &str| arguments.extend([flag.to_owned(), value.to_owned()]);
-    let Platform { arch, accel, state_dir, .. } = *platform;
+    let Platform { arch, ref hardware, state_dir, .. } = *platform;
+    let accel = hardware.accel;
     let run = format!("run/{}", instance.id);
 
     add("-name", &format!("bothy-{}", instance.id));
@@ -35,11 +41,12 @@ pub fn arguments(platform: &Platform, instance: &Instance, launch: Launch) -> Ve
     if platform.seccomp {
         add("-sandbox", "on,obsolete=deny,spawn=deny");
     }
-    let board = match arch {
-        Arch::X86_64 => "q35,vmport=off,smm=off,sata=off,smbus=off",
-        Arch::Aarch64 => "virt,gic-version=max",
+    let (newest, options) = match arch {
+        Arch::X86_64 => ("q35", "vmport=off,smm=off,sata=off,smbus=off"),
+        Arch::Aarch64 => ("virt", "gic-version=max"),
     };
-    add("-machine", &format!("{board},memory-backend=ram"));
+    let backend = if hardware.low_mib == 0 { ",memory-backend=ram" } else { "" };
+    add("-machine", &format!("{},{options}{backend}", hardware.machine.as_deref().unwrap_or(newest)));
     let threads = match accel {
         Accel::Tcg if platform.version < SOUND_THREADS_VERSION => ",thread=single",
         Accel::Tcg => ",thread=multi",
@@ -50,21 +57,27 @@ pub fn arguments(platform: &Platform, instance: &Instance, launch: Launch) -> Ve
     add("-smp", &instance.size.cpus.to_string());
 
     let mib = instance.size.memory.0 >> 20;
-    let ram_file = |folder: &Path, share: &str| {
-        let file = folder.join(memory::RAM);
-        format!("memory-backend-file,mem-path={},share={share}", relative(&file, state_dir))
-    };
-    let returns_memory = platform.version >= READ_ONLY_RAM_VERSION;
-    let ram = match launch.origin {
-        Origin::BootToSave(folder) => ram_file(folder, "on"),
-        // A private mapping: clones share the pages that none of them writes.
-        Origin::Saved(folder) if returns_memory => ram_file(folder, "off,readonly=on,rom=off"),
-        Origin::Saved(folder) => ram_file(folder, "off"),
-        _ if instance.extras.share.is_some() => "memory-backend-memfd,share=on".to_owned(),
-        _ => "memory-backend-ram".to_owned(),
-    };
+    let ordinary = if instance.extras.share.is_some() { "memory-backend-memfd,share=on" } else { "memory-backend-ram" };
     add("-m", &mib.to_string());
-    add("-object", &format!("{ram},id=ram,size={mib}M"));
+    add("-object", &format!("{ordinary},id=ram,size={}M", mib - hardware.low_mib));
+    if hardware.low_mib > 0 {
+        let in_file = |file: &Path, share: &str| {
+            let file = file.with_file_name(memory::RAM);
+            format!("memory-backend-file,mem-path={},share={share}", relative(&file, state_dir))
+        };
+        let low = match launch.origin {
+            _ if !hardware.is_shared => ordinary.to_owned(),
+            // A private mapping: clones share the pages that none of them writes.
+            Origin::Memory(file) if returns_memory(platform.version) => in_file(file, "off,readonly=on,rom=off"),
+            Origin::Memory(file) => in_file(file, "off"),
+            Origin::BootToShare(file) => in_file(file, "on"),
+            Origin::Boot | Origin::FirstBoot(_) => ordinary.to_owned(),
+        };
+        add("-object", &format!("{low},id=low,size={}M", hardware.low_mib));
+        // The guest fills the node of its processors first.
+        add("-numa", &format!("node,memdev=low,cpus=0-{}", instance.size.cpus - 1));
+        add("-numa", "node,memdev=ram");
+    }
     if !launch.origin.boots() {
         add("-incoming", "defer");
     }
@@ -72,7 +85,8 @@ pub fn arguments(platform: &Platform, instance: &Instance, launch: Launch) -> Ve
     if let Some(folder) = &instance.kernel_dir {
         add("-kernel", &relative(&folder.join(KERNEL), state_dir).to_string());
         add("-initrd", &relative(&folder.join(INITRD), state_dir).to_string());
-        add("-append", &accel.kernel_command_line(arch));
+        let keeps_low = if hardware.is_shared && arch == Arch::X86_64 { LOW_KERNEL } else { "" };
+        add("-append", &(accel.kernel_command_line(arch) + keeps_low));
     } else if let Some(firmware) = &platform.firmware {
         add("-bios", &firmware.display().to_string());
     }
@@ -96,7 +110,7 @@ pub fn arguments(platform: &Platform, instance: &Instance, launch: Launch) -> Ve
     add("-device", "virtio-serial-pci,max_ports=2");
     add("-chardev", &format!("socket,id=agent,server=on,wait=off,path={run}/{AGENT_SOCKET}"));
     add("-device", "virtserialport,chardev=agent,name=bothy");
-    if returns_memory {
+    if hardware.has_balloon.unwrap_or(returns_memory(platform.version)) {
         add("-device", "virtio-balloon-pci,free-page-reporting=on");
     }
     if let Some(display) = instance.display_device(arch) {
@@ -105,6 +119,10 @@ pub fn arguments(platform: &Platform, instance: &Instance, launch: Launch) -> Ve
     add("-serial", &format!("file:{run}/{CONSOLE_LOG}"));
     add("-qmp", &format!("unix:{run}/{QMP_SOCKET},server=on,wait=off"));
     arguments
+}
+
+pub fn returns_memory(version: (u32, u32)) -> bool {
+    version >= READ_ONLY_RAM_VERSION
 }
 
 /// Reads the output of `--version`.
@@ -139,7 +157,11 @@ mod tests {
 
     fn line(arch: Arch, accel: Accel, version: (u32, u32), direct: bool, launch: Launch) -> String {
         let firmware = (arch == Arch::Aarch64).then(|| "/usr/share/efi.fd".into());
-        let platform = Platform { arch, accel, version, firmware, seccomp: true, state_dir: Path::new(STATE) };
+        let is_clone = !launch.origin.boots();
+        let machine = is_clone.then(|| "pc-q35-9.2".to_owned());
+        let hardware =
+            Hardware { machine, low_mib: 256 * u64::from(is_clone), is_shared: is_clone, ..Hardware::plain(accel) };
+        let platform = Platform { arch, hardware, version, firmware, seccomp: true, state_dir: Path::new(STATE) };
         let instance = Instance {
             id: "1d".into(),
             system_disk: "5a".into(),
@@ -177,17 +199,21 @@ mod tests {
 
     #[test]
     fn a_clone_maps_saved_memory_privately_and_no_path_needs_quoting() {
-        let folder = Path::new(STATE).join("builds/b2/memory/m1");
+        let folder = Path::new(STATE).join("builds/b2/memory/m1/memory");
         let line =
-            line(Arch::X86_64, Accel::Kvm, (10, 0), true, Launch { origin: Origin::Saved(&folder), confined: true });
+            line(Arch::X86_64, Accel::Kvm, (10, 0), true, Launch { origin: Origin::Memory(&folder), confined: true });
         assert!(line.contains("mem-path=builds/b2/memory/m1/ram,share=off") && line.contains("-incoming defer"));
+        assert!(
+            line.contains("-machine pc-q35-9.2,") && line.contains("memory-backend-ram,id=ram,size=768M"),
+            "{line}"
+        );
         assert!(line.contains("restrict=on") && !line.contains("a b"), "{line}");
     }
 
     #[test]
     fn a_guest_gives_memory_back_only_where_that_cannot_harm_the_saved_file() {
         let folder = Path::new(STATE).join("m1");
-        let clone = Launch { origin: Origin::Saved(&folder), confined: false };
+        let clone = Launch { origin: Origin::Memory(&folder), confined: false };
         let [old, new] = [(8, 1), (8, 2)].map(|version| line(Arch::X86_64, Accel::Kvm, version, true, clone));
         assert!(!old.contains("balloon") && !old.contains("rom=off"), "{old}");
         assert!(new.contains("free-page-reporting=on") && new.contains("share=off,readonly=on,rom=off"), "{new}");

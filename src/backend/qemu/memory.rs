@@ -9,27 +9,32 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 use std::time::Duration;
 
+use fs_err::os::unix::fs::OpenOptionsExt;
 use serde_json::json;
 
+use super::fit::{Fit, Hardware};
 use super::{Qemu, command, relative};
-use crate::backend::accel::{Accel, kernel_release};
 use crate::backend::qmp::Qmp;
 use crate::backend::{Instance, Launch, Memory, Origin};
 use crate::error::{Context, Error, Result};
 use crate::host::programs::Program;
 use crate::host::{cancel, wait};
-use crate::progress::{Progress, Silent};
+use crate::progress::Progress;
 use crate::size::Size;
-use crate::store;
+use crate::store::{self, record};
 
+/// The shared block, beside the file with the rest.
 pub const RAM: &str = "ram";
-const DEVICES: &str = "devices";
 const STREAM_SOCKET: &str = "memory.sock";
+/// Has the [`Hardware`] of its last start.
+const LAST_START: &str = "start.json";
+/// Holds what a boot leaves in memory. QEMU cannot take a page of a shared file back, so the rest is ordinary memory.
+const SHARED_MIB: u64 = 256;
 const STALL_LIMIT: Duration = Duration::from_secs(120);
 
 impl Memory for Qemu {
-    fn fit(&self, size: Size) -> Result<String> {
-        // The whole command line stands for the machine type, the devices, the accelerator and the CPU model.
+    fn fingerprint(&self, size: Size) -> Result<String> {
+        // The whole command line stands for the devices and the CPU model.
         let (id, disk) = (String::new(), String::new());
         let sample = Instance {
             id,
@@ -39,55 +44,102 @@ impl Memory for Qemu {
             kernel_dir: Some("".into()),
             extras: Default::default(),
         };
-        let platform = self.platform(&sample)?;
-        let line = command::arguments(&platform, &sample, Launch { origin: Origin::Boot, confined: true }).join(" ");
-        let program = fs_err::metadata(Program::Qemu.path()?)?;
-        // Each kernel saves its own list of registers.
-        let processor = if platform.accel == Accel::Tcg { String::new() } else { host_processor() + &kernel_release() };
-        let rest = format!("{} {} {} {processor}", size.disk.0, program.len(), program.mtime());
-        Ok(store::digest(&[line.as_bytes(), rest.as_bytes()]))
+        let launch = Launch { origin: Origin::BootToShare("".as_ref()), confined: true };
+        let platform = self.platform(&sample, self.hardware_for(&sample, launch.origin)?)?;
+        let line = command::arguments(&platform, &sample, launch).join(" ");
+        let (fit, program) =
+            (Fit::here(platform.hardware, size, platform.version), fs_err::metadata(Program::Qemu.path()?)?);
+        Ok(store::digest(&[line.as_bytes(), &serde_json::to_vec(&(fit, program.len(), program.mtime()))?]))
     }
 
-    fn save(&self, instance: &Instance, folder: &Path) -> Result<()> {
-        let mut qmp = self.qmp(instance)?;
-        leave_ram_out(&mut qmp, true)?;
-        self.write_stream(&mut qmp, instance, &folder.join(DEVICES), &Silent)?;
-        Ok(fs_err::File::open(folder.join(RAM))?.sync_all()?)
+    fn misfit(&self, instance: &Instance, file: &Path, has_programs: bool) -> Option<String> {
+        let compare = || -> Result<Option<String>> {
+            let Some(saved) = Fit::read(file)?.0 else { return Ok(None) };
+            let accel = if has_programs { saved.hardware.accel } else { self.accelerator.current() };
+            Ok(saved.misfit(&Fit::here(Hardware { accel, ..saved.hardware.clone() }, instance.size, self.version()?)))
+        };
+        // Without a QEMU to ask, nothing is given up.
+        self.version().ok().and_then(|_| compare().unwrap_or_else(|error| Some(error.message)))
     }
 
-    fn suspend(&self, instance: &Instance, file: &Path, progress: &dyn Progress) -> Result<()> {
+    fn pause(&self, instance: &Instance) -> Result<()> {
+        self.qmp(instance)?.execute("stop").map(drop)
+    }
+
+    fn save(&self, instance: &Instance, file: &Path, progress: &dyn Progress) -> Result<fs_err::File> {
         let mut qmp = self.qmp(instance)?;
-        // A clone still has the setting with which it was loaded.
-        leave_ram_out(&mut qmp, false)?;
-        self.write_stream(&mut qmp, instance, file, progress)
+        let running = qmp.execute("query-version")?["qemu"].take();
+        let version = serde_json::from_value(json!([running["major"], running["minor"]]))?;
+        let machine = qmp.execute_with("qom-get", json!({"path": "/machine", "property": "type"}))?;
+        let machine = machine.as_str().and_then(|name| name.strip_suffix("-machine")).map(str::to_owned);
+        let last = self.last_hardware(instance);
+        let has_balloon = Some(last.has_balloon.unwrap_or(command::returns_memory(version)));
+        let fit = Fit::here(Hardware { machine, has_balloon, ..last }, instance.size, version);
+
+        // Others may have a link to the old one.
+        store::remove(file)?;
+        let mut saved = fs_err::OpenOptions::new().write(true).create_new(true).mode(0o600).open(file)?;
+        writeln!(saved, "{}", json!(fit))?;
+        leave_shared_out(&mut qmp, fit.hardware.is_shared)?;
+        self.write_stream(&mut qmp, instance, &mut saved, progress)?;
+        if fit.hardware.is_shared {
+            fs_err::File::open(file.with_file_name(RAM))?.sync_all()?;
+        }
+        Ok(saved)
     }
 }
 
 impl Qemu {
+    pub(super) fn hardware_for(&self, instance: &Instance, origin: Origin) -> Result<Hardware> {
+        let plain = Hardware::plain(self.accelerator.current());
+        Ok(match origin {
+            Origin::Memory(file) => Fit::read(file)?.0.map_or_else(|| self.last_hardware(instance), |fit| fit.hardware),
+            Origin::BootToShare(_) => {
+                Hardware { low_mib: SHARED_MIB.min(instance.size.memory.0 >> 21), is_shared: true, ..plain }
+            }
+            Origin::Boot | Origin::FirstBoot(_) => plain,
+        })
+    }
+
+    /// For when its memory is saved.
+    pub(super) fn note_hardware(&self, instance: &Instance, hardware: &Hardware, origin: Origin) -> Result<()> {
+        // What a clone writes to the shared block is its own.
+        let own = Hardware { is_shared: matches!(origin, Origin::BootToShare(_)), ..hardware.clone() };
+        let file = self.run_dir(instance).join(LAST_START);
+        if record::read(&file).ok().flatten().as_ref() == Some(&own) { Ok(()) } else { record::write(&file, &own) }
+    }
+
+    fn last_hardware(&self, instance: &Instance) -> Hardware {
+        let noted = record::read(&self.run_dir(instance).join(LAST_START)).ok().flatten();
+        noted.unwrap_or_else(|| Hardware::plain(self.accelerator.of_unmarked_memory()))
+    }
+
     /// Feeds a QEMU that waits for its memory.
-    pub(super) fn load_memory(&self, qmp: &mut Qmp, instance: &Instance, origin: Origin) -> Result<()> {
-        let file = match origin {
-            Origin::Saved(folder) => leave_ram_out(qmp, true).map(|()| folder.join(DEVICES))?,
-            Origin::Suspended(file) => file.to_owned(),
-            _ => return Ok(()),
-        };
+    pub(super) fn load_memory(&self, qmp: &mut Qmp, instance: &Instance, file: &Path) -> Result<()> {
+        let (fit, mut saved) = Fit::read(file)?;
+        leave_shared_out(qmp, fit.is_some_and(|fit| fit.hardware.is_shared))?;
         qmp.execute_with("migrate-incoming", json!({"uri": self.fresh_stream_uri(instance)?}))?;
         let mut stream = UnixStream::connect(self.socket(instance, STREAM_SOCKET)?)?;
         stream.set_write_timeout(Some(STALL_LIMIT))?;
-        copy(&mut fs_err::File::open(file)?, &mut stream, &Silent).context("QEMU did not take the saved memory")?;
-        drop(stream);
-        wait::until_true("QEMU to load memory", STALL_LIMIT, || Ok(qmp.run_state()? != "inmigrate"))?;
-        if matches!(origin, Origin::Saved(_)) {
-            qmp.execute("cont")?;
+        // The kernel passes the file's pages on without a copy.
+        while std::io::copy(&mut (&mut saved).take(32 << 20), &mut stream).context("QEMU did not take the memory")? > 0
+        {
+            cancel::check()?;
         }
-        Ok(())
+        drop(stream);
+        wait::until_true("QEMU to load memory", STALL_LIMIT, || Ok(qmp.run_state()? != "inmigrate"))
     }
 
-    fn write_stream(&self, qmp: &mut Qmp, instance: &Instance, path: &Path, progress: &dyn Progress) -> Result<()> {
+    fn write_stream(
+        &self,
+        qmp: &mut Qmp,
+        instance: &Instance,
+        file: &mut dyn Write,
+        progress: &dyn Progress,
+    ) -> Result<()> {
         let uri = self.fresh_stream_uri(instance)?;
         let listener = UnixListener::bind(self.socket(instance, STREAM_SOCKET)?)?;
         listener.set_nonblocking(true)?;
-        let mut file = fs_err::File::create(path)?;
         qmp.execute("stop")?;
         qmp.execute_with("migrate-set-parameters", json!({"max-bandwidth": 1u64 << 40}))?;
         qmp.execute_with("migrate", json!({"uri": uri}))?;
@@ -95,7 +147,7 @@ impl Qemu {
         let (mut stream, _) = wait::until("QEMU to send memory", STALL_LIMIT, || Ok(listener.accept().ok()))?;
         stream.set_nonblocking(false)?;
         stream.set_read_timeout(Some(STALL_LIMIT))?;
-        let copied = copy(&mut stream, &mut file, progress);
+        let copied = copy(&mut stream, file, progress);
         drop(stream);
         // Even after a failure: the guest cannot carry on until QEMU has given up too.
         let outcome = cancel::shielded(|| {
@@ -105,10 +157,7 @@ impl Qemu {
             })
         })?;
         copied?;
-        if outcome != "completed" {
-            return Err(Error::failed("QEMU could not save the guest's memory"));
-        }
-        Ok(file.sync_all()?)
+        if outcome == "completed" { Ok(()) } else { Err(Error::failed("QEMU could not save the guest's memory")) }
     }
 
     fn fresh_stream_uri(&self, instance: &Instance) -> Result<String> {
@@ -118,8 +167,8 @@ impl Qemu {
     }
 }
 
-/// When the RAM has a file of its own, the stream carries only the devices.
-fn leave_ram_out(qmp: &mut Qmp, state: bool) -> Result<()> {
+/// A block with a file of its own need not be in the stream.
+fn leave_shared_out(qmp: &mut Qmp, state: bool) -> Result<()> {
     let capabilities = json!({"capabilities": [{"capability": "x-ignore-shared", "state": state}]});
     qmp.execute_with("migrate-set-capabilities", capabilities).map(drop)
 }
@@ -140,12 +189,4 @@ fn copy(from: &mut dyn Read, to: &mut dyn Write, progress: &dyn Progress) -> Res
             Err(error) => return Err(error.into()),
         }
     }
-}
-
-/// With `-cpu host`, saved memory fits only a processor with the same features.
-fn host_processor() -> String {
-    let info = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
-    let telling = ["model name", "flags", "CPU part", "Features"];
-    let first_processor = info.lines().take_while(|line| !line.is_empty());
-    first_processor.filter(|line| telling.iter().any(|name| line.starts_with(name))).collect()
 }

@@ -3,6 +3,7 @@
 //! QEMU runs in the state folder and is given relative paths, which need no quoting and fit a socket's address.
 
 mod command;
+mod fit;
 mod layers;
 mod memory;
 mod pool;
@@ -18,8 +19,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use self::command::Platform;
+use self::fit::Hardware;
 use self::pool::Pool;
-use super::accel::Accel;
 use super::qmp::{self, Qmp};
 use super::share::Share;
 use super::{
@@ -37,18 +38,11 @@ use crate::store::{self, Store, record};
 const QMP_SOCKET: &str = "qmp.sock";
 const AGENT_SOCKET: &str = "agent.sock";
 const CONSOLE_LOG: &str = "console.log";
-/// Names the accelerator of its last start, the only one under which its memory can run on.
-const LAST_START: &str = "start.json";
 const VERSION_NOTE: &str = "qemu.json";
 const LARGEST_SCRIPT_BYTES: u64 = 1 << 20;
 const SEED: &str = "seed.img";
 const START_LIMIT: Duration = Duration::from_secs(60);
 const SHUTDOWN_LIMIT: Duration = Duration::from_secs(180);
-
-#[derive(Deserialize, Serialize)]
-struct LastStart {
-    accel: Accel,
-}
 
 #[derive(Deserialize, Serialize)]
 struct KnownVersion {
@@ -105,29 +99,16 @@ impl Qemu {
         self.version.get_or_init(recall_or_ask).clone()
     }
 
-    fn platform(&self, instance: &Instance) -> Result<Platform<'_>> {
+    fn platform(&self, instance: &Instance, hardware: Hardware) -> Result<Platform<'_>> {
         let needs_firmware = Arch::of_guests() == Arch::Aarch64 && instance.kernel_dir.is_none();
         Ok(Platform {
             arch: Arch::of_guests(),
-            accel: self.accelerator.current(),
+            hardware,
             version: self.version()?,
             firmware: needs_firmware.then(|| Program::UefiFirmware.path()).transpose()?,
             seccomp: cfg!(target_os = "linux"),
             state_dir: &self.store.state_dir,
         })
-    }
-
-    fn accel_for(&self, instance: &Instance, origin: Origin) -> Result<Accel> {
-        let file = self.run_dir(instance).join(LAST_START);
-        let last = record::read::<LastStart>(&file).ok().flatten().map(|last| last.accel);
-        let accel = match origin {
-            Origin::Suspended(_) => last.unwrap_or_else(|| self.accelerator.of_unmarked_memory()),
-            _ => self.accelerator.current(),
-        };
-        if last != Some(accel) {
-            record::write(&file, &LastStart { accel })?;
-        }
-        Ok(accel)
     }
 
     fn await_monitor(&self, instance: &Instance) -> Result<Qmp> {
@@ -214,13 +195,14 @@ impl Backend for Qemu {
         }
         match launch.origin {
             Origin::FirstBoot(public_key) => seed::write(&run_dir.join(SEED), public_key)?,
-            Origin::BootToSave(folder) => store::remove(&folder.join(memory::RAM))?,
+            Origin::BootToShare(file) => store::remove(&file.with_file_name(memory::RAM))?,
             _ => {}
         }
 
         let log = fs_err::File::create(self.logs(instance).hypervisor)?.into_file();
         let mut qemu = Program::Qemu.command()?;
-        let platform = Platform { accel: self.accel_for(instance, launch.origin)?, ..self.platform(instance)? };
+        let platform = self.platform(instance, self.hardware_for(instance, launch.origin)?)?;
+        self.note_hardware(instance, &platform.hardware, launch.origin)?;
         qemu.args(command::arguments(&platform, instance, launch));
         if let Some(folder) = &instance.extras.share {
             qemu.args(Share::of(&self.store, instance)?.start(folder)?);
@@ -229,7 +211,7 @@ impl Backend for Qemu {
         qemu.current_dir(&self.store.state_dir).stdout(log.try_clone()?).stderr(log).process_group(0);
         self.process(instance).spawn(&mut qemu)?;
         let mut qmp = self.await_monitor(instance)?;
-        self.load_memory(&mut qmp, instance, launch.origin)
+        if let Origin::Memory(file) = launch.origin { self.load_memory(&mut qmp, instance, file) } else { Ok(()) }
     }
 
     fn endpoint(&self, instance: &Instance) -> Result<Endpoint> {
@@ -238,6 +220,7 @@ impl Backend for Qemu {
             ssh_port: command::parse_forwarded_port(&table)?,
             port_socket: Some(self.socket(instance, AGENT_SOCKET)?),
             nameserver: Ipv4Addr::new(192, 168, 5, 3),
+            telling_console: instance.kernel_dir.as_ref().map(|_| self.logs(instance).console),
         })
     }
 

@@ -19,7 +19,7 @@ pub(super) use self::agent::note_no_agent;
 use self::report::Aftermath;
 pub use self::report::Standing;
 pub use self::serve::serve;
-use crate::engine::{Following, Vm};
+use crate::engine::{Following, PATIENCE, Vm};
 use crate::error::{Context, Error, Result};
 use crate::guest::connection::Patient;
 use crate::helper::follower_in;
@@ -57,10 +57,24 @@ enum Ask {
     Watch,
 }
 
-/// Before a command runs. Warns if it will run on other code than the checkout's.
+/// Before a command runs. Warns if it will run on other code than the checkout's, or on an outdated `setup`.
 pub fn catch_up(vm: &Vm, progress: &dyn Progress) -> Result<()> {
+    let warnings = standing(vm, Ask::CatchUp, progress)?.map(|it| [it.warning(), it.setup_warning()]);
+    warnings.into_iter().flatten().flatten().for_each(|line| progress.warn(&line));
+    Ok(())
+}
+
+/// The same amid a plan, which deals with `setup` itself.
+pub(super) fn catch_up_to_start(vm: &Vm, progress: &dyn Progress) -> Result<()> {
     standing(vm, Ask::CatchUp, progress)?.and_then(|standing| standing.warning()).inspect(|line| progress.warn(line));
     Ok(())
+}
+
+/// The same without a word.
+pub(super) fn settle(vm: &Vm, progress: &dyn Progress) -> Result<()> {
+    cancel::within("the follower", PATIENCE, || standing(vm, Ask::CatchUp, progress))
+        .map(drop)
+        .or_else(|_| cancel::check())
 }
 
 /// Starts the follower if there is none, and waits for nothing that it does.

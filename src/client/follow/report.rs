@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::engine::{Record, Vm};
+use crate::engine::Vm;
+use crate::plan::Setup;
 use crate::workspace::{Differences, some_of};
 
 const FULL_TRASH: &str = "the trash has no room for the files that they replace; `bothy trash empty` makes some";
@@ -16,12 +17,17 @@ pub enum Hold {
     Apart,
     Paused,
     Agent,
+    Setup,
 }
 
 impl Hold {
     /// Those that need no look into the guest.
-    pub fn of(record: &Record) -> Option<Self> {
-        if record.can_follow() { record.following.paused.then_some(Self::Paused) } else { Some(Self::Apart) }
+    pub fn of(vm: &Vm) -> Option<Self> {
+        match &vm.record {
+            record if !record.can_follow() => Some(Self::Apart),
+            record if record.following.paused => Some(Self::Paused),
+            _ => vm.holds_edits_back().then_some(Self::Setup),
+        }
     }
 
     fn reason(self) -> &'static str {
@@ -29,6 +35,7 @@ impl Hold {
             Self::Apart => "a fork or throwaway does not follow",
             Self::Paused => "following is paused",
             Self::Agent => "an agent is at work there",
+            Self::Setup => "its first setup is running",
         }
     }
 }
@@ -40,6 +47,8 @@ pub struct Standing {
     pub is_trash_full: bool,
     pub differences: Differences,
     pub failure: Option<String>,
+    /// The inputs of `setup` that have changed in the VM since it succeeded.
+    pub setup_changes: Vec<String>,
     /// As `bothy sync` takes it: empty for the checkout's own VM.
     pub vm: String,
 }
@@ -48,7 +57,7 @@ impl Standing {
     /// As far as its record tells.
     pub fn of(vm: &Vm) -> Self {
         let name = if vm.record.folder.is_some() { String::new() } else { format!(" {}", vm.name) };
-        Self { hold: Hold::of(&vm.record), both_ways: vm.record.following.both_ways, vm: name, ..Self::default() }
+        Self { hold: Hold::of(vm), both_ways: vm.record.following.both_ways, vm: name, ..Self::default() }
     }
 
     pub fn differs(&self) -> bool {
@@ -60,6 +69,11 @@ impl Standing {
     pub fn warning(&self) -> Option<String> {
         let reasons = self.reasons();
         (!reasons.is_empty()).then(|| format!("the VM's code differs from the checkout: {}", reasons.join("; ")))
+    }
+
+    pub fn setup_warning(&self) -> Option<String> {
+        let why = (!self.setup_changes.is_empty()).then(|| Setup::why_due(&self.setup_changes))?;
+        Some(format!("setup is due, as {why}; `bothy up{}` offers it", self.vm))
     }
 
     pub fn mode(&self) -> String {

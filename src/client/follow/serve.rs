@@ -13,6 +13,7 @@ use super::{Ask, SOCKET, agent};
 use crate::engine::{Machines, Vm};
 use crate::error::{Error, Result};
 use crate::guest::connection::Connection;
+use crate::plan::Outcome;
 use crate::protocol::request::{Reply, Request};
 use crate::protocol::{VERSION, message};
 use crate::workspace::{Bin, Follower, Synced, Workspace};
@@ -160,7 +161,10 @@ impl Server<'_> {
                     self.hear_guest();
                 }
                 self.round(review)?;
-                let _ = message::write(&mut asker, &self.standing());
+                let is_done = self.vm.record.setup.as_ref().is_some_and(|setup| setup.outcome == Outcome::Done);
+                let setup_changes = self.follower.as_mut().filter(|_| is_done).map(Follower::setup_changes);
+                let standing = Standing { setup_changes: setup_changes.unwrap_or_default(), ..self.standing() };
+                let _ = message::write(&mut asker, &standing);
             }
             Ask::AfterCommand { guest_has_changes } => {
                 if guest_has_changes {
@@ -212,8 +216,8 @@ impl Server<'_> {
         (self.failures, self.failure) = (if failure.is_some() { self.failures + 1 } else { 0 }, failure);
 
         let is_blind = self.follower.as_ref().is_none_or(|follower| follower.host_news().is_err());
-        let waits_for_agent = self.hold == Some(Hold::Agent) && self.standing().differs();
-        if self.failures > 0 || self.is_trash_full || waits_for_agent {
+        let waits = matches!(self.hold, Some(Hold::Agent | Hold::Setup)) && self.standing().differs();
+        if self.failures > 0 || self.is_trash_full || waits {
             self.retry_at = Some(Instant::now() + (RETRY_PAUSE * self.failures.clamp(1, 20)).max(began.elapsed() * 10));
         } else if is_blind && (self.hold.is_none() || !self.watchers.is_empty()) {
             // Reading a large checkout must not take a whole processor.
@@ -223,10 +227,9 @@ impl Server<'_> {
     }
 
     fn work(&mut self, review: Option<Review>) -> Result<()> {
-        let brings_home =
-            |vm: &Vm| vm.record.following.both_ways && Hold::of(&vm.record).is_none() && !vm.record.untrusted;
+        let brings_home = |vm: &Vm| vm.record.following.both_ways && Hold::of(vm).is_none() && !vm.record.untrusted;
         let review = review.filter(|review| *review != Review::Unasked || brings_home(&self.vm));
-        self.hold = Hold::of(&self.vm.record);
+        self.hold = Hold::of(&self.vm);
         if let Some(follower) = &self.follower
             && !(follower.has_to_look() || follower.has_to_send()? || review == Some(Review::All))
             && !(review.is_some() && follower.has_to_review())
@@ -246,7 +249,7 @@ impl Server<'_> {
         if review == Some(Review::All) || (is_new && brings_home(&self.vm)) {
             follower.doubt_the_guest();
         }
-        self.hold = Hold::of(&self.vm.record);
+        self.hold = Hold::of(&self.vm);
         let has_to_send = follower.has_to_send()?;
         if self.hold.is_none() && (has_to_send || review == Some(Review::All)) && agent::is_at_work(&self.vm)? {
             self.hold = Some(Hold::Agent);

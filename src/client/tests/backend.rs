@@ -16,7 +16,7 @@ use crate::engine::guest::{Guest, Site};
 use crate::engine::host::Host;
 use crate::error::{Error, Result};
 use crate::host::programs::Program;
-use crate::image::{Build, Builder, Recipe, SavedMemory};
+use crate::image::{Build, Builder, ImageMemory, Recipe};
 use crate::progress::Progress;
 use crate::settings::{AccelSetting, BackendKind};
 use crate::size::{Bytes, Size};
@@ -155,7 +155,8 @@ impl Backend for FakeBackend {
             let is_taken = world.machines.contains_key(&key) || disks_of(instance).iter().any(|it| world.is_in_use(it));
             world.demand(!is_taken, "two guests run on one disk");
             let (is_paused, (start, services)) = match launch.origin {
-                Origin::Suspended(file) => {
+                Origin::Memory(file) if file.starts_with(self.fake.store.builds_dir()) => (true, Default::default()),
+                Origin::Memory(file) => {
                     let (saved_for, work): (String, _) = serde_json::from_slice(&fs_err::read(file)?)?;
                     let fits = saved_for == fit(world, instance)?;
                     world.demand(fits, "memory is resumed on disks that have changed");
@@ -216,26 +217,33 @@ impl Backend for FakeBackend {
 }
 
 impl Memory for FakeBackend {
-    fn fit(&self, _: Size) -> Result<String> {
+    fn fingerprint(&self, _: Size) -> Result<String> {
         unreachable!("its images are not built")
     }
 
-    fn save(&self, _: &Instance, _: &Path) -> Result<()> {
-        unreachable!("its images are not built")
+    fn misfit(&self, instance: &Instance, file: &Path, _: bool) -> Option<String> {
+        let saved = fs_err::read_to_string(file).unwrap();
+        (!saved.contains(&format!("{:?}", instance.size))).then(|| "it was saved at another size".to_owned())
     }
 
-    fn suspend(&self, instance: &Instance, file: &Path, _: &dyn Progress) -> Result<()> {
-        self.on_machine("suspend", instance, |machine, world| {
+    fn pause(&self, instance: &Instance) -> Result<()> {
+        self.on_machine("pause", instance, |machine, _| Ok(Machine { is_paused: true, ..machine }))
+    }
+
+    fn save(&self, instance: &Instance, file: &Path, _: &dyn Progress) -> Result<fs_err::File> {
+        self.on_machine("save", instance, |machine, world| {
+            store::remove(file)?;
             fs_err::write(file, json!([fit(world, instance)?, (&machine.start, &machine.services)]).to_string())?;
             Ok(Machine { is_paused: true, ..machine })
-        })
+        })?;
+        Ok(fs_err::File::open(file)?)
     }
 }
 
 impl Layers for FakeBackend {
     fn switch(&self, instance: &Instance) -> Result<()> {
         self.on_machine("switch", instance, |machine, world| {
-            world.demand(machine.is_frozen, "a guest that writes is moved to other disks");
+            world.demand(machine.is_frozen || machine.is_paused, "a guest that writes is moved to other disks");
             Ok(Machine { instance: instance.clone(), ..machine })
         })
     }
@@ -280,12 +288,12 @@ impl Host for FakeBackend {
         Ok((build, vec!["image".to_owned()]))
     }
 
-    fn saved_memory(&self, builder: &Builder, build: &Build, size: Size) -> Result<Option<SavedMemory>> {
+    fn saved_memory(&self, builder: &Builder, build: &Build, size: Size) -> Result<Option<ImageMemory>> {
         if !self.fake.has_layers {
             return Ok(None);
         }
         let (system_disk, data_disk, fit) = (self.new_disk(true)?, self.new_disk(true)?, Some(String::new()));
-        let saved = SavedMemory {
+        let saved = ImageMemory {
             id: store::new_id(),
             build: build.id.clone(),
             size,
@@ -293,6 +301,7 @@ impl Host for FakeBackend {
             data_disk,
             fit,
             program: None,
+            boots: false,
         };
         record::write(&builder.cache.memory_dir(&build.id, &saved.id).join("memory.json"), &saved)?;
         Ok(Some(saved))

@@ -29,6 +29,7 @@ pub enum Command {
     Suspend,
     Restart,
     Save,
+    SaveLive,
     Restore,
     RemoveSnapshot,
     Fork,
@@ -137,15 +138,16 @@ impl Bench {
                 client::down(self.vm()?, command == Command::Suspend, &Silent).map(drop)
             }
             Command::Restart => client::restart(self.vm()?, &Silent),
-            Command::Save => client::save_snapshot(self.vm()?, None, &Silent, |_, _| Ok(())).map(drop),
+            Command::Save => client::save_snapshot(self.vm()?, (None, false), &Silent, |_, _| Ok(())).map(drop),
             Command::Restore => {
                 client::restore(self.vm()?, &newest(&self.vm()?), Caller::User, &Silent, |_, _| Ok(())).map(drop)
             }
             Command::RemoveSnapshot => {
                 client::remove_snapshot(self.vm()?, &newest(&self.vm()?), &Silent, |_| Ok(())).map(drop)
             }
+            Command::SaveLive => client::save_snapshot(self.vm()?, (None, true), &Silent, |_, _| Ok(())).map(drop),
             Command::Fork => {
-                client::fork(self.vm()?, &[FORK.to_owned()], (None, false), &Silent, |_, _| Ok(())).map(drop)
+                client::fork(self.vm()?, &[FORK.to_owned()], Default::default(), &Silent, |_, _| Ok(())).map(drop)
             }
             Command::Open => client::open_network(&mut self.vm()?.locked(&Silent)?, &Silent),
             Command::Unlock => client::unlock(&mut self.vm()?.locked(&Silent)?, &Silent),

@@ -23,7 +23,7 @@ use crate::progress::Progress;
 use crate::project::Marketplace;
 use crate::protocol::service::{Spec, Started, State, Status};
 use crate::protocol::task::Task;
-use crate::workspace::{FastForward, Head, Unsaved};
+use crate::workspace::{FastForward, Head, Unsaved, Watch};
 
 const READY: Status = Status { state: State::Ready, restarts: 0, exit_code: None };
 
@@ -82,14 +82,18 @@ impl Guest for FakeGuest<'_> {
 
     fn start(&self, launch: Launch, orders: MakeOrders, _: &dyn Progress) -> Result<Orders> {
         let Site { backend, instance, .. } = &self.site;
-        let reached = backend.start(instance, launch).and_then(|()| self.reach(orders));
+        let unpause = || if launch.origin.boots() { Ok(()) } else { backend.unpause(instance) };
+        let reached = backend.start(instance, launch).and_then(|()| unpause()).and_then(|()| self.reach(orders));
         reached.or_else(|error| backend.power_off(instance).and(Err(error)))
     }
 
     fn reach(&self, orders: MakeOrders) -> Result<Orders> {
         let orders = orders()?;
         let is_blank = orders.waking == Waking::Blank;
-        let (loses_work, is_formatted) = self.as_root("wake", |Inside { data, .. }| {
+        let (loses_work, is_formatted) = self.as_root("wake", |Inside { machine, data, .. }| {
+            if orders.ends_programs {
+                (machine.start, machine.services) = Default::default();
+            }
             data.is_formatted |= is_blank;
             (is_blank && !std::mem::take(&mut data.work).is_empty(), data.is_formatted)
         })?;
@@ -166,11 +170,19 @@ impl Guest for FakeGuest<'_> {
         self.as_root("trust", |_| ())
     }
 
+    fn hold(&self) -> Result<()> {
+        self.as_root("hold", |_| ())
+    }
+
+    fn release(&self) -> Result<()> {
+        self.as_root("release", |_| ())
+    }
+
     fn flush(&self) -> Result<()> {
         self.as_root("flush", |_| ())
     }
 
-    fn park(&self, _: &PackState) -> Result<()> {
+    fn park(&self, _: &PackState, _: Vec<String>) -> Result<()> {
         self.as_root("park", |inside| (inside.machine.start, inside.machine.services) = Default::default())
     }
 
@@ -181,10 +193,10 @@ impl Guest for FakeGuest<'_> {
     fn report(&self) -> Result<Report> {
         self.through_helper("report", |Inside { machine, system, data }| Report {
             start_is_running: machine.start.is_some(),
-            setup_is_running: false,
             services: machine.services.keys().map(|name| (name.clone(), READY)).collect(),
             head_line: if data.code_dirs.contains(&self.site.code_dir) { "none" } else { "missing" }.to_owned(),
             vars: system.vars.clone(),
+            ..Report::default()
         })
     }
 
@@ -198,6 +210,10 @@ impl Guest for FakeGuest<'_> {
 
     fn hand_over(&self, _: &Parcel) -> Result<Vec<String>> {
         self.through_helper("hand_over", |_| Vec::new())
+    }
+
+    fn watch_setup(&self) -> Result<Option<Watch>> {
+        self.through_helper("watch_setup", |_| None)
     }
 
     fn run_setup(&self, _: &str, _: &(dyn Fn(&str) + Sync)) -> Result<Option<i32>> {

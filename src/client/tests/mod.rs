@@ -17,8 +17,23 @@ use self::bench::Command::{self, *};
 use self::bench::{Bench, Holders};
 use self::world::{Blow, Fault};
 
-const COMMANDS: [Command; 14] =
-    [Up, Rebuild, Down, Suspend, Restart, Save, Restore, RemoveSnapshot, Fork, Open, Unlock, Remove, Undo, UndoBeside];
+const COMMANDS: [Command; 15] = [
+    Up,
+    Rebuild,
+    Down,
+    Suspend,
+    Restart,
+    Save,
+    SaveLive,
+    Restore,
+    RemoveSnapshot,
+    Fork,
+    Open,
+    Unlock,
+    Remove,
+    Undo,
+    UndoBeside,
+];
 
 fn edits() -> Vec<Value> {
     let choices = [
@@ -96,6 +111,7 @@ impl Drop for Blame {
 fn at_every_call(history: &[Command], edits: Value, command: Command) {
     let makes_disks =
         history.is_empty() || edits["network"]["locked"] == true || matches!(command, Save | Restore | Fork);
+    let makes_disks = makes_disks && !history.contains(&SaveLive);
     for has_layers in [true, false].into_iter().filter(|has_layers| *has_layers || makes_disks) {
         let mut bench = Bench::new(has_layers);
         if command != Up || edits["network"].is_null() {
@@ -124,12 +140,16 @@ survives_every_fault! {
     a_resumption: [Up, Suspend], {"start": "watch"}, Up;
     a_rebuild_of_a_suspended_vm: [Up, Suspend], {}, Rebuild;
     a_stop: [Up], {}, Down;
+    a_start_from_rest: [Up, Down], {}, Up;
     a_suspension: [Up], {}, Suspend;
     a_restart: [Up], {}, Restart;
     a_snapshot: [Up], {}, Save;
     a_restore: [Up, Save], {}, Restore;
+    a_live_snapshot: [Up], {}, SaveLive;
+    a_restore_of_programs: [Up, SaveLive], {}, Restore;
     the_undoing_of_a_restore: [Up, Save, Restore], {}, Undo;
     a_fork: [Up], {}, Fork;
+    a_fork_of_a_vm_at_rest: [Up, Down], {}, Fork;
     an_opening: [Up], {"network": null}, Open;
     an_unlocking: [Up], {"network": {"allow": ["a.example"]}}, Unlock;
     a_removal: [Up, Save, Down], {}, Remove;

@@ -12,15 +12,17 @@ use crate::engine::guest::{Guest, Site};
 use crate::engine::host::Host;
 use crate::engine::images::Outlook;
 use crate::engine::interface::{Seen, Taken, Trash};
-use crate::engine::system::Source;
+use crate::engine::system::{Order, Source};
 use crate::engine::trash::Item;
-use crate::engine::{Claim, Dropped, Engine, Fate, Garbage, Image, Key, Machines, Record, Row, Supplies, Token, Wish};
+use crate::engine::{
+    Claim, Dropped, Engine, Fate, Garbage, Image, Key, Machines, Record, Row, SetupWish, Space, Supplies, Token, Wish,
+};
 use crate::error::Result;
-use crate::image::{Build, Builder, Recipe, SavedMemory};
+use crate::image::{Build, Builder, ImageMemory, Recipe};
 use crate::network::destination::Destination;
 use crate::plan::{Standing, Step};
 use crate::progress::Progress;
-use crate::project::Folder;
+use crate::project::{Folder, Pins};
 use crate::settings::{BackendKind, Enforcement};
 use crate::size::Size;
 use crate::store::Store;
@@ -53,7 +55,10 @@ impl Engine for Wire {
         take(token: Token as Token, step: Step as Step, supplies: Supplies as Supplies; progress) -> Taken;
         enforcement(vm: Option<String> as Option<String>, may_prove: bool as bool; progress) -> Enforcement;
         outlook(wish: Wish as Wish) -> Outlook;
-        prepare(image: str as String, size: Size as Size, can_resume: bool as bool; progress) -> Source;
+        prepare(image: str as String, order: Order as Order; progress) -> Source;
+        pin_tools(image: str as String, names: BTreeSet<String> as BTreeSet<String>, afresh: bool as bool; progress) -> Pins;
+        cached_setup(image: str as String, wish: SetupWish as SetupWish) -> Option<String>;
+        space() -> Space;
         mirrors(build: Option<String> as Option<String>) -> BTreeMap<String, BTreeSet<Destination>>;
         images(to_remove: Option<String> as Option<String>) -> Vec<Image>;
         fate(vm: str as String, dropped: Dropped as Dropped) -> Fate;
@@ -79,7 +84,7 @@ impl Host for NoHost {
         backends() -> Vec<&dyn Backend>;
         guest<'a>(Site<'a>) -> Result<Box<dyn Guest + 'a>>;
         image(&Builder, &Recipe, Option<Timestamp>) -> Result<(Build, Vec<String>)>;
-        saved_memory(&Builder, &Build, Size) -> Result<Option<SavedMemory>>;
+        saved_memory(&Builder, &Build, Size) -> Result<Option<ImageMemory>>;
         start_in_background(&Store, &[&str]) -> Result<()>;
     }
 }

@@ -166,7 +166,7 @@ pub fn empty_bindings(vm: &Vm) -> Result<Option<(Authority, Vec<Binding>)>> {
 
 fn empty_binding(vm: &Vm, Held { name, secret, .. }: &Held) -> Option<Binding> {
     let Route::Bound { hosts, read_only } = secret.route.clone() else { return None };
-    let digest = store::digest(&[vm.record.id.as_bytes(), name.as_bytes()]);
+    let digest = store::digest(&[vm.record.placeholders_of().as_bytes(), name.as_bytes()]);
     let placeholder = format!("bothy_placeholder_{}", &digest[..32]);
     Some(Binding { name: name.clone(), placeholder, value: String::new(), hosts, read_only, remedy: remedy(vm) })
 }

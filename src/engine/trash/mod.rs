@@ -11,8 +11,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::record::{Holdings, Record, Snapshot};
-use super::snapshot::{self, copy_notes};
-use super::{Locked, Machines, RECORD_FILE, Vm, code, power, remove};
+use super::snapshot::{self, copy_notes_and_memory};
+use super::{Locked, Machines, RECORD_FILE, Vm, code, memory, power, remove};
 use crate::error::{Error, Result, unknown_name};
 use crate::host::cancel;
 use crate::progress::Progress;
@@ -20,6 +20,7 @@ use crate::size::Bytes;
 use crate::store::lock::Lock;
 use crate::store::{self, record};
 
+pub(super) use self::room::shortfall;
 pub use self::room::{Fate, TIDY_COMMAND};
 
 /// A folder in the trash is an item for as long as it has this file.
@@ -170,10 +171,14 @@ impl Machines {
 }
 
 /// Moves all of it but its secrets into the trash. Returns the item's id.
-pub fn discard(vm: &Locked, progress: &dyn Progress) -> Result<String> {
+pub fn discard(vm: &mut Locked, progress: &dyn Progress) -> Result<String> {
     let (machines, id) = (vm.machines, store::new_id());
     power::park(vm)?;
     power::power_off_every_system(vm)?;
+    if vm.record.rests {
+        // It would only spare a boot.
+        memory::drop_memory(vm)?;
+    }
     let label = Label { name: vm.name.clone(), removed: Timestamp::now(), snapshot: None };
     record::write(&vm.dir().join(LABEL_FILE), &label)?;
     store::create_private_dir(&machines.store.trash_dir())?;
@@ -193,7 +198,7 @@ pub fn discard_snapshot(vm: &Vm, snapshot: &Snapshot, progress: &dyn Progress) -
     let (machines, id) = (vm.machines, snapshot.item_id());
     machines.tidy_trash(progress);
     let (_held, folder) = (machines.lock_item(id, progress)?, machines.item_dir(id));
-    copy_notes(&snapshot::notes_of(vm, snapshot), &folder.join(NOTES))?;
+    copy_notes_and_memory(&snapshot::notes_of(vm, snapshot), &folder.join(NOTES))?;
     vm.guest()?.leave_access(&folder)?;
     write_record_into(vm, id)?;
     let label = Label { name: vm.name.clone(), removed: Timestamp::now(), snapshot: Some(snapshot.clone()) };

@@ -2,7 +2,7 @@
 
 use super::{Item, LABEL_FILE, NOTES};
 use crate::engine::record::{Record, Secrets, Snapshot};
-use crate::engine::snapshot::{self, copy_notes};
+use crate::engine::snapshot::{self, copy_notes_and_memory};
 use crate::engine::{Effects, Locked, Machines, RECORD_FILE, Reserved, Vm, fork, ssh_config, step};
 use crate::error::{Error, Result};
 use crate::plan::{Place, Step};
@@ -31,7 +31,9 @@ pub(in crate::engine) fn fork_item<'a>(
     let (item, held) = hold(machines, item, progress)?;
     let snapshot = item.snapshot().ok_or_else(gone)?;
     let folder = machines.item_dir(&item.id);
-    let mut fork = fork::fork_from(machines, name, source, (snapshot, &folder, &folder.join(NOTES)), None, progress)?;
+    let origin =
+        fork::Origin { source, snapshot, keys: &folder, notes: &folder.join(NOTES), grants: None, live: false };
+    let mut fork = fork::fork_from(machines, name, &origin, progress)?;
     step::take_all(&mut fork, then, effects, progress)?;
     machines.release(&machines.forget_item(&item.id, &held)?, progress);
     Ok(fork)
@@ -47,7 +49,8 @@ pub(in crate::engine) fn restore_vm<'a>(
     let (item, _held) = hold(machines, item, progress)?;
     let old = item.record.clone();
     // Being due a delivery removes the guest's links to the secrets that it had.
-    let secrets = Secrets { due: old.secrets.are_in_play(), ..Secrets::default() };
+    let secrets =
+        Secrets { due: old.secrets.are_in_play(), placeholders_of: old.secrets.placeholders_of, ..Secrets::default() };
     let mut record = Record { secrets, expiry: None, forwards: Vec::new(), links: Default::default(), ..old.clone() };
     if record.lifecycle.is_stopping() {
         record.lifecycle.settle();
@@ -75,7 +78,7 @@ pub(in crate::engine) fn restore_vm<'a>(
 pub fn adopt_snapshot(vm: &mut Locked, item: &str, tag: &str, progress: &dyn Progress) -> Result<()> {
     let (item, held) = hold(vm.machines, item, progress)?;
     let snapshot = item.snapshot().ok_or_else(gone)?;
-    copy_notes(&vm.machines.item_dir(&item.id).join(NOTES), &snapshot::notes_of(vm, snapshot))?;
+    copy_notes_and_memory(&vm.machines.item_dir(&item.id).join(NOTES), &snapshot::notes_of(vm, snapshot))?;
     vm.update(|record| {
         record.snapshots.retain(|own| own.data_disk != snapshot.data_disk);
         record.snapshots.push(Snapshot { tag: Some(tag.to_owned()), replaced_by: None, ..snapshot.clone() });

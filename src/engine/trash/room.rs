@@ -57,7 +57,8 @@ impl Vm<'_> {
             Dropped::Vm => self.fate_of(self.size_on_disk()?, Bytes(0)),
             Dropped::Snapshot(snapshot) => {
                 remaining.snapshots.retain(|other| other != snapshot);
-                self.fate_of(self.freed_by(snapshot.holdings(), Some(remaining))?, Bytes(0))
+                let notes = store::disk_use(&crate::engine::snapshot::notes_of(self, snapshot));
+                self.fate_of(Bytes(self.freed_by(snapshot.holdings(), Some(remaining))?.0 + notes), Bytes(0))
             }
             Dropped::StateFor(snapshot) => {
                 (remaining.system, remaining.data_disk) = (snapshot.system.clone(), snapshot.data_disk.clone());
@@ -178,7 +179,7 @@ fn total(sizes: &[Bytes]) -> u64 {
 }
 
 /// How many bytes the file system of this path lacks of its reserve, once `coming` has been written.
-fn shortfall(path: &Path, coming: Bytes) -> u64 {
+pub(in crate::engine) fn shortfall(path: &Path, coming: Bytes) -> u64 {
     let Some(space) = path.ancestors().find_map(|path| rustix::fs::statvfs(path).ok()) else { return 0 };
     (RESERVE.0.min(space.f_blocks * space.f_frsize / 10) + coming.0).saturating_sub(space.f_bavail * space.f_frsize)
 }

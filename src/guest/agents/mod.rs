@@ -52,14 +52,15 @@ pub struct Briefing {
     pub status: String,
     /// What comes before the usual `PATH`.
     pub path: String,
+    pub link: Option<(String, String)>,
 }
 
 impl Briefing {
     /// All that [`User::brief`] sends.
     pub fn message(&self) -> Result<Vec<u8>> {
-        let Self { text, json, status, path } = self.clone();
+        let Self { text, json, status, path, link } = self.clone();
         let (block, settings) = (script::text("guest/briefing.md")?.into(), format!("{}\n", settings::defaults()));
-        Ok(message::encode(&Brief { text, json, status, path, block, settings })?)
+        Ok(message::encode(&Brief { text, json, status, path, link, block, settings })?)
     }
 }
 
@@ -105,8 +106,9 @@ mod tests {
         let (home, begin) = (LocalHome::new(), "<!-- bothy: begin; it rewrites this block -->");
         let own = format!("{begin}\nmine\n{begin}\nold\n<!-- bothy: end -->\nafter");
         home.sh(&format!("mkdir .claude; echo '{own}' >notes; ln -s ../notes .claude/CLAUDE.md"));
-        let message =
-            Briefing { text: "a".into(), json: "b".into(), status: "c".into(), path: "d".into() }.message().unwrap();
+        let message = Briefing { text: "a".into(), json: "b".into(), status: "c".into(), path: "d".into(), link: None }
+            .message()
+            .unwrap();
         for _ in 0..2 {
             ask(&home, Request::Brief, &message).unwrap();
         }

@@ -2,9 +2,11 @@
 
 mod authority;
 mod gateway;
+mod hold;
 mod network;
 mod power;
 mod processes;
+mod programs;
 mod routing;
 mod run;
 mod script;
@@ -21,7 +23,7 @@ use std::sync::Arc;
 use tokio::sync::mpsc;
 
 use super::descriptor::Descriptor;
-use super::{profile, region, system_path};
+use super::{profile, region, system_path, visit};
 use crate::protocol::mux::{Mux, Side, Stream};
 use crate::protocol::request::{Failure, Reply, Request};
 use crate::protocol::{BUILD_FILE, greeting, message};
@@ -109,7 +111,7 @@ async fn attend(mux: Mux, mut stream: Stream) -> io::Result<()> {
     let outcome = match stream.receiver.message(message::MAX_BYTES).await? {
         Request::Run(request) => return run::serve(request, stream).await,
         Request::Connect(port) => return network::connect(port, stream).await,
-        Request::Freeze => return power::while_frozen(stream).await,
+        Request::Freeze(freeze) => return power::while_frozen(stream, freeze).await,
         Request::Watch { anew_at, folders } => {
             return reply(&mut stream, blocking(move || watch::add(anew_at, &folders)).await).await;
         }
@@ -126,11 +128,16 @@ async fn attend(mux: Mux, mut stream: Stream) -> io::Result<()> {
         Request::SetRouting(routing) => blocking(move || routing::set(&routing)).await,
         Request::AddLocale(locale) => blocking(move || region::add_locale(&locale)).await,
         Request::Trust(certificate) => blocking(move || authority::trust(certificate.as_deref())).await,
-        Request::AwaitSshd => blocking(wake::await_sshd).await,
+        Request::AwaitSshd => {
+            visit::note();
+            blocking(wake::await_sshd).await
+        }
+        Request::Hold => blocking(hold::begin).await,
+        Request::Release(now) => blocking(move || wake::set_clock(now).and(hold::release())).await,
         Request::LaunchServices(specs) => blocking(move || services::launch(&specs)).await,
         Request::EndServices(names) => blocking(move || services::end(|name| names.contains(name))).await,
         Request::Flush => blocking(power::flush).await,
-        Request::Park(units) => blocking(move || power::park(&units)).await,
+        Request::Park { units, ready } => blocking(move || power::park(&units, &ready)).await,
         Request::PowerOff => blocking(power::power_off).await,
     };
     reply(&mut stream, outcome).await

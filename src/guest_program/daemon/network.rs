@@ -29,6 +29,7 @@ pub async fn connect(port: u16, mut stream: Stream) -> io::Result<()> {
     let Ok(socket) = TcpStream::connect(&loopbacks[..]).await else {
         return reply::<()>(&mut stream, Err(io::ErrorKind::ConnectionRefused.into())).await;
     };
+    crate::guest_program::visit::note();
     socket.set_nodelay(true)?;
     reply(&mut stream, Ok(())).await?;
     stream.splice(socket).await

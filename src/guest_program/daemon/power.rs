@@ -1,20 +1,14 @@
 //! Leaving the disks whole: for a snapshot, or for the end of the power.
 
 use std::io;
-use std::time::Duration;
 
-use rustix::process::Signal;
-
-use super::{blocking, processes, reply, script, services, wake};
-use crate::guest_program::account::Account;
+use super::{blocking, hold, programs, reply, script, wake};
 use crate::guest_program::kernel;
 use crate::protocol::mux::Stream;
+use crate::protocol::request::Freeze;
+use crate::protocol::setup::KEPT_TMP;
 
 const FILE_SYSTEMS: [&str; 2] = ["/home", "/"];
-/// For a host that has stopped without dying.
-const FREEZE_LIMIT: Duration = Duration::from_secs(30);
-/// For the user's programs to save their work.
-const PARK_GRACE: Duration = Duration::from_secs(10);
 
 pub fn flush() -> io::Result<()> {
     rustix::fs::sync();
@@ -25,36 +19,47 @@ pub fn thaw() {
     FILE_SYSTEMS.into_iter().rev().for_each(kernel::thaw);
 }
 
-pub async fn while_frozen(mut stream: Stream) -> io::Result<()> {
+pub async fn while_frozen(mut stream: Stream, Freeze { limit, quiet_units }: Freeze) -> io::Result<()> {
     // The thaw of one whose asker has died must not undo the next.
     static ONLY_ONE: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
     let _only_one = ONLY_ONE.lock().await;
-    // Writing out first keeps the pause short.
-    let frozen = blocking(|| flush().and_then(|()| FILE_SYSTEMS.into_iter().try_for_each(kernel::freeze))).await;
+    let units = quiet_units.clone();
+    let frozen = blocking(move || {
+        if let Some(units) = units {
+            units.chunks(1).try_for_each(|unit| script::units("stop", unit))?;
+            script::run(&format!("rm -rf {KEPT_TMP}; cp --archive --link --one-file-system /tmp {KEPT_TMP}"))?;
+        }
+        // Writing out first keeps the pause short.
+        flush().and_then(|()| FILE_SYSTEMS.into_iter().try_for_each(kernel::freeze))
+    });
     let mut is_in_time = false;
-    if reply(&mut stream, frozen).await.is_ok() {
-        is_in_time = tokio::time::timeout(FREEZE_LIMIT, stream.receiver.receive(1)).await.is_ok();
+    if reply(&mut stream, frozen.await).await.is_ok() {
+        is_in_time = tokio::time::timeout(limit, stream.receiver.receive(1)).await.is_ok();
     }
     thaw();
-    reply(&mut stream, if is_in_time { Ok(()) } else { Err(io::Error::other("the guest thawed meanwhile")) }).await
+    let restarted = blocking(move || {
+        let Some(units) = quiet_units else { return Ok(()) };
+        let _ = std::fs::remove_dir_all(KEPT_TMP);
+        units.chunks(1).map(|unit| script::units("start", unit)).fold(Ok(()), io::Result::and)
+    });
+    let outcome = restarted.await.and(if is_in_time { Ok(()) } else { Err(io::Error::other("it thawed meanwhile")) });
+    reply(&mut stream, outcome).await
 }
 
 /// The next wake thaws it, if the power is not cut after all.
-pub fn park(units: &[String]) -> io::Result<()> {
+pub fn park(units: &[String], ready: &[String]) -> io::Result<()> {
     thaw();
     fs_err::write(wake::USER_KEYS, "")?;
-    // One that will not stop loses its power all the same.
-    let _ = services::end(|_| true);
-    for unit in units {
-        let _ = script::program("systemctl", &["stop", "--", unit]);
-    }
-    let user = Account::user()?.uid;
-    processes::end(|| processes::of_user(user), Signal::TERM, PARK_GRACE);
+    hold::release()?;
+    programs::end_cleanly(units)?;
+    // The next wake tries again.
+    let _ = script::units("start", ready);
     flush()?;
     if wake::has_data_disk()? { kernel::freeze("/home") } else { Ok(()) }
 }
 
 pub fn power_off() -> io::Result<()> {
     thaw();
+    hold::release()?;
     script::program("systemctl", &["poweroff", "--no-block"])
 }

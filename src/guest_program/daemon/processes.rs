@@ -16,6 +16,11 @@ pub fn of_user(user: Uid) -> Vec<Pid> {
     living(|_, status| status.contains(&line))
 }
 
+pub fn parent(pid: Pid) -> Option<Pid> {
+    let status = std::fs::read(format!("/proc/{}/status", pid.as_raw_nonzero())).ok()?;
+    Pid::from_raw(String::from_utf8_lossy(&status).split_once("\nPPid:\t")?.1.lines().next()?.parse().ok()?)
+}
+
 /// Without the kernel's threads. `wanted` gets each one's status file.
 fn living(wanted: impl Fn(Pid, &str) -> bool) -> Vec<Pid> {
     let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();

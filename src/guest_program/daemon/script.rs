@@ -17,6 +17,12 @@ pub fn program(name: &str, arguments: &[&str]) -> io::Result<()> {
     finish(Command::new(name).args(arguments), "", name)
 }
 
+/// Has systemd do this to all of them at once.
+pub fn units(verb: &str, units: &[String]) -> io::Result<()> {
+    let arguments = Vec::from_iter([verb, "--"].into_iter().chain(units.iter().map(String::as_str)));
+    if units.is_empty() { Ok(()) } else { program("systemctl", &arguments) }
+}
+
 /// The error has the end of the output below its first line.
 fn finish(command: &mut Command, input: &str, name: &str) -> io::Result<()> {
     let root = Account::named("root")?;

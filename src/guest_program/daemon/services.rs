@@ -27,7 +27,5 @@ pub fn end(is_meant: impl Fn(&String) -> bool) -> io::Result<()> {
 }
 
 fn systemctl(verb: &str, names: &[String]) -> io::Result<()> {
-    let units = Vec::from_iter(names.iter().map(|name| format!("bothy-service@{name}.service")));
-    let arguments = Vec::from_iter([verb, "--"].into_iter().chain(units.iter().map(String::as_str)));
-    if units.is_empty() { Ok(()) } else { script::program("systemctl", &arguments) }
+    script::units(verb, &Vec::from_iter(names.iter().map(|name| format!("bothy-service@{name}.service"))))
 }

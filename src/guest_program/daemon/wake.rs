@@ -11,7 +11,7 @@ use rustix::mount::MountFlags;
 use rustix::process::{Pid, Signal};
 use rustix::time::{ClockId, clock_settime};
 
-use super::{authority, power, remove_if_present, routing, script, write_if_changed};
+use super::{authority, hold, power, programs, remove_if_present, routing, script, write_if_changed};
 use crate::guest_program::{kernel, region};
 use crate::protocol::request::{Disks, Identity, Wake};
 
@@ -39,6 +39,7 @@ pub fn run(wake: &Wake) -> io::Result<()> {
         // Not before: systemd takes a processor to think about it.
         set_clock(wake.now + began.elapsed())?;
         routing::set(&wake.routing)?;
+        if wake.ends_programs { programs::kill(&wake.services) } else { hold::release() }?;
         wake.region.iter().try_for_each(region::set)?;
         if wake.identity.depends_on_ssh {
             await_sshd()?;
@@ -47,7 +48,8 @@ pub fn run(wake: &Wake) -> io::Result<()> {
     })?;
     wake.scripts.iter().try_for_each(|text| script::run(text))?;
     authority::trust(wake.authority.as_deref())?;
-    wake.services.iter().try_for_each(|service| script::program("systemctl", &["start", "--", service]))?;
+    wake.services.chunks(1).try_for_each(|unit| script::units("start", unit))?;
+    programs::start_what_a_boot_would()?;
     fs_err::write(USER_KEYS, format!("{}\n", wake.identity.user_key))
 }
 
@@ -102,11 +104,14 @@ pub fn await_sshd() -> io::Result<()> {
     Ok(())
 }
 
+pub fn sshd() -> Option<Pid> {
+    Pid::from_raw(std::fs::read_to_string(SSHD_PID).ok()?.strip_suffix('\n')?.parse().ok()?)
+}
+
 fn listening_sshd() -> io::Result<Pid> {
     let began = Instant::now();
     while began.elapsed() < SSHD_LIMIT {
-        let text = std::fs::read_to_string(SSHD_PID).unwrap_or_default();
-        if let Some(pid) = text.strip_suffix('\n').and_then(|pid| Pid::from_raw(pid.parse().ok()?)) {
+        if let Some(pid) = sshd() {
             return Ok(pid);
         }
         std::thread::sleep(Duration::from_millis(20));
@@ -125,6 +130,13 @@ fn mount_disks(disks: &Disks, locked: bool) -> io::Result<()> {
         // A fresh disk reads as zeros, so there is no need to write them.
         rustix::mount::mount("/dev/vdb", "/home", "ext4", MountFlags::NOATIME | guarded, c"noinit_itable,discard")
             .map_err(|error| io::Error::other(format!("cannot mount the data disk: {error}")))?;
+    }
+    // So that the host regains what is deleted there.
+    if !fs_err::read_to_string("/proc/self/mounts")?
+        .lines()
+        .any(|line| line.contains(" / ") && line.contains("discard"))
+    {
+        kernel::reconfigure("/", Some("discard"))?;
     }
     let fits =
         |disk: &str, note: &str| std::fs::read(format!("/sys/block/{disk}/size")).ok() == std::fs::read(note).ok();

@@ -24,6 +24,10 @@ pub fn brief(brief: &Brief) -> io::Result<()> {
     if read_if_present(&path)? != brief.path.as_bytes() {
         replace(&path, brief.path.as_bytes(), 0o644)?;
     }
+    if let Some((name, target)) = &brief.link {
+        // It may be there already, or the user may have taken the name.
+        let _ = std::os::unix::fs::symlink(target, name);
+    }
     let block = [BEGIN, b"\n", brief.block.as_bytes(), END].concat();
     for (folder, name) in [(".claude", "CLAUDE.md"), (".codex", "AGENTS.md")] {
         fs_err::create_dir_all(folder)?;

@@ -3,14 +3,32 @@
 use std::path::{Component, Path};
 
 use super::VARS;
-use crate::guest_program::{service, system_path, task};
+use crate::guest_program::{service, system_path, task, visit};
 use crate::protocol::home::Status;
 use crate::protocol::task::Task;
 
 pub fn of(project: &Path) -> Status {
     let vars = text_of(&system_path(VARS)).unwrap_or_default();
     let [start_is_running, setup_is_running] = [Task::Start, Task::Setup].map(|task| task::is_running(&task));
-    Status { start_is_running, setup_is_running, services: service::statuses(), head_line: head_line(project), vars }
+    let new_kernel = newest_kernel().filter(|newest| *newest != rustix::system::uname().release().to_string_lossy());
+    Status {
+        start_is_running,
+        setup_is_running,
+        services: service::statuses(),
+        head_line: head_line(project),
+        vars,
+        needs_boot: new_kernel.is_some() || system_path("/run/reboot-required").exists(),
+        new_kernel,
+        was_entered: visit::was_noted(),
+    }
+}
+
+fn newest_kernel() -> Option<String> {
+    let installed = std::fs::read_dir(system_path("/boot")).ok()?.flatten().filter_map(|entry| {
+        let version = entry.file_name().to_str()?.strip_prefix("vmlinuz-")?.to_owned();
+        Some((entry.metadata().ok().filter(|file| file.is_file())?.modified().ok()?, version))
+    });
+    installed.max().map(|(_, version)| version)
 }
 
 fn head_line(project: &Path) -> String {

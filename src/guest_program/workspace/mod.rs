@@ -30,6 +30,9 @@ pub fn run(Request::Serve: Request) -> io::Result<u8> {
         let folder = home.join(folder);
         let named = |error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", folder.display()));
         std::env::set_current_dir(&folder).map_err(named)?;
+        if matches!(step, Step::Remove(_) | Step::Swap(_) | Step::Unpack(_) | Step::SetRef { .. } | Step::Advance(_)) {
+            super::visit::note();
+        }
         take(step, &home, &mut scratch, &mut input, &mut output)?;
     }
     Ok(0)

@@ -84,7 +84,11 @@ fn request(Show { path, vm, untrusted, setup }: Show, call: &Call) -> Result<Req
     // `Some(false)` would lift the mark, which is the user's to do.
     Ok(Request {
         target,
-        flags: Flags { untrusted: untrusted.then_some(true), force_setup: setup, ..Flags::default() },
+        flags: Flags {
+            untrusted: untrusted.then_some(true),
+            setup: crate::plan::SetupChoice::forced_if(setup),
+            ..Flags::default()
+        },
     })
 }
 

@@ -63,7 +63,7 @@ pub fn init(Init { path }: Init, call: &Call) -> Outcome {
 
 pub fn status(Which { path, vm }: Which, call: &Call) -> Outcome {
     let vm = call.vm_of(path.as_deref(), vm.as_deref())?;
-    Ok(client::status(vm, call.progress)?.report())
+    Ok(client::status(vm, client::Locking::Read, call.progress)?.report())
 }
 
 pub fn logs(Logs { path, vm, log, job, service }: Logs, call: &Call) -> Outcome {

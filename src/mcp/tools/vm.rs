@@ -82,7 +82,7 @@ pub fn snapshots(Named { vm }: Named, call: &Call) -> Outcome {
 
 pub fn save_snapshot(Save { vm, tag }: Save, call: &Call) -> Outcome {
     let ask = |vm: &Vm, tag: &str| confirm_stop(vm, &format!("the snapshot {tag}"), call);
-    Ok(json!({"vm": vm, "tag": client::save_snapshot(call.vm(&vm)?, tag.as_deref(), call.progress, ask)?}))
+    Ok(json!({"vm": vm, "tag": client::save_snapshot(call.vm(&vm)?, (tag.as_deref(), false), call.progress, ask)?}))
 }
 
 pub fn fork(Fork { vm, name, tag }: Fork, call: &Call) -> Outcome {
@@ -91,7 +91,8 @@ pub fn fork(Fork { vm, name, tag }: Fork, call: &Call) -> Outcome {
         call.confirm_access(source)?;
         if must_stop { confirm_stop(source, &format!("the fork {name}"), call) } else { Ok(()) }
     };
-    let forks = client::fork(call.vm(&vm)?, std::slice::from_ref(&name), (tag.as_deref(), false), call.progress, ask)?;
+    let how = client::Forking { tag: tag.as_deref(), ..Default::default() };
+    let forks = client::fork(call.vm(&vm)?, std::slice::from_ref(&name), how, call.progress, ask)?;
     let ports = Vec::from_iter(forks.into_iter().flat_map(|fork| fork.record.ports));
     Ok(json!({"vm": name, "source": vm, "ports": Forward::listing(&ports, true)}))
 }

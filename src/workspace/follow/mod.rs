@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 pub(super) use self::guest_side::Lookout;
 use self::host_watch::HostWatch;
 use super::guest_copy::{GuestCopy, Session};
+use super::inputs::Due;
 use super::scan::{IGNORE_LIST, INCLUDE_LIST, is_folder, obstacle};
 use super::scope::Scope;
 use super::sync::Moved;
@@ -64,6 +65,7 @@ pub struct Follower<'a> {
     changed: BTreeMap<PathBuf, (Found, bool)>,
     /// The same for a commit that it has gone to by itself.
     own_commit: Option<(String, bool)>,
+    setup: Due,
 }
 
 impl<'a> Follower<'a> {
@@ -77,6 +79,7 @@ impl<'a> Follower<'a> {
             session: None,
             has_seen_the_guest: false,
             own_commit: None,
+            setup: Due::default(),
             tracker,
             checkout,
             lookout,
@@ -258,6 +261,12 @@ impl<'a> Follower<'a> {
             }
             failed => session.end(failed),
         }
+    }
+
+    /// The inputs of `setup` that have been sent in another version since it ran.
+    pub fn setup_changes(&mut self) -> Vec<String> {
+        let Workspace { state_dir, dir, .. } = self.tracker.workspace;
+        self.setup.changed((state_dir, dir), &self.tracker.sent)
     }
 
     pub fn differences(&self) -> Differences {

@@ -56,7 +56,10 @@ fn apt_and_git_work((project, internet): World) {
 fn a_refusal_says_why_and_is_logged((project, internet): World) {
     let remedy = "bothy network allow --vm t-listed";
     project.exec("curl -sS http://workshop.test").ok().says(&format!("{remedy} workshop.test"));
-    project.exec("curl -sS --noproxy '*' https://workshop.test").fails_in_guest().says(&format!("{remedy} workshop.test"));
+    project
+        .exec("curl -sS --noproxy '*' https://workshop.test")
+        .fails_in_guest()
+        .says(&format!("{remedy} workshop.test"));
     project.exec("ssh git@shop.test").fails_in_guest().says(&format!("{remedy} shop.test:22"));
     project.bash(": </dev/tcp/shop.test/5432").fails_in_guest();
     assert!(!internet.was_asked_for("workshop.test") && !internet.was_asked_for("blocked.test"));

@@ -115,6 +115,10 @@ fn an_address_that_the_guest_redirects_is_its_own_business((project, _): World) 
     project.bothy("exec -- sudo nft").arg(rules).ok();
     assert_eq!(project.bash("head -c 4 </dev/tcp/10.96.0.9/7022").ok().text(), "SSH-");
     project.bash(": </dev/tcp/10.96.0.9/7023").fails_in_guest();
+    project
+        .bothy("exec -- sudo nft add rule ip own out ip daddr 10.96.0.9 tcp dport 7024 dnat to 192.168.5.2:7000")
+        .ok();
+    project.bash(": </dev/tcp/10.96.0.9/7024").fails_in_guest();
     let log = project.bothy("network log").ok().says("10.96.0.9:7023");
     assert!(!log.text().contains("7022"));
 }

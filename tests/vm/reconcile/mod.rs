@@ -8,5 +8,6 @@ mod power;
 mod rebuild;
 mod services;
 mod settings;
+mod setup_cache;
 mod trash;
 mod work;

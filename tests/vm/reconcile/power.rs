@@ -3,7 +3,7 @@
 use std::thread::sleep;
 use std::time::Duration;
 
-use crate::support::{Project, SHORT_DEADLINE, Scenario, Signal, check_all, eventually, on_lima, read};
+use crate::support::{Project, SHORT_DEADLINE, Scenario, Signal, check_all, eventually, on_lima};
 
 /// Long enough for a clock that stood still to be plainly wrong.
 const NAP: Duration = Duration::from_secs(12);
@@ -56,11 +56,10 @@ fn a_vm_sleeps_and_wakes() {
             &project,
             [
                 the_clock_comes_right_after_the_hosts_sleep,
-                a_clone_cannot_cut_pages_out_of_the_shared_memory,
+                a_clone_gives_freed_memory_back_and_cannot_harm_what_it_shares,
                 processes_continue_after_a_suspension,
                 an_interrupted_or_failed_resume_loses_no_memory,
                 saved_memory_is_used_once,
-                a_booted_guest_gives_freed_memory_back,
                 saved_memory_is_dropped_when_a_disk_changes,
             ]
         );
@@ -81,25 +80,15 @@ fn suspending_is_refused(project: &Project) {
     assert_eq!(project.ps()["state"], "running");
 }
 
-const FILL_MEMORY: &str = "yes | head -c 400M >/dev/shm/filling";
-
-fn a_clone_cannot_cut_pages_out_of_the_shared_memory(project: &Project) {
+fn a_clone_gives_freed_memory_back_and_cannot_harm_what_it_shares(project: &Project) {
     let checksums = || project.host(&format!("cksum '{}'/builds/*/memory/*/ram", project.scenario.state().display()));
-    let before = checksums();
-    project.guest(&format!("sudo modprobe virtio_balloon; {FILL_MEMORY}; rm /dev/shm/filling"));
-    let log = project.machinery().run_dir.join("qemu.log");
-    eventually("QEMU to refuse the pages", || read(&log).contains("readonly"));
-    assert_eq!(checksums(), before);
-}
-
-fn a_booted_guest_gives_freed_memory_back(project: &Project) {
-    let qemu = project.machinery().qemu();
+    let (before, qemu) = (checksums(), project.machinery().qemu());
     let resident_mib = || project.host(&format!("ps -o rss= -p {qemu}")).trim().parse::<u64>().unwrap() >> 10;
-    // Memory goes back in blocks of 2 MiB, which a boot that is still going on would break up.
-    project.guest(&format!("sudo udevadm settle; {FILL_MEMORY}"));
+    project.guest("yes | head -c 400M >/dev/shm/filling");
     let filled = resident_mib();
     project.guest("rm /dev/shm/filling");
-    eventually("the host to regain memory", || resident_mib() < filled - 100);
+    eventually("the host to regain memory", || resident_mib() < filled - 150);
+    assert_eq!(checksums(), before);
 }
 
 fn processes_continue_after_a_suspension(project: &Project) {

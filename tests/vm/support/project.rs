@@ -23,6 +23,12 @@ impl Project<'_> {
         self.write(".project.yaml", &format!("{file}\n{}\n", size.join("\n")));
     }
 
+    /// A linked worktree beside it, at the same commit, with the same project file.
+    pub fn worktree(&self, name: &str) -> Self {
+        self.host(&format!("git worktree add -qd ../{name} && cp .project.yaml ../{name}"));
+        Self { scenario: self.scenario, dir: self.dir.with_file_name(name) }
+    }
+
     pub fn write(&self, path: &str, text: &str) {
         write(self.dir.join(path), text);
     }

@@ -112,6 +112,27 @@ impl Scenario {
         self
     }
 
+    /// It begins empty, and is emptied again afterwards.
+    pub fn with_the_setup_cache(mut self) -> Self {
+        self.bothy("gc --json").ok();
+        self.variables.push(("BOTHY_SETUP_CACHE", "20GiB".into()));
+        self
+    }
+
+    /// The rows of `images ls` for the cached setups, once there are this many.
+    #[track_caller]
+    pub fn await_setups(&self, count: usize) -> Vec<Value> {
+        let setups = || {
+            let listing = self.bothy("images ls --json").ok().json();
+            Vec::from_iter(items(&listing["images"]).iter().filter(|image| image["is_setup"] == true).cloned())
+        };
+        super::eventually_within(SHORT_DEADLINE, "setup to be cached", || {
+            std::thread::sleep(std::time::Duration::from_millis(500));
+            setups().len() == count
+        });
+        setups()
+    }
+
     /// Caches the image of a project file, and its saved memory.
     pub fn build_image(&self, file: &str) {
         self.plain_folder("t-image", file).bothy("images build").ok();
@@ -126,6 +147,8 @@ impl Scenario {
             .env("BOTHY_ACCEL", Self::accelerator())
             .env("BOTHY_REFRESH_DAYS", "0")
             .env("BOTHY_KEYCHAIN", "off")
+            // Each entry takes two boots in the background.
+            .env("BOTHY_SETUP_CACHE", "0")
             .env("GIT_CONFIG_GLOBAL", self.dir.join("gitconfig"))
             .env("GIT_CONFIG_NOSYSTEM", "1");
         self.variables.iter().fold(command, |command, (name, value)| command.env(name, value))
@@ -238,6 +261,9 @@ impl Scenario {
             let vms = std::fs::read_dir(home.join("state/vms")).into_iter().flatten().flatten();
             for name in vms.map(|vm| vm.file_name()).filter(|name| name.to_string_lossy().starts_with(VM_PREFIX)) {
                 self.bothy("rm --yes --force --purge").arg(name).env("BOTHY_HOME", &home).limit(SHORT_DEADLINE).run();
+            }
+            if self.variables.iter().any(|(name, _)| *name == "BOTHY_SETUP_CACHE") {
+                self.bothy("gc --json").env("BOTHY_HOME", &home).env("BOTHY_SETUP_CACHE", "0").run();
             }
             if home.join("state/trash").exists() {
                 self.bothy("trash empty").env("BOTHY_HOME", &home).limit(SHORT_DEADLINE).run();

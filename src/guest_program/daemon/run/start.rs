@@ -10,8 +10,11 @@ use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use rustix::termios::{InputModes, OptionalActions, Winsize, tcgetattr, tcsetattr, tcsetwinsize};
 
 use crate::guest_program::account::Account;
-use crate::guest_program::{enter, profile, spawn};
+use crate::guest_program::cgroup::{self, Group};
+use crate::guest_program::{enter, profile, spawn, visit};
 use crate::protocol::run::{Program, Run, Size};
+use crate::protocol::task::{self, Task};
+use crate::protocol::{Tool, copy};
 
 const BULK_PIPE_BYTES: usize = 1 << 20;
 
@@ -26,7 +29,11 @@ pub struct Started {
 }
 
 pub fn start(Run { program, terminal }: Run) -> io::Result<Started> {
-    let account = if matches!(program, Program::RootScript(_)) { Account::named("root") } else { Account::user() }?;
+    let is_roots = matches!(program, Program::RootScript(_) | Program::Tool(Tool::Setup(_)));
+    let account = if is_roots { Account::named("root") } else { Account::user() }?;
+    if is_a_visit(&program) {
+        visit::note();
+    }
     let (input, outputs, theirs) = match &terminal {
         Some(terminal) => open_terminal(terminal.size, &account)?,
         None => open_pipes(&account, matches!(program, Program::Tool(_)))?,
@@ -72,7 +79,22 @@ pub fn start(Run { program, terminal }: Run) -> io::Result<Started> {
     let name = command.get_program().display().to_string();
     let child =
         spawn(command).map_err(|error| io::Error::other(format!("bothy: cannot run {name} in the VM: {error}")))?;
+    if matches!(program, Program::Tool(Tool::Task(task::Request::Launch(Task::Setup)))) {
+        // It waits for its input, so it has started nothing yet.
+        Group(Group::own()?.0.join(cgroup::OF_SETUP)).take_in(child.as_raw_nonzero())?;
+    }
     Ok(Started { child, input, outputs, has_terminal: terminal.is_some(), notice })
+}
+
+fn is_a_visit(program: &Program) -> bool {
+    matches!(
+        program,
+        Program::Entry(_)
+            | Program::Script(_)
+            | Program::Tool(
+                Tool::Copy(copy::Request::Receive { .. }) | Tool::Task(task::Request::Launch(Task::Job(_)))
+            )
+    )
 }
 
 /// The input and the outputs on this side, and the program's three.

@@ -113,7 +113,8 @@ fn an_upstream_proxy_is_no_way_to_a_name_that_the_host_knows_to_be_near() {
 fn a_port_check_of_a_refused_name_fails_on_every_port() {
     let upstream = Server::new();
     let bench = Bench::restricted(&upstream, &["far.test", "near.test"], &[]);
-    for (name, port) in ["other.test", "near.test"].into_iter().flat_map(|name| [22, 80, 443].map(|port| (name, port))) {
+    for (name, port) in ["other.test", "near.test"].into_iter().flat_map(|name| [22, 80, 443].map(|port| (name, port)))
+    {
         assert!(!is_let_through(&mut bench.dial(bench.address_of(name), port)), "{name}:{port}");
     }
     assert!(is_let_through(&mut bench.dial(bench.address_of("far.test"), 80)));

@@ -1,0 +1,79 @@
+//! Keeping a checkout's lockfile in step with its `tools`.
+
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+
+use super::{checkout, claim};
+use crate::engine::{Machines, Wish};
+use crate::error::{Error, Result, unknown_name};
+use crate::host::programs;
+use crate::progress::Progress;
+use crate::project::{Checkout, Folder, LockFile, Project};
+
+/// What a command does about a lockfile that is missing or stale.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Locking {
+    /// The tools that it lacks get the newest version that matches.
+    #[default]
+    Read,
+    Write,
+    Frozen,
+}
+
+#[derive(Serialize)]
+pub struct Moved {
+    pub tool: String,
+    pub from: Option<String>,
+    pub to: Option<String>,
+}
+
+/// Pins these tools of the project that `wish` stands for, and writes them down. Returns the key of its image then.
+pub(super) fn settle(
+    machines: &Machines,
+    (lock, project): (&mut LockFile, &mut Project),
+    mut wish: Wish,
+    afresh: bool,
+    progress: &dyn Progress,
+) -> Result<String> {
+    let (engine, mut names) = (machines.engine(), lock.due_for(project));
+    names.retain(|name| project.tools.contains_key(name) && !project.pins.contains_key(name));
+    if !names.is_empty() {
+        let outlook = engine.outlook(&wish)?;
+        programs::require(&outlook.programs_to_build)?;
+        project.pin_to(&engine.pin_tools(&outlook.image.key, &names, &afresh, progress)?);
+    }
+    lock.write(&project.pins)?;
+    wish.contents = (&*project).into();
+    Ok(engine.outlook(&wish)?.image.key)
+}
+
+/// Moves one tool, or all, to the newest version that the project file allows. Returns those that have moved.
+pub fn update(
+    machines: &Machines,
+    checkout: &Checkout,
+    tool: Option<&str>,
+    progress: &dyn Progress,
+) -> Result<Vec<Moved>> {
+    let mut project = checkout::consented(machines, checkout, progress)?;
+    match tool {
+        _ if project.team_tools.is_empty() => return Err(Error::usage("the project file has no `tools`")),
+        Some(tool) if !project.team_tools.contains_key(tool) => {
+            return Err(unknown_name("tool", tool, project.team_tools.keys().map(String::as_str)));
+        }
+        _ => project.tools.clone_from(&project.team_tools),
+    }
+    let blank = |error| if tool.is_none() { Ok(LockFile::blank(&checkout.root, &project)) } else { Err(error) };
+    let mut lock = LockFile::read(&checkout.root, &project).or_else(blank)?;
+    let before = lock.pins.clone();
+    lock.pins.retain(|name, _| tool.is_some_and(|tool| tool != name));
+    project.pin_to(&lock.pins);
+    let vm = claim::of_folder(machines, &Folder::at(&checkout.root)?).unwrap_or_default().map(|vm| vm.name);
+    let wish = Wish { contents: (&project).into(), vm, folder: None, mounts: false };
+    settle(machines, (&mut lock, &mut project), wish, true, progress)?;
+    let moved = |tool: &String| {
+        let [from, to] = [&before, &lock.pins].map(|pins| pins.get(tool).map(|pin| pin.version.clone()));
+        (from != to).then(|| Moved { tool: tool.clone(), from, to })
+    };
+    Ok(BTreeSet::from_iter(before.keys().chain(lock.pins.keys())).into_iter().filter_map(moved).collect())
+}

@@ -1,0 +1,34 @@
+//! A cached `setup` with real package managers and a real database.
+
+use crate::support::Scenario;
+
+const FILE: &str = "packs: [python, postgres]
+setup: |
+  python3 -m venv .venv
+  .venv/bin/pip install --quiet --editable .
+  psql -qc \"create table made as select gen_random_uuid()\"";
+const MANIFEST: &str = "[project]\nname = 'greeting'\nversion = '1'\n[tool.setuptools]\npackages = ['greeting']\n";
+
+#[test]
+#[ignore = "needs VM tools"]
+fn an_editable_install_and_a_database_work_under_another_name() {
+    let scenario = Scenario::begin().with_the_setup_cache();
+    let first = scenario.checkout("t-first", FILE);
+    first.write("pyproject.toml", MANIFEST);
+    first.write("greeting/__init__.py", "");
+    first.write("greeting/words.py", "print('first')\n");
+    first.host("printf '.venv\\n*.egg-info\\n__pycache__\\n' >>.gitignore; git add -A; git commit -qm package");
+    first.up();
+    scenario.await_setups(1);
+
+    let second = first.worktree("t-second");
+    second
+        .host("git switch -qc other; echo unread >notes.md; git add notes.md; git commit -qm notes; git rm -q notes.md; git commit -qm none");
+    second.bothy("up --yes").ok().says("from the cache");
+    second.write("greeting/words.py", "print('second')\n");
+    assert_eq!(second.guest("cd /; ~/code/t-second/.venv/bin/python -m greeting.words"), "second");
+    let made = "psql -Atc 'table made'";
+    assert_eq!(second.guest(made), first.guest(made));
+    assert_ne!(second.bothy("run --setup -- sh -c").arg(made).ok().text(), first.guest(made));
+    scenario.await_setups(1);
+}
