@@ -3,17 +3,17 @@
 /// Receives the progress of one operation. Text may come from a guest: the listener makes it safe.
 pub trait Progress: Sync {
     /// Ends the current step, if any, and begins the next.
-    fn step(&self, title: &str);
+    fn step(&self, _title: &str) {}
     /// A step amid a command whose stderr is its own, which only a person at a terminal is shown.
     fn linger(&self, _title: &str) {}
     /// Ends the current step, so that nothing is drawn until the next.
-    fn finish(&self);
+    fn finish(&self) {}
     /// Bytes moved so far by the current step.
-    fn bytes(&self, done: u64, total: Option<u64>);
+    fn bytes(&self, _done: u64, _total: Option<u64>) {}
     /// The newest line of a log that is shown whole only on failure.
-    fn activity(&self, line: &str);
+    fn activity(&self, _line: &str) {}
     /// A line of the user's own command, such as `setup`, which is always shown.
-    fn output(&self, line: &str);
+    fn output(&self, _line: &str) {}
     fn note(&self, message: &str);
     fn warn(&self, message: &str);
 }
@@ -22,11 +22,6 @@ pub trait Progress: Sync {
 pub struct Silent;
 
 impl Progress for Silent {
-    fn step(&self, _: &str) {}
-    fn finish(&self) {}
-    fn bytes(&self, _: u64, _: Option<u64>) {}
-    fn activity(&self, _: &str) {}
-    fn output(&self, _: &str) {}
     fn note(&self, _: &str) {}
     fn warn(&self, _: &str) {}
 }
@@ -35,12 +30,6 @@ impl Progress for Silent {
 pub struct Aside<'a>(pub &'a dyn Progress);
 
 impl Progress for Aside<'_> {
-    fn step(&self, _: &str) {}
-    fn finish(&self) {}
-    fn bytes(&self, _: u64, _: Option<u64>) {}
-    fn activity(&self, _: &str) {}
-    fn output(&self, _: &str) {}
-
     fn note(&self, message: &str) {
         self.0.note(message);
     }

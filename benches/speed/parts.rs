@@ -147,11 +147,11 @@ pub fn suspend(scenario: &Scenario) {
     let [mut boot, mut resume] = <[Samples; 2]>::default();
     for _ in 0..SLOW_RUNS {
         project.bothy("down").ok();
-        boot.time(|| up_and_exec(&project));
+        boot.time(|| boot_and_exec(&project));
         project.bothy("down --suspend").ok();
         resume.time(|| up_and_exec(&project));
     }
-    let boot = boot.report("up after down, to the first exec");
+    let boot = boot.report("a boot, to the first exec");
     judge("boot / resume", boot / resume.report("up after down --suspend, likewise"), "×", Goal::AtLeast(5.0));
 }
 
@@ -165,9 +165,9 @@ pub fn boot(scenario: &Scenario) {
     for _ in 0..SLOW_RUNS {
         project.bothy("down").ok();
         qemu.time_a_boot(&mut bare);
-        ours.time(|| up_and_exec(&project));
+        ours.time(|| boot_and_exec(&project));
     }
-    let ours = ours.report("up after down, to the first exec");
+    let ours = ours.report("a boot, to the first exec");
     judge("QEMU / bothy", bare.report("bare QEMU, to the first ssh command") / ours, "×", Goal::AtLeast(1.5));
 }
 
@@ -231,6 +231,11 @@ pub fn running(scenario: &Scenario) -> Project<'_> {
 pub fn up_and_exec(project: &Project) {
     project.bothy("up --yes").ok();
     project.bothy("exec -- true").ok();
+}
+
+fn boot_and_exec(stopped: &Project) {
+    stopped.bothy("restart").ok();
+    stopped.bothy("exec -- true").ok();
 }
 
 pub fn remove(project: &Project) {

@@ -27,12 +27,6 @@ impl Notices {
 }
 
 impl Progress for Notices {
-    fn step(&self, _: &str) {}
-    fn finish(&self) {}
-    fn bytes(&self, _: u64, _: Option<u64>) {}
-    fn activity(&self, _: &str) {}
-    fn output(&self, _: &str) {}
-
     fn note(&self, message: &str) {
         let line = format!("{}\n", message.replace('\n', " "));
         // A watcher may meet the same fault at each look.

@@ -229,13 +229,15 @@ impl Builder<'_> {
         Ok(helper)
     }
 
-    /// Starts disks that have the guest program, and lets them reach nothing. `key` is one more that may let the manager in.
+    /// Starts disks that have the guest program, and lets them reach nothing.
+    ///
+    /// `key` is a VM's own. It goes first, since a Lima VM lets the key of images in to run only `true`.
     pub(super) fn start(&self, instance: &Instance, origin: Origin, key: Option<&Path>) -> Result<Helper> {
         let (helper, launch) =
             (Helper::of(self.cache.store, &instance.id)?, Launch { origin, confined: self.confines });
         let connect = |endpoint: &Endpoint, alive: backend::Alive| {
             let mut route = Route { port: endpoint.port_socket.clone(), ..self.route(endpoint)? };
-            route.manager.keys.extend(key.map(|key| self.cache.store.short_path(key)).transpose()?);
+            route.manager.keys.splice(..0, key.map(|key| self.cache.store.short_path(key)).transpose()?);
             helper.start(&helper::Config::for_build(route, Policy::default()), alive)
         };
         backend::start_and_reach(self.backend, instance, launch, self.progress, connect, |_, ()| Ok(()))?;

@@ -47,10 +47,6 @@ impl Progress for LastBytes {
     fn bytes(&self, done: u64, total: Option<u64>) {
         *self.0.lock().unwrap() = Some((done, total));
     }
-    fn step(&self, _: &str) {}
-    fn finish(&self) {}
-    fn activity(&self, _: &str) {}
-    fn output(&self, _: &str) {}
     fn note(&self, _: &str) {}
     fn warn(&self, _: &str) {}
 }
