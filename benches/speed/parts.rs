@@ -1,6 +1,7 @@
 //! The measurements. Things that are compared take turns, so that a change in the host's load hits both.
 
 use std::os::unix::fs::MetadataExt;
+use std::time::Duration;
 
 use crate::bare_lima::BareLima;
 use crate::bare_qemu::BareQemu;
@@ -12,6 +13,8 @@ use crate::support::{Project, SHORT_DEADLINE, Scenario, items, on_lima, read, re
 pub const QUICK_RUNS: usize = 31;
 pub const SLOW_RUNS: usize = 3;
 const NEW_VM_RUNS: usize = 7;
+/// A guest that has booted answers before its boot has ended.
+const POOL_WAIT: Duration = Duration::from_secs(10);
 pub const VM: &str = "t-bench";
 
 pub fn check(scenario: &Scenario) {
@@ -175,7 +178,7 @@ pub fn new_vm(scenario: &Scenario) {
     scenario.build_image("");
     let project = scenario.checkout(VM, "");
     let lima = BareLima::is_installed().then(|| BareLima::provision(scenario));
-    let ([mut ours, mut again, mut bare], mut paged_in) = (<[Samples; 3]>::default(), [0.0; 2]);
+    let ([mut ours, mut again, mut pooled, mut bare], mut paged_in) = (<[Samples; 4]>::default(), [0.0; 2]);
     for _ in 0..SLOW_RUNS {
         // A host may page out all that bothy needs while the baseline runs.
         for (samples, read) in [&mut ours, &mut again].into_iter().zip(&mut paged_in) {
@@ -184,11 +187,17 @@ pub fn new_vm(scenario: &Scenario) {
             *read += (megabytes_paged_in() - before) / SLOW_RUNS as f64;
             remove(&project);
         }
+        project.bothy("pool set 1").ok();
+        std::thread::sleep(POOL_WAIT);
+        pooled.time(|| up_and_exec(&project));
+        project.bothy("pool set 0").ok();
+        remove(&project);
         if let Some(lima) = &lima {
             lima.time_a_new_vm(&mut bare);
         }
     }
     let (ours, again) = (ours.report("bothy up and exec"), again.report("the same, right after another"));
+    let pooled = pooled.report("the same, from a pool");
     note("read from the host's disk", paged_in[0], " MB");
     note("the same, right after another", paged_in[1], " MB");
     if lima.is_none() {
@@ -197,6 +206,7 @@ pub fn new_vm(scenario: &Scenario) {
     let bare = bare.report("limactl clone, start and shell");
     judge("limactl / bothy", bare / ours, "×", Goal::AtLeast(if on_lima() { 4.0 } else { 50.0 }));
     note("the same, right after another", bare / again, "×");
+    judge("the same, from a pool", bare / pooled, "×", Goal::AtLeast(15.0));
 }
 
 /// By the whole host, since its boot.

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 
 use super::ui::Ui;
 use crate::client::follow;
-use crate::engine::{CONNECT_COMMAND, EXPIRE_COMMAND, FINISH_COMMAND, Machines, TIDY_COMMAND};
+use crate::engine::{CONNECT_COMMAND, EXPIRE_COMMAND, FINISH_COMMAND, Machines, REFILL_COMMAND, TIDY_COMMAND};
 use crate::error::Result;
 use crate::host::{detach, relay};
-use crate::settings::Settings;
+use crate::settings::{BackendKind, Settings};
 use crate::store::Store;
 use crate::{client, helper, image, sandbox};
 
@@ -28,6 +28,8 @@ pub enum Command {
     Follow { name: String },
     #[command(name = FINISH_COMMAND, hide = true)]
     FinishSetup { id: String },
+    #[command(name = REFILL_COMMAND, hide = true)]
+    Refill { pool: String, kind: BackendKind },
     #[command(name = TIDY_COMMAND, hide = true)]
     Tidy,
     #[command(name = detach::COMMAND, hide = true)]
@@ -53,6 +55,12 @@ pub fn run(command: Command, ui: &Ui) -> Result<()> {
             // The VM that it came from is about to start its services.
             let _ = rustix::process::nice(10);
             machines().and_then(|machines| machines.finish_setup(&id, &machines.notices()))
+        }
+        Command::Refill { pool, kind } => {
+            crate::host::cancel::catch_signals()?;
+            let mut machines = machines()?;
+            machines.settings.set_backend_from_flag(kind);
+            client::refill(&machines, &pool, &machines.notices())
         }
         Command::Tidy => machines().and_then(|machines| machines.watch_room(&machines.notices())),
         Command::Follow { name } => follow::serve(&machines()?, &name),

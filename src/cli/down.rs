@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use super::{Context, VmName, duration};
 use crate::client;
-use crate::engine::Vm;
+use crate::engine::{Garbage, Vm};
 use crate::error::Result;
 use crate::progress::Progress;
 
@@ -29,6 +29,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     if !args.all {
         return stop(context.vm(args.name.get())?, args.suspend, context);
     }
+    context.machines.engine().delete(&Garbage::Spares, context.ui)?;
     let running = Vec::from_iter(context.machines.readable_vms()?.into_iter().filter(Vm::is_running));
     if running.is_empty() {
         context.ui.say("No VM is running.");

@@ -8,6 +8,7 @@ use crate::error::{Error, Result, exit_with};
 use crate::guest::user::{Place, User};
 use crate::progress::Progress;
 use crate::protocol::Entry;
+use crate::protocol::run::Exit;
 
 /// Run a command in a VM, in its copy of the current folder
 #[derive(clap::Args)]
@@ -63,7 +64,7 @@ pub fn enter(vm: &Vm, argv: &[String], sync: SyncFlag, context: &Context) -> Res
     attend(vm, &user, entry, sync, context)
 }
 
-fn entry(vm: &Vm, cwd: Option<&str>, argv: &[String], context: &Context) -> Result<(User, Entry)> {
+pub fn entry(vm: &Vm, cwd: Option<&str>, argv: &[String], context: &Context) -> Result<(User, Entry)> {
     let user = vm.user()?;
     let entry = user.entry(Place { subfolder: subfolder(vm, context).as_deref(), cwd }, argv);
     Ok((user, entry))
@@ -73,17 +74,22 @@ fn entry(vm: &Vm, cwd: Option<&str>, argv: &[String], context: &Context) -> Resu
 fn attend(vm: &Vm, user: &User, entry: Entry, sync: SyncFlag, context: &Context) -> Result<()> {
     let began = jiff::Timestamp::now();
     let exit = user.connection.attend(entry, context.ui.is_interactive())?;
-    if exit.code != 0 {
-        // Most programs can only say that the connection was refused.
-        network::advice_on_blocked(vm, began).iter().for_each(|line| context.ui.note(line));
-    }
-    if exit.out_of_memory {
-        context.ui.warn("the VM ran out of memory and killed the command; raise `memory` in .project.yaml");
-    }
+    explain(vm, (exit, began), context.ui);
     if !sync.no_sync {
         follow::after_command(vm, exit.has_changes, context.ui);
     }
     exit_with(exit.code)
+}
+
+/// Says what a command that began at this time could not.
+pub fn explain(vm: &Vm, (exit, began): (Exit, jiff::Timestamp), progress: &dyn Progress) {
+    if exit.code != 0 {
+        // Most programs can only say that the connection was refused.
+        network::advice_on_blocked(vm, began).iter().for_each(|line| progress.note(line));
+    }
+    if exit.out_of_memory {
+        progress.warn("the VM ran out of memory and killed the command; raise `memory` in .project.yaml");
+    }
 }
 
 pub fn subfolder(vm: &Vm, context: &Context) -> Option<String> {

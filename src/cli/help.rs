@@ -11,7 +11,7 @@ use crate::error::{Error, Result, unknown_name};
 use crate::store::record;
 
 /// The order of `--help`. clap itself has one list for all commands.
-const GROUPS: [(&str, &[&str]); 8] = [
+const GROUPS: [(&str, &[&str]); 9] = [
     ("Every day", &["up", "down", "exec", "ssh", "code", "open", "sync", "ps", "logs"]),
     ("Setting up", &["init", "recipes", "packs", "check", "update", "schema", "config", "doctor"]),
     (
@@ -20,6 +20,7 @@ const GROUPS: [(&str, &[&str]); 8] = [
     ),
     ("Network and secrets", &["network", "link", "secrets", "ssh-agent", "ports", "forward"]),
     ("Trying things", &["run", "snapshot", "fork", "sandbox"]),
+    ("Many VMs", &["pool", "acquire", "renew", "release", "leases", "runners"]),
     ("Jobs and files", &["jobs", "wait", "kill", "cp", "remote"]),
     ("Coding agents", &["attach", "prompt", "sessions", "mcp", "claude"]),
     ("About bothy", &["help", "version", "completions", "man"]),

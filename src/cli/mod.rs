@@ -21,6 +21,8 @@ mod images;
 mod info;
 mod init;
 mod jobs;
+mod labelled;
+mod lease;
 mod link;
 mod logs;
 mod ls;
@@ -31,6 +33,7 @@ mod open;
 mod packs;
 mod patch;
 mod plan_view;
+mod pool;
 mod ports;
 mod ps;
 mod rebuild;
@@ -39,6 +42,7 @@ mod remote;
 mod restart;
 mod rm;
 mod run;
+mod runners;
 mod sandbox;
 mod schema;
 mod secrets;
@@ -116,6 +120,12 @@ enum Command {
     Run(run::Args),
     Snapshot(snapshot::Args),
     Fork(fork::Args),
+    Pool(pool::Args),
+    Acquire(lease::AcquireArgs),
+    Renew(lease::RenewArgs),
+    Release(lease::ReleaseArgs),
+    Leases(lease::ListArgs),
+    Runners(runners::Args),
     Jobs(jobs::Args),
     Wait(jobs::WaitArgs),
     Kill(jobs::KillArgs),
@@ -204,7 +214,13 @@ fn run(Cli { globals, command }: Cli, ui: &Ui) -> Result<()> {
     // Not where stderr belongs to a program of the user's, or to a timer.
     if matches!(
         command,
-        Command::Up(_) | Command::Ls(_) | Command::Ps(_) | Command::Rm(_) | Command::Trash(_) | Command::Gc(_)
+        Command::Up(_)
+            | Command::Ls(_)
+            | Command::Ps(_)
+            | Command::Rm(_)
+            | Command::Trash(_)
+            | Command::Gc(_)
+            | Command::Pool(_)
     ) {
         context.machines.notices().tell(ui);
     }
@@ -233,6 +249,12 @@ fn run(Cli { globals, command }: Cli, ui: &Ui) -> Result<()> {
         Command::Run(args) => run::run(args, context),
         Command::Snapshot(args) => snapshot::run(args, context),
         Command::Fork(args) => fork::run(args, context),
+        Command::Pool(args) => pool::run(args, context),
+        Command::Acquire(args) => lease::acquire(args, context),
+        Command::Renew(args) => lease::renew(args, context),
+        Command::Release(args) => lease::release(args, context),
+        Command::Leases(args) => lease::list(args, context),
+        Command::Runners(args) => runners::run(args, context),
         Command::Jobs(args) => jobs::run(args, context),
         Command::Wait(args) => jobs::wait(args, context),
         Command::Kill(args) => jobs::kill(args, context),

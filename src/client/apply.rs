@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::claim::Claimed;
 use super::propose::{Hold, Proposal};
 use super::remembered::Remembered;
-use super::{agents, checkout, consent, follow, lock};
+use super::{agents, checkout, consent, follow, lock, pool};
 use crate::engine::system::{Order, Outset};
 use crate::engine::{Effects, Supplies};
 use crate::error::{Error, Result};
@@ -35,54 +35,75 @@ impl Applied {
 }
 
 impl Proposal<'_> {
-    pub fn apply(self, progress: &dyn Progress) -> Result<Applied> {
-        let Self { machines, plan, mut desired, folder, head, mut name_lock, skips_sync, sharing, .. } = self;
+    /// Builds what is missing, before anything is changed. Returns the image's key too.
+    fn supply(&mut self, progress: &dyn Progress) -> Result<(Supplies, String)> {
+        let Self { machines, plan, desired, .. } = self;
         let new_size = plan.steps.iter().find_map(|step| match step {
             Step::Create(size) | Step::Rebuild(size) => Some(size),
             _ => None,
         });
-        // First, so that a build which fails has changed nothing.
-        let mut image = desired.image.key;
-        if let Some(mut file) = self.lock.filter(|_| !desired.tools_to_lock.is_empty()) {
-            match lock::settle(machines, (&mut file, &mut desired.project), self.wish, false, progress) {
+        let mut image = desired.image.key.clone();
+        if let Some(mut file) = self.lock.take().filter(|_| !desired.tools_to_lock.is_empty()) {
+            match lock::settle(machines, (&mut file, &mut desired.project), self.wish.clone(), false, progress) {
                 Ok(pinned) => image = pinned,
                 Err(error) if new_size.is_some() || error.is_cancelled() => return Err(error),
                 // The VM has its tools, and must start without a network too.
                 Err(error) => progress.warn(&format!("the lockfile is left as it is: {error}")),
             }
         }
-        let (can_resume, setup) = (desired.mount.is_none(), sharing.as_ref().and_then(|it| it.cached.clone()));
+        let (can_resume, setup) = (desired.mount.is_none(), self.sharing.as_ref().and_then(|it| it.cached.clone()));
         let order = new_size.map(|&size| Order { size, can_resume, setup, stale_before: None });
         let source = order.map(|order| machines.engine().prepare(&image, &order, progress)).transpose()?;
-        let built = source.iter().flat_map(|source| source.built.clone()).collect();
         let mut limits = plan.limits.clone();
         if let (Some(source), Some(allow)) = (&source, &mut limits.allow) {
             // Only a built image knows its package mirrors.
             allow.expand(&consent::presets(machines, [&*allow], Some(&source.system.build))?);
         }
-        let ((setup, folder_name), enforcement) =
-            (sharing.map(|it| (it.wish, it.folder_name)).unzip(), desired.consent.enforcement);
-        let mut supplies = Supplies { limits, enforcement, source, setup, folder, head, ..Supplies::default() };
-        if let Some(wish) =
-            supplies.setup.as_mut().filter(|_| plan.steps.iter().any(|step| matches!(step, Step::RunSetup(_))))
-        {
+        let (mut setup, folder_name) = self.sharing.take().map(|it| (it.wish, it.folder_name)).unzip();
+        if let Some(wish) = setup.as_mut().filter(|_| plan.steps.iter().any(|step| matches!(step, Step::RunSetup(_)))) {
             wish.git_mark = crate::workspace::git_mark(&wish.checkout)?;
         }
+        let (folder, head, is_new) = (self.folder.take(), self.head.take(), self.vm.is_none());
+        let pool =
+            folder.as_ref().filter(|_| is_new).map(|folder| pool::pool_of(machines, &folder.path)).transpose()?;
+        let outset = is_new.then(|| Outset {
+            wanted_name: desired.project.name.clone(),
+            folder_name,
+            repo: desired.project.repo.clone(),
+            mount: desired.mount.as_ref().map(|mount| mount.path.clone()),
+            ttl: desired.ttl,
+            for_one_command: desired.for_one_command,
+            untrusted: desired.consent.untrusted,
+            pool: pool.flatten().map(|row| row.pool.id),
+        });
+        let enforcement = desired.consent.enforcement;
+        Ok((Supplies { limits, enforcement, source, outset, setup, folder, head, ..Supplies::default() }, image))
+    }
+
+    pub(super) fn supplies_for_spares(mut self, progress: &dyn Progress) -> Result<Supplies> {
+        self.supply(progress).map(|(supplies, _)| supplies)
+    }
+
+    pub fn apply(mut self, progress: &dyn Progress) -> Result<Applied> {
+        let (machines, (supplies, image)) = (self.machines, self.supply(progress)?);
+        let pool = supplies.outset.as_ref().and_then(|outset| outset.pool.clone());
+        let applied = self.apply_with(supplies, image, progress);
+        // Only now, so that a new spare does not slow this VM down.
+        if let Some(Err(error)) = pool.map(|id| machines.engine().refill_pool(&id)) {
+            progress.warn(&format!("cannot fill the pool: {error}"));
+        }
+        applied
+    }
+
+    fn apply_with(self, mut supplies: Supplies, image: String, progress: &dyn Progress) -> Result<Applied> {
+        let Self { machines, plan, desired, mut name_lock, skips_sync, .. } = self;
+        let built = supplies.source.iter().flat_map(|source| source.built.clone()).collect();
         let (mut vm, steps) = match (self.vm, &plan.steps[..]) {
             (Some(Hold::Locked(vm)), steps) => (vm, steps),
             (None, [create @ Step::Create(_), steps @ ..]) if let Some(name) = name_lock.take() => {
                 let own_folder = supplies.folder.as_ref().filter(|_| !desired.for_one_command);
                 let remembered = Remembered::at(&machines.store, own_folder, desired.consent.untrusted);
                 remembered.note_trust().and_then(|()| remembered.narrow_to(&supplies.limits))?;
-                supplies.outset = Some(Outset {
-                    wanted_name: desired.project.name.clone(),
-                    folder_name,
-                    repo: desired.project.repo.clone(),
-                    mount: desired.mount.as_ref().map(|mount| mount.path.clone()),
-                    ttl: desired.ttl,
-                    for_one_command: desired.for_one_command,
-                    untrusted: desired.consent.untrusted,
-                });
                 (name.make(create, &supplies, progress)?, steps)
             }
             _ => return Err(Error::failed("this plan was made only to be looked at")),

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::Flags;
-use super::claim::{Lease, free_name, of_folder};
+use super::claim::{Grip, free_name, of_folder};
 use super::consent::consent;
 use super::remembered::Remembered;
 use crate::engine::{Claim, Machines, Record, Supplies, Vm, find};
@@ -68,7 +68,7 @@ pub fn checkout_of(vm: &Vm) -> Result<Option<Checkout>> {
 /// Gives it to a folder, once `approve` has agreed.
 pub fn adopt(vm: Vm, root: &Path, progress: &dyn Progress, approve: impl FnOnce(&Vm) -> Result<()>) -> Result<()> {
     let folder = Folder::at(root)?;
-    let _folder_lock = Lease::on(vm.machines, Claim::Folder(folder.clone()), progress)?;
+    let _folder_lock = Grip::on(vm.machines, Claim::Folder(folder.clone()), progress)?;
     let mut vm = vm.locked(progress)?;
     let has_folder = |record: &Record| record.folder.as_ref().is_some_and(|known| known.same_identity(&folder));
     for (name, record) in vm.machines.records()? {

@@ -19,19 +19,19 @@ pub fn of_folder<'a>(machines: &'a Machines, folder: &Folder) -> Result<Option<V
 }
 
 /// A lock that the engine holds until this is dropped.
-pub struct Lease<'a> {
+pub struct Grip<'a> {
     machines: &'a Machines,
     pub(super) token: Token,
 }
 
-impl Drop for Lease<'_> {
+impl Drop for Grip<'_> {
     fn drop(&mut self) {
         // An engine that cannot be told has ended, and its locks with it.
         let _ = self.machines.engine().unlock(&self.token);
     }
 }
 
-impl<'a> Lease<'a> {
+impl<'a> Grip<'a> {
     pub(super) fn on(machines: &'a Machines, claim: Claim, progress: &dyn Progress) -> Result<Self> {
         let token = machines.engine().lock(&claim, progress)?.ok_or_else(|| Error::failed("no lock was given"))?;
         Ok(Self { machines, token })
@@ -42,8 +42,12 @@ impl<'a> Lease<'a> {
     }
 
     pub(super) fn unless_busy(machines: &'a Machines, name: &str) -> Result<Option<Self>> {
-        let token = machines.engine().lock(&Claim::NameUnlessBusy(name.to_owned()), &Silent)?;
-        Ok(token.map(|token| Self { machines, token }))
+        Self::if_free(machines, Claim::NameUnlessBusy(name.to_owned()))
+    }
+
+    /// For a claim that does not wait.
+    pub(super) fn if_free(machines: &'a Machines, claim: Claim) -> Result<Option<Self>> {
+        Ok(machines.engine().lock(&claim, &Silent)?.map(|token| Self { machines, token }))
     }
 
     /// For a VM that has to get exactly this name.
@@ -58,7 +62,7 @@ impl<'a> Lease<'a> {
     /// Reads the VM of its name again, and clears up after an interrupted command. `None` if that leaves no VM.
     pub(super) fn claim(self, seen: &Vm, progress: &dyn Progress) -> Result<Option<Claimed<'a>>> {
         let now = named(self.machines, &seen.name)?.filter(|now| now.record.id == seen.record.id);
-        let mut now = now.map(|vm| Claimed { vm, lease: self });
+        let mut now = now.map(|vm| Claimed { vm, grip: self });
         now.iter_mut().try_for_each(|vm| vm.only(Step::Recover, progress))?;
         Ok(now.filter(|vm| vm.record.lifecycle != Lifecycle::Creating))
     }
@@ -69,14 +73,14 @@ impl<'a> Lease<'a> {
         taken.effects.warnings.iter().for_each(|warning| progress.warn(warning));
         taken.failure.map_or(Ok(()), Err)?;
         let (name, record) = taken.vm.ok_or_else(|| Error::failed("no VM was made"))?;
-        Ok(Claimed { vm: Vm { machines: self.machines, name, record }, lease: self })
+        Ok(Claimed { vm: Vm { machines: self.machines, name, record }, grip: self })
     }
 }
 
 /// A VM that no other command can change, as the last step has left it.
 pub struct Claimed<'a> {
     pub(super) vm: Vm<'a>,
-    pub(super) lease: Lease<'a>,
+    pub(super) grip: Grip<'a>,
 }
 
 impl<'a> std::ops::Deref for Claimed<'a> {
@@ -95,7 +99,7 @@ impl Claimed<'_> {
         effects: &mut Effects,
         progress: &dyn Progress,
     ) -> Result<()> {
-        let taken = self.machines.engine().take(&self.lease.token, step, supplies, progress)?;
+        let taken = self.machines.engine().take(&self.grip.token, step, supplies, progress)?;
         if let Some(now) = taken.vm {
             (self.vm.name, self.vm.record) = now;
         }
@@ -113,7 +117,7 @@ impl Claimed<'_> {
 }
 
 pub fn claim<'a>(vm: &Vm<'a>, progress: &dyn Progress) -> Result<Option<Claimed<'a>>> {
-    Lease::on_name(vm.machines, &vm.name, progress)?.claim(vm, progress)
+    Grip::on_name(vm.machines, &vm.name, progress)?.claim(vm, progress)
 }
 
 impl<'a> Vm<'a> {
@@ -146,13 +150,13 @@ impl<'a> Vm<'a> {
 }
 
 /// The wanted name, or the first with a suffix that no VM has. If it `reserves`, the name is also locked.
-pub fn free_name<'a>(machines: &'a Machines, wanted: &str, reserves: bool) -> Result<(String, Option<Lease<'a>>)> {
+pub fn free_name<'a>(machines: &'a Machines, wanted: &str, reserves: bool) -> Result<(String, Option<Grip<'a>>)> {
     for name in std::iter::once(wanted.to_owned()).chain((2..=u16::MAX).map(|number| with_suffix(wanted, number))) {
         if named(machines, &name)?.is_none() {
-            let lease = if reserves { Lease::unless_busy(machines, &name)? } else { None };
+            let grip = if reserves { Grip::unless_busy(machines, &name)? } else { None };
             // The second look is for a VM that was made between the first and the reservation.
-            if !reserves || (lease.is_some() && named(machines, &name)?.is_none()) {
-                return Ok((name, lease));
+            if !reserves || (grip.is_some() && named(machines, &name)?.is_none()) {
+                return Ok((name, grip));
             }
         }
     }

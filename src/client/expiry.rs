@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::apply::carry_out;
-use super::claim::{Lease, claim, named};
+use super::claim::{Grip, claim, named};
 use super::inspection::look_for_work;
 use crate::engine::expiry::{is_due, is_owned, note_use, was_used_within};
 use crate::engine::{Machines, Vm};
@@ -31,10 +31,12 @@ pub fn await_expiry(machines: &Machines, name: &str, progress: &dyn Progress) ->
 
 /// For those whose watcher a reboot has ended.
 pub fn expire_overdue(machines: &Machines, progress: &dyn Progress) {
-    for vm in machines.readable_vms().unwrap_or_default().into_iter().filter(is_due) {
-        if let Err(error) = expire(&vm, progress) {
-            progress.warn(&format!("cannot end {}, whose time is up: {error}", vm.name));
-        }
+    machines.readable_vms().unwrap_or_default().iter().for_each(|vm| expire_if_due(vm, progress));
+}
+
+pub(super) fn expire_if_due(vm: &Vm, progress: &dyn Progress) {
+    if let Some(Err(error)) = is_due(vm).then(|| expire(vm, progress)) {
+        progress.warn(&format!("cannot end {}, whose time is up: {error}", vm.name));
     }
 }
 
@@ -65,10 +67,10 @@ fn expire(found: &Vm, progress: &dyn Progress) -> Result<()> {
 
 /// Stops it if it has been of no use to anyone for this long. Else says why not.
 pub fn stop_if_idle(vm: Vm, limit: Duration, progress: &dyn Progress) -> Result<Option<String>> {
-    let Some(lease) = Lease::unless_busy(vm.machines, &vm.name)? else {
+    let Some(grip) = Grip::unless_busy(vm.machines, &vm.name)? else {
         return Ok(Some("another bothy is at work on it".into()));
     };
-    let Some(mut vm) = lease.claim(&vm, progress)?.filter(|vm| vm.is_running()) else { return Ok(None) };
+    let Some(mut vm) = grip.claim(&vm, progress)?.filter(|vm| vm.is_running()) else { return Ok(None) };
     vm.only(Step::Connect, progress)?;
     let ports: Vec<u16> = vm.all_forwards().map(|forward| forward.guest).collect();
     if let Some(reason) = vm.user()?.why_busy(&ports)? {

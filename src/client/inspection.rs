@@ -1,7 +1,7 @@
 //! Removing a VM, and first looking for work that would go with it.
 
 use super::apply::carry_out;
-use super::claim::{Claimed, Lease, named};
+use super::claim::{Claimed, Grip, named};
 use crate::engine::{Dropped, Fate, Lifecycle, Machines, Supplies, Vm};
 use crate::error::{Error, Result};
 use crate::host::cancel;
@@ -31,7 +31,7 @@ pub fn remove_unseen(
         return Err(machines.no_such_vm(name));
     }
     // Under the lock, or a VM that is being made would pass for one that holds nothing.
-    let lease = Lease::on_name(machines, name, progress)?;
+    let grip = Grip::on_name(machines, name, progress)?;
     let vm = named(machines, name);
     let fate = match &vm {
         Ok(Some(vm)) if !purge => vm.fate(Dropped::Vm)?,
@@ -41,22 +41,22 @@ pub fn remove_unseen(
     approve(&fate)?;
     progress.step(&format!("Removing {name}"));
     match vm {
-        Ok(Some(vm)) => remove(Claimed { vm, lease }, &fate, progress),
+        Ok(Some(vm)) => remove(Claimed { vm, grip }, &fate, progress),
         Ok(None) => Ok(None),
-        Err(_) => machines.engine().take(&lease.token, &Step::Forget, &Supplies::default(), progress).map(|_| None),
+        Err(_) => machines.engine().take(&grip.token, &Step::Forget, &Supplies::default(), progress).map(|_| None),
     }
 }
 
 /// Looks for unsaved work. A VM that is not running is started without a network.
 pub fn inspect<'a>(vm: Vm<'a>, progress: &dyn Progress) -> Result<Inspection<'a>> {
     let (machines, name) = (vm.machines, vm.name.clone());
-    let lease = Lease::on_name(machines, &name, progress)?;
+    let grip = Grip::on_name(machines, &name, progress)?;
     // Only under the lock does a half-made VM differ from one that is being made.
     let is_half_made = |now: &Vm| now.record.id == vm.record.id && now.record.lifecycle == Lifecycle::Creating;
     if let Some(vm) = named(machines, &name)?.filter(is_half_made) {
-        return Ok(Inspection { vm: Claimed { vm, lease }, unsaved: None, was_suspended: false });
+        return Ok(Inspection { vm: Claimed { vm, grip }, unsaved: None, was_suspended: false });
     }
-    look_for_work(lease.claim(&vm, progress)?.ok_or_else(|| machines.no_such_vm(&name))?, progress)
+    look_for_work(grip.claim(&vm, progress)?.ok_or_else(|| machines.no_such_vm(&name))?, progress)
 }
 
 pub fn look_for_work<'a>(vm: Claimed<'a>, progress: &dyn Progress) -> Result<Inspection<'a>> {

@@ -16,14 +16,17 @@ mod logs;
 mod network;
 mod operations;
 mod patch;
+mod pool;
 mod propose;
 mod remembered;
+mod runners;
 mod secrets;
 mod setup_cache;
 mod ssh_include;
 mod status;
 #[cfg(test)]
 mod tests;
+mod throwaway;
 mod trash;
 
 pub use self::agents::export_history;
@@ -39,11 +42,14 @@ pub use self::operations::{
     restart_service, restore, save_snapshot,
 };
 pub use self::patch::{Patched, patch};
+pub use self::pool::{MAX_POOL_SIZE, acquire, leased, refill, release, remove_pool, renew, set_pool};
 pub use self::propose::{Access, Flags, Overrides, Proposal, Request, Target, propose};
+pub use self::runners::Runners;
 pub use self::secrets::{
     SecretRow, describe_grants, exposed_grants, remove_secret, remove_shared_secret, secret_rows, set_secret,
     set_ssh_agent, spread_secret, sync_secrets,
 };
 pub use self::ssh_include::{add_ssh_include, has_ssh_include, ssh_include_line, users_ssh_config};
 pub use self::status::{ServiceRow, Status, status};
+pub use self::throwaway::{Purpose, Throwaway};
 pub use self::trash::{Restored, restore_item};

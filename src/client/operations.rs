@@ -4,7 +4,7 @@
 //! calls again, so its `ask` may come more than once.
 
 use super::apply::{Applied, carry_out, carry_out_with};
-use super::claim::{Claimed, Lease};
+use super::claim::{Claimed, Grip};
 use super::inspection::{Inspection, inspect};
 use super::logs::check_service;
 use super::propose::{Access, Proposal, Request, Target, propose};
@@ -181,8 +181,8 @@ pub fn fork<'a, E: From<Error>>(
         return Err(error.hint("`bothy snapshot save --live` keeps them").into());
     }
     let must_stop = tag.is_none() && standing_for_snapshot(&source, live)?.must_stop_for_snapshot();
-    let leases = names.iter().map(|name| Lease::on_new_name(source.machines, name)).collect::<Result<Vec<_>>>()?;
-    let supplies = Supplies { names: leases.iter().map(|lease| lease.token.clone()).collect(), ..Supplies::default() };
+    let grips = names.iter().map(|name| Grip::on_new_name(source.machines, name)).collect::<Result<Vec<_>>>()?;
+    let supplies = Supplies { names: grips.iter().map(|grip| grip.token.clone()).collect(), ..Supplies::default() };
     ask(&source, must_stop)?;
     carry_out_with(&mut source, Operation::Fork { tag: tag.map(str::to_owned), grants, live }, supplies, progress)?;
     progress.finish();

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::claim::{self, Claimed, Lease};
+use super::claim::{self, Claimed, Grip};
 use super::setup_cache::{self, Sharing};
-use super::{Locking, checkout, consent, follow};
+use super::{Locking, Purpose, checkout, consent, follow};
 use crate::engine::system::rebuild_advice;
 use crate::engine::{Claim, Lifecycle, Machines, PATIENCE, Vm, Wish};
 use crate::error::{Error, Result};
@@ -13,7 +13,7 @@ use crate::host::cancel;
 use crate::host::programs::Program;
 use crate::plan::{self, Desired, Observed, Plan, SetupChoice, Step, Ttl};
 use crate::progress::Progress;
-use crate::project::{Checkout, Folder, LockFile, MAX_NAME_LENGTH, Port, Project, Workspace};
+use crate::project::{Checkout, Folder, LockFile, Port, Project, Workspace};
 use crate::size::Bytes;
 use crate::workspace::{self, Head};
 
@@ -39,6 +39,8 @@ pub struct Flags {
     /// A person will read the plan and answer.
     pub may_grant: bool,
     pub skips_sync: bool,
+    /// It waits for a cached `setup` that is still being finished.
+    pub awaits_cache: bool,
 }
 
 #[derive(Clone)]
@@ -48,12 +50,10 @@ pub enum Target {
     Named(String, Overrides),
     /// A VM as it is, whatever its project file says.
     AsItIs(String),
-    /// A new VM from this checkout's file, which lives as long as the proposal's `owner`. It has the grants of the
-    /// checkout's own VM, or none.
-    Throwaway {
-        checkout: Checkout,
-        grants: bool,
-    },
+    /// A new VM from this checkout's file, which lives as long as the proposal's `owner`.
+    Throwaway(Checkout, Purpose),
+    /// The same with the user's defaults, and no project.
+    Bare(Purpose),
 }
 
 /// What flags say of a VM without a project. A list that is given replaces the earlier one.
@@ -94,9 +94,9 @@ pub struct Proposal<'a> {
     pub(super) folder: Option<Folder>,
     pub(super) head: Option<Head>,
     /// Reserves the name of a new or renamed VM.
-    pub(super) name_lock: Option<Lease<'a>>,
-    pub(super) _folder_lock: Option<Lease<'a>>,
-    pub owner: Option<Lease<'a>>,
+    pub(super) name_lock: Option<Grip<'a>>,
+    pub(super) _folder_lock: Option<Grip<'a>>,
+    pub(super) owner: Option<Grip<'a>>,
 }
 
 /// A proposal's VM, which is locked unless it is only looked at.
@@ -121,9 +121,9 @@ struct Subject<'a> {
     project: Project,
     vm: Option<Hold<'a>>,
     folder: Option<Folder>,
-    folder_lock: Option<Lease<'a>>,
+    folder_lock: Option<Grip<'a>>,
     /// For a VM that must get exactly this name.
-    name_lock: Option<Lease<'a>>,
+    name_lock: Option<Grip<'a>>,
 }
 
 pub fn propose<'a>(
@@ -132,12 +132,14 @@ pub fn propose<'a>(
     access: Access,
     progress: &dyn Progress,
 ) -> Result<Proposal<'a>> {
-    let (for_one_command, grants_from) = match &request.target {
-        Target::Throwaway { checkout, grants } => {
-            (true, grants.then(|| checkout::of_checkout(machines, checkout)).transpose()?)
+    let (purpose, grants_from) = match &request.target {
+        Target::Throwaway(checkout, purpose @ Purpose::Command { grants: true }) => {
+            (Some(*purpose), Some(checkout::of_checkout(machines, checkout)?))
         }
-        _ => (false, None),
+        Target::Throwaway(_, purpose) | Target::Bare(purpose) => (Some(*purpose), None),
+        _ => (None, None),
     };
+    let for_one_command = purpose.is_some();
     let Subject { project, mut vm, folder, folder_lock, name_lock } =
         subject(machines, request.target, access, progress)?;
     // A broken system is the very reason for a rebuild, and must not stand in its way.
@@ -178,6 +180,10 @@ pub fn propose<'a>(
         vm.iter().for_each(|vm| project.pin_to(&vm.record.system.contents.pins));
         project.pin_to(&lock.pins);
     }
+    // The folder has had its say on the policy and the tools, and nothing more of the user's goes in.
+    let folder = folder.clone().filter(|_| purpose != Some(Purpose::Runner));
+    let path = folder.as_ref().map(|folder| &*folder.path);
+    consent.copy_agent_files &= purpose != Some(Purpose::Runner);
     let wish = Wish {
         contents: (&project).into(),
         vm: vm.as_ref().map(|vm| vm.name.clone()),
@@ -221,9 +227,10 @@ pub fn propose<'a>(
         for_one_command,
     };
     let owner =
-        for_one_command.then(|| Lease::on(machines, Claim::Owner(desired.vm_name.clone()), progress)).transpose()?;
+        for_one_command.then(|| Grip::on(machines, Claim::Owner(desired.vm_name.clone()), progress)).transpose()?;
     let mut plan = plan::plan(&desired, observed.as_ref());
-    let sharing = path.map(|path| setup_cache::sharing(machines, &desired, &plan, path)).transpose()?.flatten();
+    let sharing = |path| setup_cache::sharing(machines, &desired, &plan, (path, request.flags.awaits_cache));
+    let sharing = path.map(sharing).transpose()?.flatten();
     if sharing.as_ref().is_some_and(|sharing| sharing.cached.is_some()) {
         desired.setup = SetupChoice::Cached;
         plan = plan::plan(&desired, None);
@@ -266,7 +273,14 @@ pub fn propose<'a>(
 fn subject<'a>(machines: &'a Machines, target: Target, access: Access, progress: &dyn Progress) -> Result<Subject<'a>> {
     match target {
         Target::Checkout(checkout) => subject_of_checkout(machines, &checkout, access, progress),
-        Target::Throwaway { checkout, grants } => subject_of_throwaway(machines, &checkout, grants),
+        Target::Throwaway(checkout, purpose) => {
+            let project = purpose.cut_down(checkout::project_of(machines, &checkout)?);
+            subject_of_throwaway(machines, project, Some(Folder::at(&checkout.root)?))
+        }
+        Target::Bare(purpose) => {
+            let project = purpose.cut_down(Project::with_defaults("bothy", &machines.settings.defaults));
+            subject_of_throwaway(machines, project, None)
+        }
         Target::AsItIs(name) => subject_without_file(machines, &name, Overrides::default(), access, progress),
         Target::Named(name, overrides) => {
             match claim::named(machines, &name)?.map(|vm| checkout::checkout_of(&vm)).transpose()?.flatten() {
@@ -293,7 +307,7 @@ fn subject_of_checkout<'a>(
     let project = checkout::project_of(machines, checkout)?;
     let folder = Folder::at(&checkout.root)?;
     let folder_lock =
-        (access == Access::Change).then(|| Lease::on(machines, Claim::Folder(folder.clone()), progress)).transpose()?;
+        (access == Access::Change).then(|| Grip::on(machines, Claim::Folder(folder.clone()), progress)).transpose()?;
     let vm = match claim::of_folder(machines, &folder)? {
         Some(vm) if access == Access::Change => claim::claim(&vm, progress)?.map(Hold::Locked),
         vm => vm.map(Hold::Seen),
@@ -301,16 +315,9 @@ fn subject_of_checkout<'a>(
     Ok(Subject { project, vm, folder: Some(folder), folder_lock, name_lock: None })
 }
 
-/// It gets a copy, and no ports, `start` or services: those are for a VM that stays.
-fn subject_of_throwaway<'a>(machines: &'a Machines, checkout: &Checkout, grants: bool) -> Result<Subject<'a>> {
-    let project = checkout::project_of(machines, checkout)?;
-    let stem = project.name[..project.name.len().min(MAX_NAME_LENGTH - 11)].trim_end_matches('-');
-    let name = format!("{stem}-run-{}", &crate::store::new_id()[..6]);
-    let name_lock = Lease::unless_busy(machines, &name)?;
-    let secrets = if grants { project.secrets.clone() } else { Vec::new() };
-    let project = Project { name, workspace: Workspace::Copy, secrets, ..project };
-    let project = Project { ports: Vec::new(), start: None, services: Default::default(), ..project };
-    Ok(Subject { project, vm: None, folder: Some(Folder::at(&checkout.root)?), folder_lock: None, name_lock })
+fn subject_of_throwaway(machines: &Machines, project: Project, folder: Option<Folder>) -> Result<Subject<'_>> {
+    let name_lock = Grip::unless_busy(machines, &project.name)?;
+    Ok(Subject { project, vm: None, folder, folder_lock: None, name_lock })
 }
 
 fn subject_without_file<'a>(
@@ -323,7 +330,7 @@ fn subject_without_file<'a>(
     let (mut vm, mut name_lock) = (claim::named(machines, name)?.map(Hold::Seen), None);
     // Until the name is locked, and known to be either a VM's or free.
     while access == Access::Change && name_lock.is_none() && !matches!(vm, Some(Hold::Locked(_))) {
-        let lock = Lease::on_name(machines, name, progress)?;
+        let lock = Grip::on_name(machines, name, progress)?;
         (vm, name_lock) = match claim::named(machines, name)? {
             Some(vm) => (lock.claim(&vm, progress)?.map(Hold::Locked), None),
             None => (None, Some(lock)),

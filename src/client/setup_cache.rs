@@ -25,7 +25,12 @@ pub struct Sharing {
 }
 
 /// `None` unless the plan makes a VM whose `setup` learns of nothing but its checkout and what is in the key.
-pub fn sharing(machines: &Machines, desired: &Desired, plan: &Plan, checkout: &Path) -> Result<Option<Sharing>> {
+pub fn sharing(
+    machines: &Machines,
+    desired: &Desired,
+    plan: &Plan,
+    (checkout, is_patient): (&Path, bool),
+) -> Result<Option<Sharing>> {
     let (project, consent) = (&desired.project, &desired.consent);
     let is_granted_now =
         |name| plan.steps.iter().any(|step| matches!(step, Step::ApproveSecrets { grant, .. } if grant.contains(name)));
@@ -39,10 +44,7 @@ pub fn sharing(machines: &Machines, desired: &Desired, plan: &Plan, checkout: &P
         return Ok(None);
     }
 
-    let repository = Repository::of(checkout)?;
-    let subfolder =
-        repository.as_ref().map(|repository| repository.subfolder(checkout)).transpose()?.unwrap_or_default();
-    let home = Folder::at(repository.as_ref().map_or(checkout, |repository| &repository.common_dir))?;
+    let (home, subfolder) = home_of(checkout)?;
     let main = home.path.parent().filter(|_| home.path.ends_with(".git")).unwrap_or(&home.path).join(&subfolder);
     let folder_name = name_in(machines, &main);
     let policy = plan.limits.allow.as_ref().map(|allow| {
@@ -64,9 +66,18 @@ pub fn sharing(machines: &Machines, desired: &Desired, plan: &Plan, checkout: &P
         admitted: desired.admission.as_ref().map(|admission| admission.named.clone()).unwrap_or_default(),
         git_mark: String::new(),
         is_forced: desired.setup == SetupChoice::Always,
+        is_patient,
     };
     let cached = machines.engine().cached_setup(&desired.image.key, &wish)?;
     Ok(Some(Sharing { wish, folder_name, cached }))
+}
+
+/// What all worktrees of a project have in common: their repository, and the way from its top to the project.
+pub fn home_of(checkout: &Path) -> Result<(Folder, String)> {
+    let repository = Repository::of(checkout)?;
+    let subfolder = repository.as_ref().map(|repository| repository.subfolder(checkout)).transpose()?;
+    let home = Folder::at(repository.as_ref().map_or(checkout, |repository| &repository.common_dir))?;
+    Ok((home, subfolder.unwrap_or_default()))
 }
 
 /// The name of the project in the repository's main checkout, which may be bare or at another commit.

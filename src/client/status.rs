@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::Locking;
-use super::claim::Lease;
+use super::claim::Grip;
 use super::follow::{self, Standing};
 use super::propose::{self, Access, Flags, Overrides, Request, Target};
 use crate::engine::system::rebuild_advice;
@@ -156,6 +156,6 @@ fn reconnect_unless_busy(vm: Vm, progress: &dyn Progress) -> Result<()> {
     if !vm.record.lifecycle.is_settled() || vm.is_connected() || !vm.is_running() {
         return Ok(());
     }
-    let Some(lease) = Lease::unless_busy(vm.machines, &vm.name)? else { return Ok(()) };
-    lease.claim(&vm, progress)?.filter(|vm| vm.is_running()).map_or(Ok(()), |mut vm| vm.only(Step::Connect, progress))
+    let Some(grip) = Grip::unless_busy(vm.machines, &vm.name)? else { return Ok(()) };
+    grip.claim(&vm, progress)?.filter(|vm| vm.is_running()).map_or(Ok(()), |mut vm| vm.only(Step::Connect, progress))
 }

@@ -1,7 +1,7 @@
 //! Taking an item out of the trash.
 
 use super::apply::carry_out;
-use super::claim::{Lease, find, of_folder};
+use super::claim::{Grip, find, of_folder};
 use crate::engine::snapshot::free_tag;
 use crate::engine::trash::Item;
 use crate::engine::{Claim, Dropped, Fate, Key, Machines, Supplies, Vm};
@@ -43,7 +43,7 @@ pub fn restore_item<'a>(
             let work = if snapshot.code.delivered { source.work() } else { without_code };
             let step = Step::ForkItem { item: item.id.clone(), then: work.steps() };
             let supplies = Supplies { like: Some(source), ..Supplies::default() };
-            let fork = Lease::on_new_name(machines, name)?.make(&step, &supplies, progress)?;
+            let fork = Grip::on_new_name(machines, name)?.make(&step, &supplies, progress)?;
             return Ok(Restored::Vm(Box::new(fork.vm)));
         }
         (Some(snapshot), None, Some(owner)) => (snapshot, owner.locked(progress)?),
@@ -73,8 +73,8 @@ fn restore_vm<'a>(
     progress: &dyn Progress,
 ) -> Result<Vm<'a>> {
     let folder = item.record.folder.as_ref().filter(|_| new_name.is_none());
-    let _folder_lock = folder.map(|folder| Lease::on(machines, Claim::Folder(folder.clone()), progress)).transpose()?;
-    let name = Lease::on_new_name(machines, new_name.unwrap_or(item.name())).map_err(|error| match new_name {
+    let _folder_lock = folder.map(|folder| Grip::on(machines, Claim::Folder(folder.clone()), progress)).transpose()?;
+    let name = Grip::on_new_name(machines, new_name.unwrap_or(item.name())).map_err(|error| match new_name {
         None => {
             Error { hints: vec![format!("give it another name: bothy trash restore {} --as NEW", item.id)], ..error }
         }

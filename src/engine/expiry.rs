@@ -33,7 +33,10 @@ pub fn is_due(vm: &Vm) -> bool {
 
 pub fn set_ttl(vm: &mut Locked, ttl: Ttl) -> Result<()> {
     let removes = vm.record.expiry.is_some_and(|expiry| expiry.removes);
-    vm.update(|record| record.expiry = ttl.length().map(|length| Expiry::after(length, removes)))?;
+    vm.update(|record| {
+        record.expiry = ttl.length().map(|length| Expiry::after(length, removes));
+        record.lease.take_if(|_| ttl == Ttl::Off);
+    })?;
     watch_expiry(vm)
 }
 

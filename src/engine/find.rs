@@ -10,6 +10,13 @@ use crate::store::{self, record};
 impl Machines {
     /// Every VM's name with its record, or with why that cannot be read.
     pub fn records(&self) -> Result<Vec<(String, Result<Record>)>> {
+        let mut records = self.all_records()?;
+        records.retain(|(_, record)| !record.as_ref().is_ok_and(|record| record.spare.is_some()));
+        Ok(records)
+    }
+
+    /// With the spares of pools.
+    pub(super) fn all_records(&self) -> Result<Vec<(String, Result<Record>)>> {
         let read = |name: String| record::read(&self.record_file(&name)).transpose().map(|record| (name, record));
         Ok(store::names_in(&self.store.vms_dir())?.into_iter().filter_map(read).collect())
     }
@@ -21,10 +28,14 @@ impl Machines {
 
     pub(super) fn load(&self, name: &str) -> Result<Option<Vm<'_>>> {
         project::check_name(name)?;
-        let record = record::read(&self.record_file(name)).map_err(|error| {
+        let record = record::read::<Record>(&self.record_file(name)).map_err(|error| {
             error.hint(format!("{name} is left as it is; `bothy rm {name} --force` gives it up, with all its work"))
         })?;
-        Ok(record.map(|record| Vm { machines: self, name: name.to_owned(), record }))
+        Ok(record.filter(|record| record.spare.is_none()).map(|record| Vm {
+            machines: self,
+            name: name.to_owned(),
+            record,
+        }))
     }
 
     pub fn named(&self, name: &str) -> Result<Vm<'_>> {

@@ -30,7 +30,7 @@ impl Machines {
 
     /// Figures can do without the records that cannot be read.
     fn live_records(&self) -> Result<Vec<Record>> {
-        Ok(self.readable_vms()?.into_iter().map(|vm| vm.record).collect())
+        Ok(self.all_records()?.into_iter().flat_map(|(_, record)| record).collect())
     }
 
     /// With the images.

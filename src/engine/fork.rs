@@ -141,6 +141,8 @@ pub fn fork_from<'a>(
             placeholders_of: Some(source.placeholders_of()),
         },
         expiry: None,
+        spare: None,
+        lease: None,
         snapshots: Vec::new(),
         // Its disks rest on them too.
         frozen: source.frozen.clone(),

@@ -12,8 +12,8 @@ use super::record::Snapshot;
 use super::system::{self, Order, Source};
 use super::trash::{Fate, Item, TrashRow, restore};
 use super::{
-    Effects, Locked, Machines, Record, Reserved, Row, SetupWish, Space, Supplies, listing, memory, observe, remove,
-    step,
+    Effects, LeaseRow, Locked, Machines, Pool, PoolRow, Record, Reserved, Row, SetupWish, Space, Supplies, listing,
+    memory, observe, remove, step,
 };
 use crate::error::{Error, Result};
 use crate::host::locked;
@@ -24,6 +24,7 @@ use crate::plan::{Observed, Standing, Step};
 use crate::progress::Progress;
 use crate::project::{Folder, Pins};
 use crate::settings::Enforcement;
+use crate::size::Size;
 use crate::store;
 use crate::workspace::Head;
 
@@ -58,6 +59,17 @@ pub trait Engine: Send + Sync {
     /// All of them, or those that go with the one whose key begins like `to_remove`, which no VM may need.
     fn images(&self, to_remove: &Option<String>) -> Result<Vec<Image>>;
 
+    /// How many more VMs of this size it can run well. At least one.
+    fn room_for(&self, size: &Size) -> Result<usize>;
+    fn pools(&self) -> Result<Vec<PoolRow>>;
+    /// Also those whose pool is gone.
+    fn leases(&self) -> Result<Vec<LeaseRow>>;
+    fn set_pool(&self, pool: &Pool, progress: &dyn Progress) -> Result<()>;
+    /// With spares for VMs that are made of these supplies.
+    fn fill_pool(&self, id: &str, supplies: &Supplies, progress: &dyn Progress) -> Result<()>;
+    /// Has that done in the background.
+    fn refill_pool(&self, id: &str) -> Result<()>;
+
     fn space(&self) -> Result<Space>;
     fn fate(&self, vm: &str, dropped: &Dropped) -> Result<Fate>;
     fn trash(&self, progress: &dyn Progress) -> Result<Trash>;
@@ -85,6 +97,8 @@ pub enum Garbage {
     Items(Vec<String>),
     /// By key. A layer that a VM has begun to use meanwhile stays on disk for it.
     Images(Vec<String>),
+    /// A pool makes new ones when it is next used.
+    Spares,
 }
 
 #[derive(Deserialize, Serialize)]
@@ -104,6 +118,8 @@ pub enum Claim {
     Folder(Folder),
     /// Held by the command that a throwaway VM of this name serves.
     Owner(String),
+    /// Of the pool with this id, unless it is leased. It does not wait.
+    Seat(String, u32),
 }
 
 /// Stands for a lock that the engine holds for its client.
@@ -111,7 +127,7 @@ pub enum Claim {
 pub struct Token(String);
 
 /// What a project wants of a host.
-#[derive(Deserialize, Serialize)]
+#[derive(Clone, Deserialize, Serialize)]
 pub struct Wish {
     pub contents: Contents,
     /// The one that it has.
@@ -168,6 +184,7 @@ impl Engine for Machines {
             Claim::Name(name) => (&**name, Some(self.lock_name(name, progress)?)),
             Claim::NameUnlessBusy(name) => (&**name, self.try_lock_name(name)?),
             Claim::Owner(name) => ("", Some(store::lock::Lock::acquire(&self.owner_file(name), || {})?)),
+            Claim::Seat(pool, seat) => ("", self.try_lock_seat(pool, *seat)?),
             Claim::Folder(folder) => {
                 let digest = store::digest(&[folder.path.as_os_str().as_encoded_bytes()]);
                 let file = format!("folder-{}", &digest[..16]);
@@ -200,7 +217,12 @@ impl Engine for Machines {
             }
             _ => {
                 let mut vm = Locked { vm: self.named(&name)?, lock };
+                let lease = vm.record.lease.clone();
                 let failure = step::take(&mut vm, step, supplies, &mut effects, progress).err();
+                if let Some(ended) = lease.filter(|_| vm.record.lease.is_none() || !self.record_file(&vm.name).exists())
+                {
+                    Machines::refill_pool(self, &ended.pool)?;
+                }
                 // The token follows a VM that is renamed.
                 locked(&self.locks).insert(token.clone(), (vm.name.clone(), vm.lock.clone()));
                 return Ok(Taken { failure, ..made(vm, effects) });
@@ -237,6 +259,30 @@ impl Engine for Machines {
         to_remove.as_ref().map_or_else(|| self.all_images(), |prefix| self.images_to_remove(prefix))
     }
 
+    fn room_for(&self, size: &Size) -> Result<usize> {
+        Ok(crate::host::room::for_vms(size.cpus, size.memory.0))
+    }
+
+    fn leases(&self) -> Result<Vec<LeaseRow>> {
+        Ok(self.readable_vms()?.iter().filter_map(|vm| vm.record.lease_row(&vm.name)).collect())
+    }
+
+    fn pools(&self) -> Result<Vec<PoolRow>> {
+        self.pool_rows()
+    }
+
+    fn set_pool(&self, pool: &Pool, progress: &dyn Progress) -> Result<()> {
+        Machines::set_pool(self, pool, progress)
+    }
+
+    fn fill_pool(&self, id: &str, supplies: &Supplies, progress: &dyn Progress) -> Result<()> {
+        Machines::fill_pool(self, id, supplies, progress)
+    }
+
+    fn refill_pool(&self, id: &str) -> Result<()> {
+        Machines::refill_pool(self, id)
+    }
+
     fn space(&self) -> Result<Space> {
         Machines::space(self)
     }
@@ -261,6 +307,7 @@ impl Engine for Machines {
                     progress.warn(&format!("cannot tidy the cache of setup: {error}"));
                 }
             }
+            Garbage::Spares => self.drop_spares(self.spares()?, progress)?,
             Garbage::Items(ids) => self.delete_items(ids, progress)?,
             Garbage::Images(keys) => {
                 keys.iter().try_for_each(|key| self.cache().forget(key))?;

@@ -73,6 +73,26 @@ pub struct Record {
     pub notes: Option<String>,
     #[serde(default)]
     pub following: Following,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub spare: Option<Spare>,
+    /// It ends with the expiry.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lease: Option<Lease>,
+}
+
+/// Marks a VM that waits in a pool.
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct Spare {
+    pub pool: String,
+    /// It can become only a VM that would start from the same.
+    pub mould: String,
+}
+
+#[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
+pub struct Lease {
+    pub id: String,
+    pub pool: String,
+    pub seat: u32,
 }
 
 /// Defaults that the user has lifted by a command, and that `up` no longer offers.

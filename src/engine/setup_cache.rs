@@ -40,6 +40,8 @@ pub struct SetupWish {
     pub git_mark: String,
     /// It takes nothing from the cache, and replaces what is there.
     pub is_forced: bool,
+    /// It takes one that is still being finished, however quick `setup` is.
+    pub is_patient: bool,
 }
 
 impl SetupWish {
@@ -57,7 +59,9 @@ impl Machines {
             entry.setup.as_ref().is_some_and(|kept| kept.took > two_boots)
         };
         let found = self.matching(&image.id, wish)?;
-        Ok(found.filter(|entry| self.is_finished(entry) || is_worth_the_wait(entry)).map(|entry| entry.id))
+        Ok(found
+            .filter(|entry| wish.is_patient || self.is_finished(entry) || is_worth_the_wait(entry))
+            .map(|entry| entry.id))
     }
 
     fn matching(&self, image_build: &str, wish: &SetupWish) -> Result<Option<Build>> {

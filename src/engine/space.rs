@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::record::Holdings;
 use super::sweep::with_backing;
-use super::{Machines, snapshot};
+use super::{Machines, PoolRow, snapshot};
 use crate::error::Result;
 use crate::size::Bytes;
 use crate::workspace::Bin;
@@ -75,6 +75,15 @@ impl Machines {
                 };
                 rows.extend(snapshot.tag.as_ref().map(row));
             }
+        }
+        for PoolRow { pool, .. } in self.pool_rows()? {
+            let mut paths = BTreeSet::new();
+            for spare in self.spares_of(&pool.id)? {
+                paths.extend(self.paths_held(spare.record.holdings())?.into_iter().chain([spare.dir()]));
+            }
+            let checkout = pool.checkout.display().to_string();
+            let command = format!("pool rm {}", shlex::try_quote(&checkout).unwrap_or_default());
+            rows.push(("pool", checkout, command, [ledger.add(paths, &[])].into()));
         }
         let (images, mut holders) = (self.all_images()?, Vec::new());
         for image in images.iter().filter(|image| image.current) {

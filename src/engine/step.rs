@@ -10,7 +10,7 @@ use super::system::{self, Outset, Source};
 use super::trash::{self, restore};
 use super::{
     Following, Locked, Record, Refresh, Reserved, SetupWish, Token, agents, code, connect, expiry, fork, images,
-    memory, mount, network, packages, ports, power, remove, services, setup, snapshot, ssh_config,
+    memory, mount, network, packages, pool, ports, power, remove, services, setup, snapshot, ssh_config,
 };
 use crate::error::{Error, Result};
 use crate::host::{cancel, locked};
@@ -40,6 +40,12 @@ pub struct Supplies {
     pub head: Option<Head>,
     /// Reserved for a rename or for forks.
     pub names: Vec<Token>,
+}
+
+impl Supplies {
+    pub(super) fn for_creation(&self) -> Result<(&Source, &Outset)> {
+        self.source.as_ref().zip(self.outset.as_ref()).ok_or_else(|| Error::failed("no image"))
+    }
 }
 
 /// What came of the steps so far.
@@ -97,6 +103,7 @@ pub fn take(
             vm.update(|record| record.wanted_name.clone_from(wanted_name))?;
         }
         Step::SetTtl(ttl) => expiry::set_ttl(vm, *ttl)?,
+        Step::Lend(lease, ttl) => pool::lend(vm, lease, *ttl)?,
         Step::SetUntrusted(untrusted) => {
             // They were for a project that the user trusted.
             network::set_links(vm, vm.record.links.iter().filter(|_| !untrusted).cloned().collect())?;
@@ -213,19 +220,24 @@ pub(super) fn take_all(vm: &mut Locked, steps: &[Step], effects: &mut Effects, p
         .try_for_each(|step| cancel::check().and_then(|()| take(vm, step, &Supplies::default(), effects, progress)))
 }
 
-fn rename(vm: &mut Locked, (name, lock): Reserved, progress: &dyn Progress) -> Result<()> {
-    progress.step(&format!("Renaming {} to {name}", vm.name));
-    // It knows the keys by their old paths. Whatever reconnects it also sets the hostname.
+fn rename(vm: &mut Locked, name: Reserved, progress: &dyn Progress) -> Result<()> {
+    progress.step(&format!("Renaming {} to {}", vm.name, name.0));
+    code::drop_remote(vm, progress);
+    move_to(vm, name)?;
+    ssh_config::write_ssh_config(vm)?;
+    expiry::watch_expiry(vm)?;
+    if vm.is_running() && !network::is_unconfined(vm) { connect::reconnect(vm, progress) } else { Ok(()) }
+}
+
+/// Gives its folder another name. It has to be connected anew, which also sets the hostname.
+pub(super) fn move_to(vm: &mut Locked, (name, lock): Reserved) -> Result<()> {
+    // It knows the keys by their old paths.
     vm.guest()?.end_helper()?;
     let folder = vm.machines.vm_dir(&name);
     crate::store::remove(&folder)?;
     // A sweep that listed the old name and read the new would take its disks for nobody's.
-    let no_sweep = vm.machines.store.lock_references()?;
+    let _no_sweep = vm.machines.store.lock_references()?;
     fs_err::rename(vm.dir(), folder)?;
-    drop(no_sweep);
-    code::drop_remote(vm, progress);
     (vm.vm.name, vm.lock) = (name, lock);
-    ssh_config::write_ssh_config(vm)?;
-    expiry::watch_expiry(vm)?;
-    if vm.is_running() && !network::is_unconfined(vm) { connect::reconnect(vm, progress) } else { Ok(()) }
+    Ok(())
 }

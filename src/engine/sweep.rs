@@ -137,7 +137,7 @@ impl Machines {
 
     fn mark_vms(&self, marks: &mut Marks, folders: &mut Vec<Leftover>) -> Result<()> {
         let mut without_record: BTreeSet<String> = store::names_in(&self.store.vms_dir())?.into_iter().collect();
-        for (name, record) in self.records()? {
+        for (name, record) in self.all_records()? {
             let record = record?;
             without_record.remove(&name);
             marks.add_vm(&record);

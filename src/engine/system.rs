@@ -8,7 +8,7 @@ use super::guest::Waking;
 use super::power::Start;
 use super::record::{Code, Expiry, Secrets, System};
 use super::{
-    Lifecycle, Locked, Machines, Record, Reserved, Supplies, Vm, network, ports, power, remove, secrets, setup,
+    Lifecycle, Locked, Machines, Record, Reserved, Supplies, Vm, network, pool, ports, power, remove, secrets, setup,
     setup_cache,
 };
 use crate::backend::{Checkpoint, Instance};
@@ -36,6 +36,11 @@ pub struct Source {
 }
 
 impl Source {
+    /// Two VMs that have the same begin alike.
+    pub(super) fn origin(&self) -> impl Serialize {
+        (self.backend, &self.checkpoint, &self.system, self.size)
+    }
+
     fn new_system(&self, locked: bool) -> System {
         System { disk: store::new_id(), locked, ..self.system.clone() }
     }
@@ -52,6 +57,8 @@ pub struct Outset {
     pub ttl: Option<Ttl>,
     pub for_one_command: bool,
     pub untrusted: bool,
+    /// The id of the one that may have a spare for it.
+    pub pool: Option<String>,
 }
 
 pub fn rebuild_advice(vm: &str) -> String {
@@ -108,19 +115,24 @@ pub fn prepare(machines: &Machines, recipe: &Recipe, order: &Order, progress: &d
 /// Makes a VM under a name that `lock` reserves, and leaves it running. A failure leaves nothing.
 pub(super) fn create<'a>(
     machines: &'a Machines,
-    (name, lock): Reserved,
-    Supplies { limits, enforcement, source, folder, outset, .. }: &Supplies,
+    name: Reserved,
+    supplies: &Supplies,
     progress: &dyn Progress,
 ) -> Result<Locked<'a>> {
-    let (source, outset) = source.as_ref().zip(outset.as_ref()).ok_or_else(|| Error::failed("no image"))?;
-    progress.step(&format!("Creating {name}"));
+    let record = new_record(supplies)?;
+    let spare = pool::take_spare(machines, &name, &record, supplies, progress)?;
+    spare.map_or_else(|| make(machines, name, record, supplies, progress), Ok)
+}
+
+pub(super) fn new_record(supplies: &Supplies) -> Result<Record> {
+    let ((source, outset), Supplies { limits, enforcement, folder, .. }) = (supplies.for_creation()?, supplies);
     let mut code = Code::undelivered(format!("code/{}", outset.wanted_name), outset.repo.clone());
     if let Some(name) = outset.folder_name.as_ref().filter(|name| **name != outset.wanted_name) {
         let own = std::mem::replace(&mut code.dir, format!("code/{name}"));
         code.link = Some(own).filter(|_| !outset.for_one_command);
     }
     let placeholders_of = source.setup.iter().flat_map(|build| &build.setup).map(|kept| kept.placeholders_of).next();
-    let record = Record {
+    Ok(Record {
         id: Uuid::new_v4(),
         created: Timestamp::now(),
         backend: source.backend,
@@ -158,7 +170,20 @@ pub(super) fn create<'a>(
         links: Default::default(),
         untrusted: outset.untrusted,
         secrets: Secrets { placeholders_of, ..Secrets::default() },
-    };
+        spare: None,
+        lease: None,
+    })
+}
+
+pub(super) fn make<'a>(
+    machines: &'a Machines,
+    (name, lock): Reserved,
+    record: Record,
+    supplies: &Supplies,
+    progress: &dyn Progress,
+) -> Result<Locked<'a>> {
+    let (source, _) = supplies.for_creation()?;
+    progress.step(&format!("Creating {name}"));
     // An interrupted `rm` may have left keys here.
     store::remove(&machines.vm_dir(&name))?;
     machines.cache().refer_to(Some(&source.system.build), || record::write(&machines.record_file(&name), &record))?;

@@ -7,6 +7,7 @@ pub mod copy;
 pub mod home;
 pub mod jobs;
 pub mod keys;
+pub mod lines;
 pub mod link;
 pub mod log;
 pub mod packages;

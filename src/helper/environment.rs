@@ -41,6 +41,12 @@ impl Environment {
         Self { variables: kept.iter().filter_map(|&name| Some((name.to_owned(), value(name)?))).collect() }
     }
 
+    /// Those that decide where a guest's connections go.
+    pub fn for_the_network(mut self) -> Self {
+        self.variables.retain(|name, _| !PROGRAM_VARIABLES.contains(&name.as_str()));
+        self
+    }
+
     pub fn impose_on(&self, command: &mut Command) {
         command.env_clear().envs(&self.variables);
     }

@@ -17,7 +17,7 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use self::environment::Environment;
+pub use self::environment::Environment;
 pub use self::forwards::Forward;
 pub use self::serve::serve;
 use crate::error::{Context, Error, Result};

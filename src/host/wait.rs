@@ -31,3 +31,9 @@ pub fn until_true(what: &str, limit: Duration, mut holds: impl FnMut() -> Result
 pub fn timed_out(what: &str, limit: Duration) -> Error {
     Error::failed(format!("timed out after {} s waiting for {what}", limit.as_secs()))
 }
+
+/// A sleep that Ctrl-C ends.
+pub fn pause(length: Duration) -> Result<()> {
+    let began = Instant::now();
+    until_true("a pause", Duration::MAX, || Ok(began.elapsed() >= length))
+}

@@ -30,6 +30,8 @@ pub enum Step {
         wanted_name: String,
     },
     SetTtl(Ttl),
+    /// For this long.
+    Lend(crate::engine::Lease, std::time::Duration),
     SetUntrusted(bool),
     SetFollowing {
         paused: bool,

@@ -199,6 +199,20 @@ async def unsaved_work_is_never_given_up(agent: Agent) -> None:
     assert await agent.vms() == {}
 
 
+async def an_agent_leases_from_the_users_pool(agent: Agent) -> None:
+    await agent.refused("has no pool", "vm_acquire")
+    with anyio.fail_after(CALL_LIMIT_SECONDS):
+        await anyio.run_process([sys.argv[1], "pool", "set", "1"])
+    leased = await agent.call("vm_acquire", ttl_seconds=600)
+    await agent.refused("is leased", "vm_acquire")
+    assert await agent.output("echo ${T_TOKEN-none}", leased["vm"]) == "none"
+    expires = (await agent.call("vm_renew", lease=leased["lease"]))["expires"]
+    assert expires > leased["expires"]
+    assert (await agent.call("vm_leases"))["leases"] == [{"vm": leased["vm"], "expires": expires}]
+    assert (await agent.call("vm_release", lease=leased["lease"]))["trash"]
+    assert await agent.vms() == {}
+
+
 async def main() -> None:
     async with connect("legacy") as agent:
         await nothing_is_made_without_a_yes(agent)
@@ -211,6 +225,7 @@ async def main() -> None:
     async with connect("legacy") as agent:
         await a_secret_takes_a_question_and_no_fork_gets_it(agent)
         await unsaved_work_is_never_given_up(agent)
+        await an_agent_leases_from_the_users_pool(agent)
 
 
 if __name__ == "__main__":

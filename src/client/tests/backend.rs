@@ -292,6 +292,11 @@ impl Host for FakeBackend {
         if !self.fake.has_layers {
             return Ok(None);
         }
+        let known =
+            builder.cache.memory_ids(&build.id)?.into_iter().flat_map(|id| builder.cache.memory(&build.id, &id));
+        if let Some(saved) = known.flatten().find(|saved| saved.size == size && saved.fit.is_some()) {
+            return Ok(Some(saved));
+        }
         let (system_disk, data_disk, fit) = (self.new_disk(true)?, self.new_disk(true)?, Some(String::new()));
         let saved = ImageMemory {
             id: store::new_id(),

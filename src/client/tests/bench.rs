@@ -43,6 +43,9 @@ pub enum Command {
     Undo,
     /// Makes a fork of that item.
     UndoBeside,
+    SetPool(u32),
+    /// Does what bothy would do in the background.
+    Refill,
 }
 
 /// The user's work, by who holds it: a VM, a snapshot or an item in the trash.
@@ -51,7 +54,7 @@ pub type Holders = BTreeMap<String, Vec<u32>>;
 pub struct Bench {
     home: tempfile::TempDir,
     pub fake: Fake,
-    machines: Machines,
+    pub machines: Machines,
     /// For all commands but those that look into a guest for unsaved work.
     hostless: Machines,
     project: Value,
@@ -101,7 +104,7 @@ impl Bench {
         fs_err::write(self.checkout().file.unwrap(), serde_yaml::to_string(&self.project).unwrap()).unwrap();
     }
 
-    fn checkout(&self) -> Checkout {
+    pub fn checkout(&self) -> Checkout {
         let root = self.home.path().canonicalize().unwrap().join("shop");
         Checkout { file: Some(root.join(".project.yaml")), root }
     }
@@ -115,7 +118,9 @@ impl Bench {
         let world = &mut *self.fake.world();
         for machine in world.machines.values().filter(|it| !it.is_paused && !it.is_frozen) {
             let is_theirs = |record: &crate::engine::Record| {
-                record.id.simple().to_string().starts_with(&machine.instance.id) && record.lifecycle.is_settled()
+                record.id.simple().to_string().starts_with(&machine.instance.id)
+                    && record.lifecycle.is_settled()
+                    && record.spare.is_none()
             };
             if world.helpers.contains_key(&machine.instance.id) && self.fake.records().iter().any(is_theirs) {
                 self.pieces_of_work += 1;
@@ -162,6 +167,11 @@ impl Bench {
                 client::expire_overdue(&self.hostless, &Silent);
                 Ok(())
             }
+            Command::SetPool(size) => client::set_pool(&self.hostless, &self.checkout(), size, &Silent).map(drop),
+            Command::Refill => {
+                let pools = self.hostless.engine().pools()?;
+                pools.iter().try_for_each(|row| client::refill(&self.hostless, &row.pool.id, &Silent))
+            }
             Command::Undo | Command::UndoBeside => {
                 let row = self.hostless.engine().trash(&Silent)?.1?.pop();
                 let item = self.hostless.engine().item(&row.map(|row| row.id).unwrap_or_default())?;
@@ -200,6 +210,10 @@ impl Bench {
     /// `up` brings each VM to what its project says, and leaves nothing for another.
     pub fn assert_converges(&self) {
         self.run(Command::Up, None).0.unwrap();
+        self.run(Command::Refill, None).0.unwrap();
+        for row in self.hostless.engine().pools().unwrap() {
+            assert_eq!(row.waiting + row.leased, row.pool.size as usize);
+        }
         let mut targets = vec![Target::Checkout(self.checkout())];
         for other in self.machines.readable_vms().unwrap().iter().filter(|vm| vm.record.folder.is_none()) {
             let target = Target::Named(other.name.clone(), Overrides::default());

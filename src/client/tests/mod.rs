@@ -5,6 +5,7 @@
 mod backend;
 mod bench;
 mod guest;
+mod pool;
 mod wire;
 mod world;
 
@@ -154,6 +155,9 @@ survives_every_fault! {
     an_unlocking: [Up], {"network": {"allow": ["a.example"]}}, Unlock;
     a_removal: [Up, Save, Down], {}, Remove;
     a_forced_removal: [Up], {}, RemoveUnseen;
+    a_new_pool: [Up], {}, SetPool(2);
+    a_smaller_pool: [Up, SetPool(2)], {}, SetPool(1);
+    a_refill_after_a_change: [Up, SetPool(1)], {"cpus": 1}, Refill;
     an_expiry: [Up], {}, Expire;
 }
 

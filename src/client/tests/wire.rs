@@ -15,7 +15,8 @@ use crate::engine::interface::{Seen, Taken, Trash};
 use crate::engine::system::{Order, Source};
 use crate::engine::trash::Item;
 use crate::engine::{
-    Claim, Dropped, Engine, Fate, Garbage, Image, Key, Machines, Record, Row, SetupWish, Space, Supplies, Token, Wish,
+    Claim, Dropped, Engine, Fate, Garbage, Image, Key, LeaseRow, Machines, Pool, PoolRow, Record, Row, SetupWish,
+    Space, Supplies, Token, Wish,
 };
 use crate::error::Result;
 use crate::image::{Build, Builder, ImageMemory, Recipe};
@@ -58,6 +59,12 @@ impl Engine for Wire {
         prepare(image: str as String, order: Order as Order; progress) -> Source;
         pin_tools(image: str as String, names: BTreeSet<String> as BTreeSet<String>, afresh: bool as bool; progress) -> Pins;
         cached_setup(image: str as String, wish: SetupWish as SetupWish) -> Option<String>;
+        room_for(size: Size as Size) -> usize;
+        leases() -> Vec<LeaseRow>;
+        pools() -> Vec<PoolRow>;
+        set_pool(pool: Pool as Pool; progress) -> ();
+        fill_pool(id: str as String, supplies: Supplies as Supplies; progress) -> ();
+        refill_pool(id: str as String) -> ();
         space() -> Space;
         mirrors(build: Option<String> as Option<String>) -> BTreeMap<String, BTreeSet<Destination>>;
         images(to_remove: Option<String> as Option<String>) -> Vec<Image>;

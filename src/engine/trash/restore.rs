@@ -51,7 +51,8 @@ pub(in crate::engine) fn restore_vm<'a>(
     // Being due a delivery removes the guest's links to the secrets that it had.
     let secrets =
         Secrets { due: old.secrets.are_in_play(), placeholders_of: old.secrets.placeholders_of, ..Secrets::default() };
-    let mut record = Record { secrets, expiry: None, forwards: Vec::new(), links: Default::default(), ..old.clone() };
+    let mut record =
+        Record { secrets, expiry: None, lease: None, forwards: Vec::new(), links: Default::default(), ..old.clone() };
     if record.lifecycle.is_stopping() {
         record.lifecycle.settle();
     }

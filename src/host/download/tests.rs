@@ -117,6 +117,6 @@ fn a_stalled_server_is_given_up() {
         stream.write_all(ok(IMAGE).replace(" an image", "").as_bytes()).unwrap();
         let _until_closed = stream.read(&mut [0]);
     });
-    let error = transfer::get(&server.parse().unwrap(), Duration::from_millis(200), |_, _| Ok(())).unwrap_err();
+    let error = transfer::get((&server.parse().unwrap(), None), Duration::from_millis(200), |_, _| Ok(())).unwrap_err();
     assert_eq!(error.message, "the server stopped sending");
 }

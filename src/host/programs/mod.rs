@@ -163,7 +163,7 @@ pub fn command(program: impl AsRef<OsStr>) -> Command {
     command
 }
 
-fn find_executable(name: &str) -> Option<PathBuf> {
+pub fn find_executable(name: &str) -> Option<PathBuf> {
     which::which_in_global(name, Some(search_path()?)).ok()?.next()
 }
 

@@ -2,6 +2,7 @@
 
 mod command;
 mod destructive;
+mod lease;
 mod plan;
 mod project;
 mod vm;
@@ -31,6 +32,8 @@ enum Effect {
     Adds,
     /// Ends the programs in a VM.
     Stops,
+    /// Moves a VM that the agent has leased to the trash.
+    Ends,
     /// Runs a command in a VM, which may do anything there and reach what its network allows.
     Runs,
     /// May replace a system disk, and runs the project's scripts.
@@ -96,6 +99,16 @@ pub fn offered(allow_destructive: bool) -> Vec<Tool> {
             vm::fork,
             "Make and start an independent VM with another's disks and network policy, and none of its secrets.",
         ),
+        tool(
+            "vm_acquire",
+            Runs,
+            lease::acquire,
+            "Lease a VM of your own from the project's pool, with the checkout as it is now and no secrets. Returns its \
+             name, for vm_run, and the lease.",
+        ),
+        tool("vm_renew", Adds, lease::renew, "Give a lease more time."),
+        tool("vm_release", Ends, lease::release, "End a lease. Its VM goes to the trash, so first save its work."),
+        tool("vm_leases", Reads, lease::list, "List the leased VMs of the served folders."),
         tool("vm_snapshot_save", Adds, vm::save_snapshot, "Save both of a VM's disks as they are now."),
         tool("vm_snapshot_list", Reads, vm::snapshots, "List a VM's snapshots."),
         tool("vm_ports", Reads, vm::ports, "List what listens in a running VM, and where it is forwarded to."),

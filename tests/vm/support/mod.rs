@@ -4,6 +4,7 @@ mod closed_network;
 mod cloud;
 mod command;
 mod fixtures;
+pub mod github;
 mod internet;
 mod processes;
 mod project;

@@ -258,6 +258,10 @@ impl Scenario {
     /// Reads names from the folder and ignores failures, since it has to work when bothy is broken.
     fn clean_up(&self) {
         for home in BTreeSet::from([shared_home(), copied_home(), self.home.clone()]) {
+            for pool in std::fs::read_dir(home.join("state/pools")).into_iter().flatten().flatten() {
+                let checkout = string(&super::read_json(pool.path())["checkout"]);
+                self.bothy("pool rm").arg(checkout).env("BOTHY_HOME", &home).limit(SHORT_DEADLINE).run();
+            }
             let vms = std::fs::read_dir(home.join("state/vms")).into_iter().flatten().flatten();
             for name in vms.map(|vm| vm.file_name()).filter(|name| name.to_string_lossy().starts_with(VM_PREFIX)) {
                 self.bothy("rm --yes --force --purge").arg(name).env("BOTHY_HOME", &home).limit(SHORT_DEADLINE).run();

@@ -1,0 +1,87 @@
+//! Which VMs come from a pool, and who gets its leases.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use serde_json::json;
+
+use super::bench::Bench;
+use super::bench::Command::*;
+use super::world::{Blow, Fault};
+use crate::client;
+use crate::engine::LeaseRow;
+use crate::error::{Kind, Result};
+use crate::progress::Silent;
+
+const HOUR: Duration = Duration::from_hours(1);
+
+fn with_a_pool(size: u32) -> Bench {
+    let bench = Bench::new(true);
+    bench.run(SetPool(size), None).0.unwrap();
+    bench
+}
+
+fn spares(bench: &Bench) -> BTreeSet<uuid::Uuid> {
+    bench.fake.records().iter().filter(|record| record.spare.is_some()).map(|record| record.id).collect()
+}
+
+fn acquire(bench: &Bench, ttl: Duration) -> Result<LeaseRow> {
+    client::acquire(&bench.machines, &bench.checkout(), (ttl, Duration::ZERO), &Silent)
+}
+
+#[test]
+fn only_a_vm_that_would_start_alike_takes_a_spare() {
+    for (edit, takes) in [
+        (json!({"vars": {"A": "2"}, "name": "store"}), true),
+        (json!({"cpus": 1}), false),
+        (json!({"apt": ["sl"]}), false),
+        (json!({"workspace": "mount"}), false),
+        (json!({"network": {"allow": []}}), false),
+        (json!({"network": {"locked": true}}), false),
+    ] {
+        let mut bench = with_a_pool(1);
+        let before = spares(&bench);
+        assert!(before.len() == 1 && bench.machines.engine().list().unwrap().is_empty());
+        bench.edit(&edit);
+        bench.run(Up, None).0.unwrap();
+        assert_eq!(before.contains(&bench.machines.readable_vms().unwrap()[0].record.id), takes, "{edit}");
+        bench.assert_converges();
+        bench.assert_sweep_is_exact();
+    }
+}
+
+#[test]
+fn a_fault_while_a_spare_is_taken_leaves_one_vm_and_a_full_pool() {
+    let bench = with_a_pool(1);
+    let moment = bench.moment();
+    let points = bench.run(Up, None).1;
+    assert!(!points.contains(&"start"), "{points:?}");
+    for (point, blow) in (0..points.len()).flat_map(|point| [(point, Blow::Failure), (point, Blow::Crash)]) {
+        bench.go_back_to(&moment);
+        drop(bench.run(Up, Some(Fault { point, blow })));
+        bench.assert_converges();
+        bench.assert_sweep_is_exact();
+        assert_eq!(Vec::from_iter(bench.machines.readable_vms().unwrap().iter().map(|vm| &*vm.name)), ["shop"]);
+    }
+}
+
+#[test]
+fn twenty_callers_get_three_vms_and_none_is_handed_on() {
+    let bench = with_a_pool(3);
+    let (waiting, vm_of) = (spares(&bench), |row: &LeaseRow| client::leased(&bench.machines, &row.lease));
+    let outcomes = std::thread::scope(|scope| {
+        let callers = Vec::from_iter((0..20).map(|_| scope.spawn(|| acquire(&bench, HOUR))));
+        Vec::from_iter(callers.into_iter().map(crate::host::joined))
+    });
+    let leases = Vec::from_iter(outcomes.iter().flatten());
+    assert_eq!(outcomes.iter().filter(|it| it.as_ref().is_err_and(|it| it.kind == Kind::InTheWay)).count(), 17);
+    assert_eq!(BTreeSet::from_iter(leases.iter().map(|row| vm_of(row).unwrap().record.id)), waiting);
+    bench.run(Refill, None).0.unwrap();
+    assert_eq!(spares(&bench).len(), 0);
+
+    assert!(client::release(vm_of(leases[0]).unwrap(), false, &Silent).unwrap().is_some());
+    assert!(vm_of(leases[0]).is_err());
+    assert!(!waiting.contains(&vm_of(&acquire(&bench, HOUR).unwrap()).unwrap().record.id));
+    client::renew(vm_of(leases[1]).unwrap(), Duration::ZERO, &Silent).unwrap();
+    assert!(acquire(&bench, HOUR).is_ok() && vm_of(leases[1]).is_err() && acquire(&bench, HOUR).is_err());
+}

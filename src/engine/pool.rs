@@ -1,0 +1,222 @@
+//! Pools: VMs that are started ahead of need, and the seats that their leases take.
+//!
+//! A spare has no checkout in it, and no command but these can name it. It becomes an ordinary VM when it is taken.
+
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::record::{Lease, Spare};
+use super::{Lifecycle, Locked, Machines, Record, Reserved, Supplies, Vm, connect, expiry, remove, secrets, system};
+use crate::error::{Error, Result};
+use crate::guest::program;
+use crate::guest::wake::HostSettings;
+use crate::helper::Environment;
+use crate::host::cancel;
+use crate::plan::Ttl;
+use crate::progress::Progress;
+use crate::settings::BackendKind;
+use crate::store::lock::{self, Lock};
+use crate::store::{self, record};
+
+/// The hidden command that brings a pool back to its size.
+pub const REFILL_COMMAND: &str = "_refill";
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Pool {
+    /// Stands for the project, in any worktree of its repository.
+    pub id: String,
+    /// Its spares are made for this one.
+    pub checkout: PathBuf,
+    pub backend: BackendKind,
+    /// Counts those that are leased too.
+    pub size: u32,
+}
+
+#[derive(Debug, Deserialize, Serialize)]
+pub struct PoolRow {
+    #[serde(flatten)]
+    pub pool: Pool,
+    pub waiting: usize,
+    pub leased: usize,
+}
+
+#[derive(Debug, Deserialize, Serialize)]
+pub struct LeaseRow {
+    pub lease: String,
+    pub vm: String,
+    pub expires: Timestamp,
+}
+
+impl Record {
+    pub fn lease_row(&self, vm: &str) -> Option<LeaseRow> {
+        Some(LeaseRow { lease: self.lease.as_ref()?.id.clone(), vm: vm.to_owned(), expires: self.expiry?.at? })
+    }
+}
+
+impl Machines {
+    fn pools_dir(&self) -> PathBuf {
+        self.store.state_dir.join("pools")
+    }
+
+    pub(super) fn pool(&self, id: &str) -> Result<Option<Pool>> {
+        record::read(&self.pools_dir().join(id))
+    }
+
+    pub(super) fn pool_rows(&self) -> Result<Vec<PoolRow>> {
+        let row = |pool: Pool| {
+            let waiting = self.spares_of(&pool.id)?.iter().filter(|spare| is_ready(spare)).count();
+            Ok(PoolRow { waiting, leased: self.leased_from(&pool.id)?.len(), pool })
+        };
+        let ids = store::names_in(&self.pools_dir())?;
+        ids.iter().filter_map(|id| self.pool(id).transpose()).map(|pool| row(pool?)).collect()
+    }
+
+    /// One of no size is removed, with its spares. Its leases run on.
+    pub(super) fn set_pool(&self, pool: &Pool, progress: &dyn Progress) -> Result<()> {
+        let (_only_keeper, file) = (self.lock_pool(&pool.id, progress)?, self.pools_dir().join(&pool.id));
+        if pool.size > 0 {
+            return record::write(&file, pool);
+        }
+        self.drop_spares(self.spares_of(&pool.id)?, progress)?;
+        store::remove(&file)
+    }
+
+    /// Leaves it with as many spares as it has free seats, each fit for a VM with these supplies.
+    pub(super) fn fill_pool(&self, id: &str, supplies: &Supplies, progress: &dyn Progress) -> Result<()> {
+        let (_only_keeper, mould) = (self.lock_pool(id, progress)?, mould_of(supplies)?);
+        while let Some(pool) = self.pool(id)? {
+            let fits = |spare: &Vm| is_ready(spare) && spare.record.spare.as_ref().is_some_and(|it| it.mould == mould);
+            let (mut kept, stale): (Vec<_>, Vec<_>) = self.spares_of(id)?.into_iter().partition(fits);
+            let room = (pool.size as usize).saturating_sub(self.leased_from(id)?.len());
+            self.drop_spares(stale.into_iter().chain(kept.drain(room.min(kept.len())..)), progress)?;
+            // One who is about to lease may have taken a spare already.
+            let claimed =
+                (0..pool.size).filter(|seat| lock::is_held(&self.store.locks_dir().join(seat_lock(id, *seat))));
+            if kept.len() + claimed.count() >= room {
+                break;
+            }
+            cancel::check()?;
+            let (name, spare) = (format!("spare-{}", store::new_id()), Spare { pool: pool.id, mould: mould.clone() });
+            let lock = self.lock_name(&name, progress)?.into();
+            let record = system::new_record(supplies)?;
+            let record = Record { spare: Some(spare), folder: None, origin: None, expiry: None, ..record };
+            system::make(self, (name, lock), record, supplies, progress)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn refill_pool(&self, id: &str) -> Result<()> {
+        let start =
+            |pool: Pool| self.host.start_in_background(&self.store, &[REFILL_COMMAND, id, &pool.backend.to_string()]);
+        self.pool(id)?.map_or(Ok(()), start)
+    }
+
+    /// `None` if it is leased, or about to be.
+    pub(super) fn try_lock_seat(&self, pool: &str, seat: u32) -> Result<Option<Lock>> {
+        // The lock first: its holder lets go only once the lease is in a record.
+        let (lock, leased) = (self.store.try_lock(&seat_lock(pool, seat))?, self.leased_from(pool)?);
+        Ok(lock.filter(|_| !leased.iter().flat_map(|vm| &vm.record.lease).any(|lease| lease.seat == seat)))
+    }
+
+    pub(super) fn spares(&self) -> Result<Vec<Vm<'_>>> {
+        let vms = self.all_records()?.into_iter().flat_map(|(name, record)| record.map(|record| (name, record)));
+        Ok(vms
+            .filter(|(_, record)| record.spare.is_some())
+            .map(|(name, record)| Vm { machines: self, name, record })
+            .collect())
+    }
+
+    pub(super) fn drop_spares<'a>(
+        &self,
+        spares: impl IntoIterator<Item = Vm<'a>>,
+        progress: &dyn Progress,
+    ) -> Result<()> {
+        for spare in spares {
+            hold(spare)?.iter().try_for_each(|spare| remove::destroy(spare, progress))?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn spares_of(&self, pool: &str) -> Result<Vec<Vm<'_>>> {
+        let mut spares = self.spares()?;
+        spares.retain(|vm| vm.record.spare.as_ref().is_some_and(|spare| spare.pool == pool));
+        Ok(spares)
+    }
+
+    fn leased_from(&self, pool: &str) -> Result<Vec<Vm<'_>>> {
+        let mut vms = self.readable_vms()?;
+        vms.retain(|vm| vm.record.lease.as_ref().is_some_and(|lease| lease.pool == pool));
+        Ok(vms)
+    }
+
+    fn lock_pool(&self, id: &str, progress: &dyn Progress) -> Result<Lock> {
+        self.store.lock(&format!("pool-{id}"), "the pool to be filled", progress)
+    }
+}
+
+fn seat_lock(pool: &str, seat: u32) -> String {
+    format!("seat-{pool}-{seat}")
+}
+
+fn is_ready(spare: &Vm) -> bool {
+    spare.is_connected() && spare.is_running()
+}
+
+/// A digest of all that a VM has from its first start, and cannot be given later.
+fn mould_of(supplies: &Supplies) -> Result<String> {
+    let (source, outset) = supplies.for_creation()?;
+    let start = json!([source.origin(), supplies.limits, supplies.enforcement, outset.untrusted, outset.mount]);
+    let host =
+        json!([program::build()?, HostSettings::read()?.digest, Environment::of_this_process().for_the_network()]);
+    Ok(store::digest(&[start.to_string().as_bytes(), host.to_string().as_bytes()]))
+}
+
+/// `None` if another command has it, or has had it meanwhile.
+fn hold(seen: Vm) -> Result<Option<Locked>> {
+    let Some(lock) = seen.machines.try_lock_name(&seen.name)? else { return Ok(None) };
+    let record = record::read::<Record>(&seen.machines.record_file(&seen.name))?.filter(|now| now.spare.is_some());
+    Ok(record.map(|record| Locked { vm: Vm { record, ..seen }, lock: lock.into() }))
+}
+
+/// Makes the VM of this record out of a spare, if one fits.
+pub(super) fn take_spare<'a>(
+    machines: &'a Machines,
+    name: &Reserved,
+    record: &Record,
+    supplies: &Supplies,
+    progress: &dyn Progress,
+) -> Result<Option<Locked<'a>>> {
+    let Some(pool) = &supplies.for_creation()?.1.pool else { return Ok(None) };
+    let wanted = Some(Spare { pool: pool.clone(), mould: mould_of(supplies)? });
+    for spare in machines.spares()?.into_iter().filter(|spare| spare.record.spare == wanted) {
+        let Some(mut vm) = hold(spare)?.filter(|spare| is_ready(spare)) else { continue };
+        progress.step(&format!("Taking {} from the pool", name.0));
+        let Err(error) = turn_into(&mut vm, name.clone(), record.clone(), progress) else { return Ok(Some(vm)) };
+        cancel::shielded(|| remove::destroy(&vm, progress))?;
+        cancel::check()?;
+        progress.warn(&format!("a VM from the pool is of no use: {error}"));
+    }
+    Ok(None)
+}
+
+/// Until the end it is half made, so that the next command clears it away if this is cut short.
+fn turn_into(vm: &mut Locked, (name, lock): Reserved, new: Record, progress: &dyn Progress) -> Result<()> {
+    let Record { id, system, data_disk, .. } = vm.record.clone();
+    vm.update(|record| *record = Record { id, system, data_disk, ..new })?;
+    super::step::move_to(vm, (name, lock))?;
+    connect::reconnect(vm, progress)?;
+    vm.update(|record| record.lifecycle = Lifecycle::Ready)?;
+    secrets::take_waiting_secrets(vm)
+}
+
+/// For a VM that has served only the command that made it.
+pub(super) fn lend(vm: &mut Locked, lease: &Lease, ttl: std::time::Duration) -> Result<()> {
+    if vm.record.expiry.is_none() {
+        return Err(Error::failed(format!("{} is no throwaway", vm.name)));
+    }
+    vm.update(|record| record.lease = Some(lease.clone()))?;
+    expiry::set_ttl(vm, Ttl::After(ttl))
+}
