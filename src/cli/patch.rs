@@ -48,6 +48,10 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
 fn patch(vm: Vm, yes: bool, context: &Context) -> Result<Patched> {
     let (ui, name) = (context.ui, vm.name.clone());
     let patched = client::patch(vm, ui, |packages, standing| {
+        if packages.is_empty() {
+            ui.say(&format!("An earlier update of {name} waits for a restart."));
+            return context.approve(yes, "Restart it?");
+        }
         ui.say(&format!("{name} has updates: {}", packages.join(", ")));
         let restart =
             if standing.must_stop_for_snapshot() { "which takes a restart" } else { "and restart it if need be" };
@@ -55,6 +59,7 @@ fn patch(vm: Vm, yes: bool, context: &Context) -> Result<Patched> {
     })?;
     ui.finish();
     ui.say(&match &patched.snapshot {
+        None if patched.restarted => format!("{name} is up to date, and was restarted."),
         None => format!("{name} is up to date."),
         Some(tag) => format!(
             "{name} has {} updated{}. To go back: bothy snapshot restore {tag} --vm {name}",

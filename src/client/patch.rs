@@ -20,7 +20,8 @@ pub struct Patched {
     pub restarted: bool,
 }
 
-/// One that does not run is started for it, and then left as it was. `ask` is told of the packages.
+/// One that does not run is started for it, and then left as it was. `ask` is told of the packages, which are
+/// none if an earlier update only waits for its restart.
 pub fn patch(vm: Vm, progress: &dyn Progress, ask: impl FnOnce(&[String], &Standing) -> Result<()>) -> Result<Patched> {
     let mut vm = vm.locked(progress)?;
     let (before, was_suspended) = (vm.machines.engine().standing(&vm.name)?, vm.record.lifecycle.has_memory());
@@ -48,10 +49,12 @@ fn upgrade(
     let (supplies, mut effects) = (Supplies::default(), Effects::default());
     vm.take(&Step::FindUpdates, &supplies, &mut effects, progress)?;
     progress.finish();
-    if effects.updates.is_empty() {
-        return Ok(false);
+    if effects.needs_boot || !effects.updates.is_empty() {
+        ask(&effects.updates)?;
     }
-    ask(&effects.updates)?;
+    if effects.updates.is_empty() {
+        return Ok(effects.needs_boot);
+    }
     let stem = format!("before-patch-{}", jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S"));
     let tag = free_tag(vm, Some(&stem))?;
     carry_out(vm, Operation::SaveSnapshot { tag: tag.clone(), live: false }, progress)?;

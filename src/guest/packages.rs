@@ -15,14 +15,11 @@ const UPGRADE_LIMIT: Duration = Duration::from_secs(3 * 3600);
 const MAX_KERNEL_BYTES: u64 = 256 << 20;
 
 impl Connection {
-    /// The names of the packages that have a newer version.
+    /// The names of the packages that have a newer version, or whose update was cut short.
     pub fn find_updates(&self) -> Result<Vec<String>> {
         let listing = run(&mut self.as_root(&render("guest/updates", context! {})?)).limit(UPGRADE_LIMIT).text()?;
-        Ok(listing
-            .lines()
-            .filter_map(|line| line.strip_prefix("Inst ")?.split(' ').next())
-            .map(str::to_owned)
-            .collect())
+        let name = |line: &str| Some(line.strip_prefix("Conf ")?.split(' ').next()?.to_owned());
+        Ok(listing.lines().filter_map(name).collect())
     }
 
     pub fn upgrade(&self, on_line: &(dyn Fn(&str) + Sync)) -> Result<()> {

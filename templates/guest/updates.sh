@@ -1,5 +1,5 @@
 #!/bin/bash
-# Says what an upgrade would install, on lines that begin with `Inst`.
+# Says what an upgrade would install or finish, on lines that begin with `Conf`.
 set -eu
 export LC_ALL=C
 apt-get update --quiet --error-on=any >&2

@@ -10,7 +10,7 @@ use crate::protocol::task::Task;
 pub fn of(project: &Path) -> Status {
     let vars = text_of(&system_path(VARS)).unwrap_or_default();
     let [start_is_running, setup_is_running] = [Task::Start, Task::Setup].map(|task| task::is_running(&task));
-    let new_kernel = newest_kernel().filter(|newest| *newest != rustix::system::uname().release().to_string_lossy());
+    let new_kernel = newer_kernel(installed_kernels(), &rustix::system::uname().release().to_string_lossy());
     Status {
         start_is_running,
         setup_is_running,
@@ -23,12 +23,18 @@ pub fn of(project: &Path) -> Status {
     }
 }
 
-fn newest_kernel() -> Option<String> {
-    let installed = std::fs::read_dir(system_path("/boot")).ok()?.flatten().filter_map(|entry| {
-        let version = entry.file_name().to_str()?.strip_prefix("vmlinuz-")?.to_owned();
-        Some((entry.metadata().ok().filter(|file| file.is_file())?.modified().ok()?, version))
-    });
-    installed.max().map(|(_, version)| version)
+fn installed_kernels() -> impl Iterator<Item = String> {
+    let files = std::fs::read_dir(system_path("/boot")).into_iter().flatten().flatten();
+    let files = files.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_file()));
+    files.filter_map(|entry| Some(entry.file_name().to_str()?.strip_prefix("vmlinuz-")?.to_owned()))
+}
+
+/// The one that a boot loader would pick, unless that is running. A file's time says only when it was built.
+fn newer_kernel(installed: impl Iterator<Item = String>, running: &str) -> Option<String> {
+    let numbers = |version: &str| {
+        Vec::from_iter(version.split(|letter: char| !letter.is_ascii_digit()).filter_map(|it| it.parse::<u64>().ok()))
+    };
+    installed.max_by_key(|version| (numbers(version), version == running)).filter(|newest| newest != running)
 }
 
 fn head_line(project: &Path) -> String {
@@ -61,4 +67,16 @@ fn head_line(project: &Path) -> String {
 /// Only of a regular file: reading a FIFO would never end.
 fn text_of(path: &Path) -> Option<String> {
     Some(String::from_utf8_lossy(&path.is_file().then(|| std::fs::read(path).ok())??).into_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_highest_version_is_the_next_kernel() {
+        let next = |installed: &str| newer_kernel(installed.split(' ').map(str::to_owned), "6.12.9-cloud-amd64");
+        assert_eq!(next("6.12.10-cloud-amd64 6.12.9-cloud-amd64 6.2.0-cloud-amd64").unwrap(), "6.12.10-cloud-amd64");
+        assert_eq!(next("6.12.9-cloud-amd64 6.12.9-rt-amd64 6.1.0-cloud-amd64"), None);
+    }
 }

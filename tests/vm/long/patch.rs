@@ -40,6 +40,42 @@ fn packages_are_updated_after_a_snapshot_with_a_restart_only_on_demand() {
     let boot = project.boot_id();
     assert_eq!(project.bothy("patch --all --yes --json").ok().json()["vms"][0]["restarted"], true);
     assert!(project.boot_id() != boot && version() == "3");
+
+    // As after a kill: unpacked and not configured, and then configured and not restarted.
+    publish(&project, 4, "true");
+    project.guest("sudo dpkg --unpack /var/tmp/t.deb");
+    project.bothy("patch").exits(3).says("t-sample");
+    project.guest("sudo dpkg --configure --pending; sudo touch /run/reboot-required");
+    project.bothy("patch").exits(3).says("waits for a restart");
+
+    publish(&project, 5, "true");
+    project.bothy("down").ok();
+    assert_eq!(project.bothy("patch --yes --json").ok().json()["vms"][0]["packages"], json!(["t-sample"]));
+    assert_eq!(scenario.vm("t-patched")["state"], "stopped");
     project.bothy(&format!("snapshot restore {} --vm t-patched --yes", string(&quiet["snapshot"]))).ok();
+    project.up();
     assert_eq!(version(), "1");
+}
+
+#[test]
+#[ignore = "needs VM tools"]
+fn a_newer_kernel_is_booted() {
+    let scenario = Scenario::begin();
+    let project = scenario.checkout("t-kernel", "");
+    project.up();
+    let before = project.guest("uname -r");
+    project.guest(
+        r#"mirror=$(sudo apt-get -qq update; apt-get indextargets --format '$(REPO_URI)' 'Codename: trixie' | sed -n 1p)
+        echo "deb $mirror trixie-backports main" | sudo tee /etc/apt/sources.list.d/backports.list
+        sudo apt-get -qq update
+        sudo apt-get -qq install --no-install-recommends -t trixie-backports "linux-image-cloud-$(dpkg --print-architecture)""#,
+    );
+    project.bothy("down").ok().says("new kernel");
+    project.up();
+    let after = project.guest("uname -r");
+    assert!(after != before && after == project.guest("ls -v /lib/modules | tail -n 1"), "{before}, {after}");
+    project.bothy("fork t-kernel t-heir --yes").ok();
+    project.bothy("rm t-kernel --yes --force --purge").ok();
+    scenario.bothy("restart t-heir").ok();
+    assert_eq!(scenario.bothy("exec --vm t-heir -- uname -r").ok().text(), after);
 }
