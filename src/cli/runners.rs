@@ -35,8 +35,8 @@ pub struct Args {
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
     let repository = Repository::new(&args.api_url, args.repo, github::users_token(&args.api_url)?);
-    let runners =
-        Runners { machines: &context.machines, repository, checkout: context.find_checkout()?, labels: args.label };
+    let (checkout, rules) = (context.find_checkout()?, github::network_rules(&args.api_url));
+    let runners = Runners { machines: &context.machines, repository, checkout, labels: args.label, rules };
     // One that gives up must not end the jobs of the others.
     let serve = |index| {
         let labelled = Labelled::new(context.ui, index);

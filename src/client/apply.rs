@@ -74,6 +74,7 @@ impl Proposal<'_> {
             ttl: desired.ttl,
             for_one_command: desired.for_one_command,
             untrusted: desired.consent.untrusted,
+            is_for_others: desired.consent.is_for_others,
             pool: pool.flatten().map(|row| row.pool.id),
         });
         let enforcement = desired.consent.enforcement;

@@ -181,9 +181,10 @@ pub fn propose<'a>(
         project.pin_to(&lock.pins);
     }
     // The folder has had its say on the policy and the tools, and nothing more of the user's goes in.
-    let folder = folder.clone().filter(|_| purpose != Some(Purpose::Runner));
+    consent.is_for_others = purpose == Some(Purpose::Runner);
+    let folder = folder.clone().filter(|_| !consent.is_for_others);
     let path = folder.as_ref().map(|folder| &*folder.path);
-    consent.copy_agent_files &= purpose != Some(Purpose::Runner);
+    consent.copy_agent_files &= !consent.is_for_others;
     let wish = Wish {
         contents: (&project).into(),
         vm: vm.as_ref().map(|vm| vm.name.clone()),

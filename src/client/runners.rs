@@ -27,6 +27,8 @@ pub struct Runners<'a> {
     pub checkout: Option<Checkout>,
     /// Beside the usual ones.
     pub labels: Vec<String>,
+    /// What a runner may reach on top of that policy.
+    pub rules: Vec<String>,
 }
 
 impl Runners<'_> {
@@ -39,6 +41,8 @@ impl Runners<'_> {
         programs::require(&proposal.programs())?;
         let throwaway = Throwaway::make(proposal, progress)?;
         let (vm, script) = (throwaway.vm()?, render("guest/runner", minijinja::context! {})?);
+        // As the user's own rules, which no earlier approval narrows.
+        super::allow(&mut vm.clone().locked(progress)?, &self.rules, progress)?;
         let user = vm.user()?;
         copy(&Location::Host(archive), &Location::Guest(&user, ARCHIVE), progress)?;
 

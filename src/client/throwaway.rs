@@ -22,7 +22,6 @@ pub enum Purpose {
 
 /// What the GitHub Actions runner needs beyond `core`. Only this name is the same in every release of Debian.
 const RUNNER_PACKAGE: &str = "libicu-dev";
-const RUNNER_PRESET: &str = "github";
 
 impl Purpose {
     /// What is left of a project, under a name of its own. None gets a mount or ports.
@@ -44,13 +43,9 @@ impl Purpose {
         }
         if self == Self::Runner {
             (project.setup, project.repo, project.vars, project.path, project.claude) = Default::default();
-            let lists = project.network.iter_mut().flat_map(|network| &mut network.allow);
-            for (list, needed) in lists.map(|allow| (allow, RUNNER_PRESET)).chain([(&mut project.apt, RUNNER_PACKAGE)])
-            {
-                list.push(needed.to_owned());
-                list.sort();
-                list.dedup();
-            }
+            project.apt.push(RUNNER_PACKAGE.to_owned());
+            project.apt.sort();
+            project.apt.dedup();
         }
         project
     }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::record::Code;
-use super::{Locked, Vm};
+use super::{Locked, Supplies, Vm};
 use crate::error::{Context, Error, Result};
 use crate::guest::home::Report;
 use crate::progress::{Progress, Silent};
@@ -106,7 +106,9 @@ fn is_still_blocked(vm: &Vm, report: &Report) -> bool {
     !vm.guest().and_then(|guest| guest.can_fast_forward(checkout, &to)).unwrap_or(false)
 }
 
-pub fn deliver(vm: &mut Locked, repo: Option<&str>, checkout: Option<&Path>, progress: &dyn Progress) -> Result<()> {
+pub fn deliver(vm: &mut Locked, repo: Option<&str>, supplies: &Supplies, progress: &dyn Progress) -> Result<()> {
+    let checkout = supplies.folder.as_ref().map(|folder| &*folder.path);
+    let is_personal = !supplies.outset.as_ref().is_some_and(|outset| outset.is_for_others);
     switch_source(vm, repo)?;
     vm.note_repository()?;
     let guest = vm.guest()?;
@@ -129,7 +131,7 @@ pub fn deliver(vm: &mut Locked, repo: Option<&str>, checkout: Option<&Path>, pro
             }
             Ok(head)
         }
-        (None, None) => guest.create_empty().map(|()| None),
+        (None, None) => guest.create_empty(is_personal).map(|()| None),
     })?;
     vm.update(|record| (record.code.delivered, record.code.head) = (true, head))
 }

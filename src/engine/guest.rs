@@ -145,7 +145,7 @@ pub trait Guest {
     /// Returns the checkout's commit, and the ignored paths that stay behind.
     fn copy_in(&self, checkout: &Path, progress: &dyn Progress) -> Result<(Option<Head>, Vec<String>)>;
     fn admit(&self, checkout: &Path, admission: &Admission) -> Result<()>;
-    fn create_empty(&self) -> Result<()>;
+    fn create_empty(&self, is_personal: bool) -> Result<()>;
     fn can_fast_forward(&self, checkout: &Path, to: &Head) -> Result<bool>;
     fn fast_forward(&self, checkout: &Path, to: &Head) -> Result<FastForward>;
     /// `None` if all its work exists elsewhere too.

@@ -330,8 +330,8 @@ impl Guest for Link<'_> {
         self.in_workspace(|workspace| workspace.admit(checkout, admission))
     }
 
-    fn create_empty(&self) -> Result<()> {
-        self.in_workspace(|workspace| workspace.create_empty())
+    fn create_empty(&self, is_personal: bool) -> Result<()> {
+        self.in_workspace(|workspace| workspace.create_empty(is_personal))
     }
 
     fn can_fast_forward(&self, checkout: &Path, to: &Head) -> Result<bool> {

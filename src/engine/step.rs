@@ -158,7 +158,10 @@ pub fn take(
             };
             fork::make_forks(vm, names(vm.machines)?, (tag.as_deref(), *grants, *live), then, progress)?;
         }
-        Step::FindUpdates => effects.updates = packages::find_updates(vm, progress)?,
+        Step::FindUpdates => {
+            effects.updates = packages::find_updates(vm, progress)?;
+            effects.needs_boot = vm.guest()?.report()?.needs_boot;
+        }
         Step::Upgrade => effects.needs_boot = packages::upgrade(vm, progress)?,
 
         Step::TakeGrants(source) => secrets::take_grants_of(vm, &vm.machines.named(source)?)?,
@@ -187,7 +190,7 @@ pub fn take(
         Step::Brief => agents::brief(vm),
         Step::DeliverCode(repo) => {
             let began = jiff::Timestamp::now();
-            code::deliver(vm, repo.as_deref(), checkout, progress)
+            code::deliver(vm, repo.as_deref(), supplies, progress)
                 .map_err(|error| network::blame_blocked(vm, error, began))?;
         }
         Step::Admit(admission) => {

@@ -57,6 +57,7 @@ pub struct Outset {
     pub ttl: Option<Ttl>,
     pub for_one_command: bool,
     pub untrusted: bool,
+    pub is_for_others: bool,
     /// The id of the one that may have a spare for it.
     pub pool: Option<String>,
 }

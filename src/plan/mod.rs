@@ -113,6 +113,8 @@ pub struct Consent {
     pub grants_from: Option<String>,
     /// Asked for by a setting.
     pub copy_agent_files: bool,
+    /// It will run other people's jobs, and is not told who the user is.
+    pub is_for_others: bool,
 }
 
 #[derive(Clone, Debug)]

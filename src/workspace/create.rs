@@ -20,7 +20,7 @@ use crate::guest::copy::{Meter, Metered};
 use crate::host::git::{BULK_LIMIT, Repository};
 use crate::host::process::run;
 use crate::host::{cancel, joined};
-use crate::progress::Progress;
+use crate::progress::{Progress, Silent};
 use crate::protocol::copy::{ABSENT, Layout, Request, Seed, Source};
 use crate::protocol::tree::stage::TOP;
 use crate::protocol::{Tool, message};
@@ -43,7 +43,7 @@ impl Workspace<'_> {
         };
         let scratch = self.scratch()?;
         note_repository(self.state_dir, checkout)?;
-        let seed = seed(&Config::read(top)?, Source::Tree)?;
+        let seed = seed(Some(&Config::read(top)?), Source::Tree)?;
         let mut copied =
             Copied { left_behind: Vec::new(), head: repository.as_ref().map(Repository::head).transpose()? };
         let (left_behind, subfolder, scratch) = (&mut copied.left_behind, &subfolder, scratch.path());
@@ -83,15 +83,17 @@ impl Workspace<'_> {
         if url.contains('\0') {
             return Err(Error::usage("the repository's address holds a zero byte"));
         }
-        self.create(Source::Clone { url: url.into() }, progress).context("cannot clone the repository")
+        self.create(Source::Clone { url: url.into() }, true, progress).context("cannot clone the repository")
     }
 
-    pub fn create_empty(&self) -> Result<()> {
-        self.create(Source::Empty, &crate::progress::Silent).context("cannot make the project's folder in the VM")
+    /// One that `is_personal` comes with the user's git settings.
+    pub fn create_empty(&self, is_personal: bool) -> Result<()> {
+        self.create(Source::Empty, is_personal, &Silent).context("cannot make the project's folder in the VM")
     }
 
-    fn create(&self, source: Source, progress: &dyn Progress) -> Result<()> {
-        let (input, mut command) = (seed(&Config::read(Path::new("/"))?, source)?, self.create_command(""));
+    fn create(&self, source: Source, is_personal: bool, progress: &dyn Progress) -> Result<()> {
+        let config = is_personal.then(|| Config::read(Path::new("/"))).transpose()?;
+        let (input, mut command) = (seed(config.as_ref(), source)?, self.create_command(""));
         let record = self.record_path();
         let finished = run(&mut command).input(input).limit(BULK_LIMIT).lines(&|line| match line {
             // Whatever was once sent to a folder of this name is gone.
@@ -151,6 +153,7 @@ fn pack(scan: &Scan) -> Result<Vec<(PathBuf, History, Head)>> {
     scan.repositories.iter().map(pack).collect()
 }
 
-fn seed(config: &Config, source: Source) -> Result<Vec<u8>> {
-    Ok(message::encode(&Seed { git_config: config.personal(), git_ignores: config.personal_ignores(), source })?)
+fn seed(config: Option<&Config>, source: Source) -> Result<Vec<u8>> {
+    let (git_config, git_ignores) = config.map(|it| (it.personal(), it.personal_ignores())).unwrap_or_default();
+    Ok(message::encode(&Seed { git_config, git_ignores, source })?)
 }

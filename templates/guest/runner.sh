@@ -5,4 +5,5 @@ mkdir ~/actions-runner
 cd ~/actions-runner
 tar --extract --gzip --file "$1"
 rm "$1"
-exec ./run.sh
+# Its run.sh would turn most failures into exit code 0.
+exec bin/Runner.Listener run

@@ -268,7 +268,7 @@ impl Guest for FakeGuest<'_> {
         None
     }
 
-    fn create_empty(&self) -> Result<()> {
+    fn create_empty(&self, _: bool) -> Result<()> {
         self.add_code()
     }
 

@@ -89,6 +89,13 @@ pub fn users_token(api: &Url) -> Result<String> {
     })
 }
 
+/// What a runner has to reach. An Enterprise Server may have a private address.
+pub fn network_rules(api: &Url) -> Vec<String> {
+    let server = api.domain().filter(|name| *name != "localhost" && api.as_str().trim_end_matches('/') != API_URL);
+    let server = server.zip(api.port_or_known_default()).map(|(name, port)| format!("{name}:{port}"));
+    std::iter::once("github".to_owned()).chain(server).collect()
+}
+
 impl Repository {
     pub fn new(api: &Url, name: String, token: String) -> Self {
         Self { url: format!("{}/repos/{name}/actions/runners", api.as_str().trim_end_matches('/')), name, token }

@@ -26,3 +26,10 @@ fn a_repository_is_two_plain_names() {
         assert!(parse_repository(name).is_err(), "{name}");
     }
 }
+
+#[test]
+fn a_runner_may_reach_the_server_that_the_user_has_named() {
+    let rules = |api: &str| network_rules(&api.parse().unwrap());
+    assert_eq!(rules("https://git.example/api/v3"), ["github", "git.example:443"]);
+    [API_URL, "http://localhost:81/api/v3"].iter().for_each(|api| assert_eq!(rules(api), ["github"]));
+}

@@ -162,14 +162,14 @@ fn the_guest_clones_or_says_why_not() {
     let error = world.workspace().clone_repo("--upload-pack=false", &Silent).unwrap_err();
     assert!(error.detail.unwrap().contains("does not exist"));
     world.workspace().clone_repo(world.checkout.to_str().unwrap(), &Silent).unwrap();
-    world.workspace().create_empty().unwrap();
+    world.workspace().create_empty(true).unwrap();
     world.assert_alike("git rev-parse HEAD; ls");
 }
 
 #[test]
 fn an_empty_folder_is_made() {
     let world = World::new("");
-    world.workspace().create_empty().unwrap();
+    world.workspace().create_empty(true).unwrap();
     assert_eq!(world.guest("ls -A"), "");
 }
 

@@ -1,7 +1,9 @@
 //! `runners`, against a stand-in for GitHub and for its runner.
 
 use crate::support::github::{GitHub, REPOSITORY, State, USERS_TOKEN, refusal};
-use crate::support::{Cmd, FileServer, Project, SHORT_DEADLINE, Scenario, Signal, eventually_within, on_lima, write};
+use crate::support::{
+    Cmd, FileServer, Project, SHORT_DEADLINE, Scenario, Signal, eventually_within, on_lima, read_json, string, write,
+};
 
 /// Its patterns do not match themselves. The fourth registration's job never ends.
 const RUNNER: &str = r#"#!/bin/bash
@@ -16,10 +18,10 @@ echo "$config: $(holders 'token-of-the-use[r]') $(holders 'Test Perso[n]') $(fin
 #[ignore = "needs VM tools"]
 fn each_job_gets_a_fresh_vm_with_nothing_of_the_users() {
     let scenario = Scenario::begin();
-    let project = scenario.checkout("t-jobs", "setup: exit 1\nvars: {A: b}\nsecrets: [T_TOKEN]");
+    let project = scenario.checkout("t-jobs", "setup: exit 1\nvars: {A: b}\nsecrets: [T_TOKEN]\nnetwork: {allow: []}");
     project.bothy("secrets set T_TOKEN --vm t-jobs").input("granted").ok();
-    write(scenario.dir.join("served/run.sh"), RUNNER);
-    let checksum = project.host("cd ../served; chmod +x run.sh; tar -czf runner.tgz run.sh; sha256sum runner.tgz");
+    write(scenario.dir.join("served/bin/Runner.Listener"), RUNNER);
+    let checksum = project.host("cd ../served; chmod +x bin/*; tar -czf runner.tgz bin; sha256sum runner.tgz");
     let files = FileServer::start(&scenario.dir.join("served"));
     let download_url = format!("http://127.0.0.1:{}/runner.tgz", files.port);
     let github = GitHub::start(State { download_url, checksum: "0".repeat(64), ..State::default() });
@@ -46,6 +48,8 @@ fn each_job_gets_a_fresh_vm_with_nothing_of_the_users() {
     eventually_within(SHORT_DEADLINE, "a second job", || serving.stdout().contains("one-job-4"));
     let labels = github.state().runners[&4]["labels"].to_string();
     assert!(["self-hosted", "linux", "big"].iter().all(|label| labels.contains(label)) && scenario.vms().len() == 1);
+    let runner = string(&scenario.vms()[0]["name"]);
+    assert_eq!(read_json(scenario.record(&runner))["allow"]["rules"], serde_json::json!(["github"]));
     serving.signal(Signal::INT);
     serving.wait().exited(130);
     assert!(github.state().runners.is_empty() && scenario.vms().is_empty());
