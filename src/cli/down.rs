@@ -29,12 +29,12 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     if !args.all {
         return stop(context.vm(args.name.get())?, args.suspend, context);
     }
-    context.machines.engine().delete(&Garbage::Spares, context.ui)?;
+    let spares = context.machines.engine().delete(&Garbage::Spares, context.ui);
     let running = Vec::from_iter(context.machines.readable_vms()?.into_iter().filter(Vm::is_running));
-    if running.is_empty() {
+    if running.is_empty() && spares.is_ok() {
         context.ui.say("No VM is running.");
     }
-    each(running, |vm| stop(vm, args.suspend, context))
+    each(running, |vm| stop(vm, args.suspend, context)).and(spares)
 }
 
 fn stop(vm: Vm, suspend: bool, context: &Context) -> Result<()> {

@@ -58,7 +58,7 @@ pub struct ListArgs {
 
 pub fn acquire(AcquireArgs { term, wait }: AcquireArgs, context: &Context) -> Result<()> {
     let row =
-        client::acquire(&context.machines, &context.checkout()?, (term.ttl, wait.unwrap_or_default()), context.ui)?;
+        client::acquire(&context.machines, &|| context.checkout(), (term.ttl, wait.unwrap_or_default()), context.ui)?;
     term.show(&row, context);
     Ok(())
 }

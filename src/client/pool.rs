@@ -1,16 +1,18 @@
 //! Keeping a project's pool filled, and leasing its VMs.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::Duration;
 
 use serde_json::json;
 
 use super::claim::{Grip, named};
-use super::expiry::expire_overdue;
+use super::expiry::expire_if_due;
 use super::operations::{Caller, Removal, remove};
 use super::propose::{Access, Flags, Proposal, Request, Target, propose};
 use super::throwaway::{Purpose, Throwaway};
 use super::{remove_unseen, setup_cache};
+use crate::engine::expiry::is_due;
 use crate::engine::{Claim, Fate, Lease, LeaseRow, Machines, Pool, PoolRow, Vm};
 use crate::error::{Error, Result};
 use crate::host::{programs, wait};
@@ -36,7 +38,13 @@ pub fn pool_of(machines: &Machines, checkout: &Path) -> Result<Option<PoolRow>> 
 /// Returns once it is full. Says whether its VMs have `setup` behind them.
 pub fn set_pool(machines: &Machines, checkout: &Checkout, size: u32, progress: &dyn Progress) -> Result<bool> {
     let (id, backend) = (id_of(&checkout.root)?, machines.settings.backend);
-    let pool = Pool { id, checkout: checkout.root.clone(), backend, size };
+    let pool = Pool { id, checkout: checkout.root.clone(), backend, size, paused: false };
+    // That of a repository which was here before.
+    for PoolRow { pool: old, .. } in machines.engine().pools()? {
+        if old.checkout == pool.checkout && old.id != pool.id {
+            machines.engine().set_pool(&Pool { size: 0, ..old }, progress)?;
+        }
+    }
     if size == 0 {
         return machines.engine().set_pool(&pool, progress).map(|()| true);
     }
@@ -94,19 +102,50 @@ fn propose_spare<'a>(machines: &'a Machines, checkout: &Checkout, progress: &dyn
     programs::require(&proposal.programs()).map(|()| proposal)
 }
 
-/// A VM with the checkout as it is now, which no other caller gets. It waits up to `patience` for a free seat.
+/// A VM with the checkout as it is now, which no other caller gets. It waits up to `patience` for a free seat, and
+/// then has the checkout found again.
 pub fn acquire(
     machines: &Machines,
-    checkout: &Checkout,
+    find_checkout: &dyn Fn() -> Result<Checkout>,
     (ttl, patience): (Duration, Duration),
     progress: &dyn Progress,
 ) -> Result<LeaseRow> {
-    let (began, mut has_told) = (std::time::Instant::now(), false);
-    let (lease, _seat) = wait::until("a free VM", Duration::MAX, || {
-        expire_overdue(machines, &machines.notices());
-        let PoolRow { pool, .. } = pool_of(machines, &checkout.root)?.ok_or_else(|| {
+    let (lease, seat) = await_seat(machines, &find_checkout()?.root, patience, progress)?;
+    let lend = || {
+        let flags = Flags { awaits_cache: true, ..Flags::default() };
+        let request = Request { target: Target::Throwaway(find_checkout()?, Purpose::Lease), flags };
+        let proposal = propose(machines, request, Access::Change, progress)?;
+        programs::require(&proposal.programs())?;
+        let throwaway = Throwaway::make(proposal, progress)?;
+        let mut vm = throwaway.vm()?.locked(progress)?;
+        vm.only(Step::Lend(lease.clone(), ttl), progress)?;
+        vm.record.lease_row(&vm.name).ok_or_else(|| Error::failed("the lease was not noted"))
+    };
+    let lent = lend();
+    // A refill makes no spare for a seat that is held.
+    drop(seat);
+    lent.inspect_err(|_| drop(machines.engine().refill_pool(&lease.pool)))
+}
+
+fn await_seat<'a>(
+    machines: &'a Machines,
+    checkout: &Path,
+    patience: Duration,
+    progress: &dyn Progress,
+) -> Result<(Lease, Grip<'a>)> {
+    let (began, mut has_told, mut expired) = (std::time::Instant::now(), false, BTreeSet::new());
+    wait::until("a free VM", Duration::MAX, || {
+        let PoolRow { pool, .. } = pool_of(machines, checkout)?.ok_or_else(|| {
             Error::not_found("this project has no pool").hint("`bothy pool set 3` keeps three VMs for it")
         })?;
+        // A restart of the host has ended their watchers.
+        for vm in machines.readable_vms()?.iter().filter(|vm| is_due(vm)) {
+            let is_its_own = vm.record.lease.as_ref().is_some_and(|lease| lease.pool == pool.id);
+            let is_idle = is_its_own && Grip::unless_busy(machines, &vm.name)?.is_some();
+            if is_idle && expired.insert(vm.record.id) {
+                expire_if_due(vm, &machines.notices());
+            }
+        }
         for seat in 0..pool.size {
             if let Some(grip) = Grip::if_free(machines, Claim::Seat(pool.id.clone(), seat))? {
                 return Ok(Some((Lease { id: store::new_id(), pool: pool.id, seat }, grip)));
@@ -120,15 +159,7 @@ pub fn acquire(
             progress.step("Waiting for a lease to end");
         }
         wait::pause(SEAT_POLL).map(|()| None)
-    })?;
-    let flags = Flags { awaits_cache: true, ..Flags::default() };
-    let request = Request { target: Target::Throwaway(checkout.clone(), Purpose::Lease), flags };
-    let proposal = propose(machines, request, Access::Change, progress)?;
-    programs::require(&proposal.programs())?;
-    let throwaway = Throwaway::make(proposal, progress)?;
-    let mut vm = throwaway.vm()?.locked(progress)?;
-    vm.only(Step::Lend(lease, ttl), progress)?;
-    vm.record.lease_row(&vm.name).ok_or_else(|| Error::failed("the lease was not noted"))
+    })
 }
 
 pub fn leased<'a>(machines: &'a Machines, lease: &str) -> Result<Vm<'a>> {
@@ -151,20 +182,22 @@ pub fn renew(vm: Vm, ttl: Duration, progress: &dyn Progress) -> Result<LeaseRow>
 
 /// Returns the VM's id in the trash. Where it cannot be kept there, it goes only if its work is saved.
 pub fn release(vm: Vm, purge: bool, progress: &dyn Progress) -> Result<Option<String>> {
-    struct Unasked;
+    /// It may have ended during the wait for the VM's lock.
+    struct WhileLeased<'a>(&'a Machines, String);
 
-    impl Removal for Unasked {
+    impl Removal for WhileLeased<'_> {
         type Halt = Error;
 
         fn ask(&self, _: &Vm, _: &Fate) -> Result<bool> {
-            Ok(false)
+            leased(self.0, &self.1).map(|_| false)
         }
     }
 
+    let removal = WhileLeased(vm.machines, vm.record.lease.as_ref().map(|it| it.id.clone()).unwrap_or_default());
     if purge || vm.fate(crate::engine::Dropped::Vm)? == Fate::Trash {
-        return remove_unseen(vm.machines, &vm.name, purge, progress, |_| Ok(()));
+        return remove_unseen(vm.machines, &vm.name, purge, progress, |fate| removal.ask(&vm, fate).map(drop));
     }
-    remove(vm, false, Caller::User, progress, &Unasked).map_err(|error| Error {
+    remove(vm, false, Caller::User, progress, &removal).map_err(|error| Error {
         hints: vec!["the trash has no room for it; `bothy release --purge` deletes it with that work".to_owned()],
         ..error
     })

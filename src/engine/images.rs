@@ -154,7 +154,8 @@ impl Machines {
     pub(super) fn all_images(&self) -> Result<Vec<Image>> {
         let cache = self.cache();
         let mut users: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
-        for (name, record) in self.records()? {
+        for (name, record) in self.all_records()? {
+            let name = if record.as_ref().is_ok_and(|it| it.spare.is_some()) { "a pool".to_owned() } else { name };
             for system in record.iter().flat_map(|record| record.kept_systems()) {
                 for build in cache.ancestry(&system.build)? {
                     users.entry(build.id).or_default().insert(name.clone());

@@ -92,7 +92,8 @@ pub enum Dropped {
 
 #[derive(Deserialize, Serialize)]
 pub enum Garbage {
-    /// The items in the trash whose week is over, and those and the cached setups that have to give way.
+    /// The items in the trash whose week is over, those and the cached setups that have to give way,
+    /// and the spares of checkouts that are gone.
     Overdue,
     Items(Vec<String>),
     /// By key. A layer that a VM has begun to use meanwhile stays on disk for it.
@@ -219,9 +220,9 @@ impl Engine for Machines {
                 let mut vm = Locked { vm: self.named(&name)?, lock };
                 let lease = vm.record.lease.clone();
                 let failure = step::take(&mut vm, step, supplies, &mut effects, progress).err();
-                if let Some(ended) = lease.filter(|_| vm.record.lease.is_none() || !self.record_file(&vm.name).exists())
-                {
-                    Machines::refill_pool(self, &ended.pool)?;
+                let ended = lease.filter(|_| vm.record.lease.is_none() || !self.record_file(&vm.name).exists());
+                if let Some(Err(error)) = ended.map(|lease| Machines::refill_pool(self, &lease.pool, false)) {
+                    effects.warnings.push(format!("cannot fill the pool: {error}"));
                 }
                 // The token follows a VM that is renamed.
                 locked(&self.locks).insert(token.clone(), (vm.name.clone(), vm.lock.clone()));
@@ -280,7 +281,7 @@ impl Engine for Machines {
     }
 
     fn refill_pool(&self, id: &str) -> Result<()> {
-        Machines::refill_pool(self, id)
+        Machines::refill_pool(self, id, true)
     }
 
     fn space(&self) -> Result<Space> {
@@ -306,8 +307,11 @@ impl Engine for Machines {
                 if let Err(error) = self.trim_setups(progress) {
                     progress.warn(&format!("cannot tidy the cache of setup: {error}"));
                 }
+                if let Err(error) = self.pause_pools(|pool| !pool.checkout.exists(), progress) {
+                    progress.warn(&format!("cannot empty the pool of a checkout that is gone: {error}"));
+                }
             }
-            Garbage::Spares => self.drop_spares(self.spares()?, progress)?,
+            Garbage::Spares => self.pause_pools(|_| true, progress)?,
             Garbage::Items(ids) => self.delete_items(ids, progress)?,
             Garbage::Images(keys) => {
                 keys.iter().try_for_each(|key| self.cache().forget(key))?;

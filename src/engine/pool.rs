@@ -2,6 +2,7 @@
 //!
 //! A spare has no checkout in it, and no command but these can name it. It becomes an ordinary VM when it is taken.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use jiff::Timestamp;
@@ -14,17 +15,19 @@ use crate::error::{Error, Result};
 use crate::guest::program;
 use crate::guest::wake::HostSettings;
 use crate::helper::Environment;
-use crate::host::cancel;
+use crate::host::{cancel, region};
 use crate::plan::Ttl;
-use crate::progress::Progress;
+use crate::progress::{Progress, Silent};
 use crate::settings::BackendKind;
 use crate::store::lock::{self, Lock};
 use crate::store::{self, record};
 
 /// The hidden command that brings a pool back to its size.
 pub const REFILL_COMMAND: &str = "_refill";
+/// How many new spares may be gone again before filling a pool is given up.
+const MAX_LOSSES: usize = 2;
 
-#[derive(Clone, Debug, Deserialize, Serialize)]
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub struct Pool {
     /// Stands for the project, in any worktree of its repository.
     pub id: String,
@@ -33,6 +36,8 @@ pub struct Pool {
     pub backend: BackendKind,
     /// Counts those that are leased too.
     pub size: u32,
+    /// It has no spares until its project next gets a VM.
+    pub paused: bool,
 }
 
 #[derive(Debug, Deserialize, Serialize)]
@@ -74,51 +79,89 @@ impl Machines {
         ids.iter().filter_map(|id| self.pool(id).transpose()).map(|pool| row(pool?)).collect()
     }
 
+    /// Needs no wait for a filling, which sees the change before its next spare.
+    fn change_pool(&self, id: &str, change: impl FnOnce(Option<Pool>) -> Option<Pool>) -> Result<Option<Pool>> {
+        let _only_writer = self.store.lock(&format!("pool-file-{id}"), "a change of the pool", &Silent)?;
+        let (file, before) = (self.pools_dir().join(id), self.pool(id)?);
+        let pool = change(before.clone());
+        if pool != before {
+            pool.as_ref().map_or_else(|| store::remove(&file), |pool| record::write(&file, pool))?;
+        }
+        Ok(pool)
+    }
+
     /// One of no size is removed, with its spares. Its leases run on.
     pub(super) fn set_pool(&self, pool: &Pool, progress: &dyn Progress) -> Result<()> {
-        let (_only_keeper, file) = (self.lock_pool(&pool.id, progress)?, self.pools_dir().join(&pool.id));
+        self.change_pool(&pool.id, |_| Some(pool.clone()))?;
         if pool.size > 0 {
-            return record::write(&file, pool);
+            return Ok(());
         }
-        self.drop_spares(self.spares_of(&pool.id)?, progress)?;
-        store::remove(&file)
+        self.empty_pool(&pool.id, progress)?;
+        self.change_pool(&pool.id, |now| now.filter(|now| now.size > 0)).map(drop)
+    }
+
+    /// One that fails keeps no other running.
+    pub(super) fn pause_pools(&self, which: impl Fn(&Pool) -> bool, progress: &dyn Progress) -> Result<()> {
+        let pause = |id: &str| {
+            self.change_pool(id, |pool| pool.map(|pool| Pool { paused: true, ..pool }))?;
+            self.empty_pool(id, progress)
+        };
+        let rows = self.pool_rows()?;
+        Vec::from_iter(rows.iter().filter(|row| which(&row.pool)).map(|row| pause(&row.pool.id))).into_iter().collect()
+    }
+
+    fn empty_pool(&self, id: &str, progress: &dyn Progress) -> Result<()> {
+        let _only_keeper = self.lock_pool(id, progress)?;
+        drop_spares(self.spares_of(id)?, progress)
     }
 
     /// Leaves it with as many spares as it has free seats, each fit for a VM with these supplies.
     pub(super) fn fill_pool(&self, id: &str, supplies: &Supplies, progress: &dyn Progress) -> Result<()> {
         let (_only_keeper, mould) = (self.lock_pool(id, progress)?, mould_of(supplies)?);
-        while let Some(pool) = self.pool(id)? {
+        let (mut made, mut losses) = (BTreeSet::new(), 0);
+        while let Some(pool) = self.pool(id)?.filter(|pool| !pool.paused) {
             let fits = |spare: &Vm| is_ready(spare) && spare.record.spare.as_ref().is_some_and(|it| it.mould == mould);
             let (mut kept, stale): (Vec<_>, Vec<_>) = self.spares_of(id)?.into_iter().partition(fits);
+            losses += stale.iter().filter(|spare| made.remove(&spare.name)).count();
             let room = (pool.size as usize).saturating_sub(self.leased_from(id)?.len());
-            self.drop_spares(stale.into_iter().chain(kept.drain(room.min(kept.len())..)), progress)?;
+            drop_spares(stale.into_iter().chain(kept.drain(room.min(kept.len())..)), progress)?;
             // One who is about to lease may have taken a spare already.
             let claimed =
                 (0..pool.size).filter(|seat| lock::is_held(&self.store.locks_dir().join(seat_lock(id, *seat))));
             if kept.len() + claimed.count() >= room {
                 break;
             }
+            if losses > MAX_LOSSES {
+                return Err(Error::failed("its waiting VMs keep ending").hint("the host may lack memory for so many"));
+            }
             cancel::check()?;
             let (name, spare) = (format!("spare-{}", store::new_id()), Spare { pool: pool.id, mould: mould.clone() });
             let lock = self.lock_name(&name, progress)?.into();
             let record = system::new_record(supplies)?;
             let record = Record { spare: Some(spare), folder: None, origin: None, expiry: None, ..record };
+            made.insert(name.clone());
             system::make(self, (name, lock), record, supplies, progress)?;
         }
         Ok(())
     }
 
-    pub(super) fn refill_pool(&self, id: &str) -> Result<()> {
+    /// In the background. One that is paused stays so, unless it has just been `used`.
+    pub(super) fn refill_pool(&self, id: &str, used: bool) -> Result<()> {
         let start =
             |pool: Pool| self.host.start_in_background(&self.store, &[REFILL_COMMAND, id, &pool.backend.to_string()]);
-        self.pool(id)?.map_or(Ok(()), start)
+        let pool = self.change_pool(id, |pool| pool.map(|pool| Pool { paused: pool.paused && !used, ..pool }))?;
+        pool.map_or(Ok(()), start)
     }
 
     /// `None` if it is leased, or about to be.
     pub(super) fn try_lock_seat(&self, pool: &str, seat: u32) -> Result<Option<Lock>> {
         // The lock first: its holder lets go only once the lease is in a record.
         let (lock, leased) = (self.store.try_lock(&seat_lock(pool, seat))?, self.leased_from(pool)?);
-        Ok(lock.filter(|_| !leased.iter().flat_map(|vm| &vm.record.lease).any(|lease| lease.seat == seat)))
+        let taken = BTreeSet::from_iter(leased.iter().flat_map(|vm| &vm.record.lease).map(|lease| lease.seat));
+        // The leases of seats that the pool has lost take up as many of the free ones.
+        let size = self.pool(pool)?.map_or(0, |pool| pool.size);
+        let mut on_offer = (0..size).filter(|seat| !taken.contains(seat)).skip(taken.range(size..).count());
+        Ok(lock.filter(|_| on_offer.any(|free| free == seat)))
     }
 
     pub(super) fn spares(&self) -> Result<Vec<Vm<'_>>> {
@@ -127,17 +170,6 @@ impl Machines {
             .filter(|(_, record)| record.spare.is_some())
             .map(|(name, record)| Vm { machines: self, name, record })
             .collect())
-    }
-
-    pub(super) fn drop_spares<'a>(
-        &self,
-        spares: impl IntoIterator<Item = Vm<'a>>,
-        progress: &dyn Progress,
-    ) -> Result<()> {
-        for spare in spares {
-            hold(spare)?.iter().try_for_each(|spare| remove::destroy(spare, progress))?;
-        }
-        Ok(())
     }
 
     pub(super) fn spares_of(&self, pool: &str) -> Result<Vec<Vm<'_>>> {
@@ -157,6 +189,13 @@ impl Machines {
     }
 }
 
+fn drop_spares<'a>(spares: impl IntoIterator<Item = Vm<'a>>, progress: &dyn Progress) -> Result<()> {
+    for spare in spares {
+        hold(spare)?.iter().try_for_each(|spare| remove::destroy(spare, progress))?;
+    }
+    Ok(())
+}
+
 fn seat_lock(pool: &str, seat: u32) -> String {
     format!("seat-{pool}-{seat}")
 }
@@ -169,8 +208,8 @@ fn is_ready(spare: &Vm) -> bool {
 fn mould_of(supplies: &Supplies) -> Result<String> {
     let (source, outset) = supplies.for_creation()?;
     let start = json!([source.origin(), supplies.limits, supplies.enforcement, outset.untrusted, outset.mount]);
-    let host =
-        json!([program::build()?, HostSettings::read()?.digest, Environment::of_this_process().for_the_network()]);
+    let (network, region) = (Environment::of_this_process().for_the_network(), [region::locale(), region::time_zone()]);
+    let host = json!([program::build()?, HostSettings::read()?.digest, network, region]);
     Ok(store::digest(&[start.to_string().as_bytes(), host.to_string().as_bytes()]))
 }
 

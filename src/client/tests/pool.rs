@@ -9,8 +9,9 @@ use super::bench::Bench;
 use super::bench::Command::*;
 use super::world::{Blow, Fault};
 use crate::client;
-use crate::engine::LeaseRow;
+use crate::engine::{Garbage, LeaseRow};
 use crate::error::{Kind, Result};
+use crate::plan::{Step, Ttl};
 use crate::progress::Silent;
 
 const HOUR: Duration = Duration::from_hours(1);
@@ -26,7 +27,7 @@ fn spares(bench: &Bench) -> BTreeSet<uuid::Uuid> {
 }
 
 fn acquire(bench: &Bench, ttl: Duration) -> Result<LeaseRow> {
-    client::acquire(&bench.machines, &bench.checkout(), (ttl, Duration::ZERO), &Silent)
+    client::acquire(&bench.machines, &|| Ok(bench.checkout()), (ttl, Duration::ZERO), &Silent)
 }
 
 #[test]
@@ -84,4 +85,52 @@ fn twenty_callers_get_three_vms_and_none_is_handed_on() {
     assert!(!waiting.contains(&vm_of(&acquire(&bench, HOUR).unwrap()).unwrap().record.id));
     client::renew(vm_of(leases[1]).unwrap(), Duration::ZERO, &Silent).unwrap();
     assert!(acquire(&bench, HOUR).is_ok() && vm_of(leases[1]).is_err() && acquire(&bench, HOUR).is_err());
+}
+
+#[test]
+fn a_pool_that_has_shrunk_counts_the_leases_of_its_lost_seats() {
+    let bench = with_a_pool(3);
+    let leases = Vec::from_iter((0..3).map(|_| acquire(&bench, HOUR).unwrap()));
+    let vm_of = |row: &LeaseRow| client::leased(&bench.machines, &row.lease).unwrap();
+    let released = vm_of(&leases[0]);
+    client::release(released, true, &Silent).unwrap();
+    bench.run(SetPool(2), None).0.unwrap();
+    assert_eq!(acquire(&bench, HOUR).unwrap_err().kind, Kind::InTheWay);
+    client::release(vm_of(&leases[2]), true, &Silent).unwrap();
+    acquire(&bench, HOUR).unwrap();
+}
+
+#[test]
+fn a_release_spares_a_vm_whose_lease_has_ended_meanwhile() {
+    let bench = with_a_pool(1);
+    let vm = client::leased(&bench.machines, &acquire(&bench, HOUR).unwrap().lease).unwrap();
+    vm.clone().locked(&Silent).unwrap().only(Step::SetTtl(Ttl::Off), &Silent).unwrap();
+    assert_eq!(client::release(vm.clone(), true, &Silent).unwrap_err().kind, Kind::NotFound);
+    bench.machines.named(&vm.name).unwrap();
+}
+
+#[test]
+fn an_emptied_pool_stays_so_until_its_project_gets_a_vm() {
+    let bench = with_a_pool(2);
+    assert!(bench.machines.engine().images(&None).unwrap().iter().all(|image| !image.used_by.is_empty()));
+    bench.machines.engine().delete(&Garbage::Spares, &Silent).unwrap();
+    bench.run(Refill, None).0.unwrap();
+    assert_eq!(spares(&bench).len(), 0);
+    bench.assert_converges();
+    assert_eq!(spares(&bench).len(), 2);
+}
+
+#[test]
+fn a_new_checkout_at_the_same_path_replaces_the_pool() {
+    let mut bench = with_a_pool(1);
+    let (before, root) = (spares(&bench), bench.checkout().root);
+    fs_err::rename(&root, root.with_file_name("old")).unwrap();
+    fs_err::create_dir(&root).unwrap();
+    bench.edit(&json!({}));
+    bench.run(SetPool(1), None).0.unwrap();
+    assert!(spares(&bench).len() == 1 && spares(&bench) != before);
+
+    fs_err::remove_dir_all(&root).unwrap();
+    bench.machines.engine().delete(&Garbage::Overdue, &Silent).unwrap();
+    assert_eq!(spares(&bench).len(), 0);
 }

@@ -48,9 +48,11 @@ pub struct Release {
 }
 
 pub fn acquire(Acquire { path, ttl_seconds, wait_seconds }: Acquire, call: &Call) -> Outcome {
-    let (checkout, patience) =
-        (call.scope.checkout(path.as_deref())?, Duration::from_secs(wait_seconds.min(MAX_SECONDS)));
-    call.scope.check_contents(&checkout.root)?;
+    let patience = Duration::from_secs(wait_seconds.min(MAX_SECONDS));
+    let checkout = || {
+        let checkout = call.scope.checkout(path.as_deref())?;
+        call.scope.check_contents(&checkout.root).map(|()| checkout)
+    };
     Ok(json!(client::acquire(&call.machines, &checkout, (ttl(ttl_seconds)?, patience), call.progress)?))
 }
 

@@ -30,7 +30,7 @@ fn a_pool_has_vms_waiting_and_never_hands_one_on() {
 
 /// Its size, and how many wait and are leased.
 fn counts(project: &Project) -> Value {
-    let pool = project.bothy("pool ls --json").ok().json()["pools"][0].take();
+    let pool = project.bothy("pool ls --json").ok().json()["pools"][0].clone();
     json!([pool["size"], pool["waiting"], pool["leased"]])
 }
 
@@ -67,6 +67,8 @@ fn a_stranger_or_other_inputs_take_none(project: &Project) {
     other.write("src/lib.txt", "changed\n");
     let run = other.bothy("run -- sh -c").arg("cat ~/installed").ok();
     assert!(run.text() == "changed" && !run.stderr.contains(TAKING));
+    let run = project.bothy("run -- date +%Z").env("TZ", "Asia/Tokyo").ok();
+    assert!(run.text() == "JST" && !run.stderr.contains(TAKING));
     assert!(!other.bothy("up --untrusted --yes").ok().stderr.contains(TAKING));
     other.bothy("rm t-other --yes --force --purge").ok();
     await_counts(project, [1, 1, 0]);
