@@ -180,6 +180,7 @@ fn check_is_clean(vm: &Vm, remains: &Remains) -> Result<()> {
         (record.secrets.in_memory.is_some() || record.secrets.ssh_agent, "it could use a secret".to_owned()),
         (!remains.programs.is_empty(), format!("it has left {} running", workspace::some_of(&remains.programs))),
         (remains.has_changed_personal_files, "it has changed the settings of a coding agent".to_owned()),
+        (remains.has_read_the_briefing, "it has run bothy-info, which tells of this VM alone".to_owned()),
         (size > cap, format!("it takes more than `setup_cache`, which is {cap}")),
         (shortfall(&pool, Bytes(2 * size.0)) > 0, "the host's disk is nearly full".to_owned()),
     ];

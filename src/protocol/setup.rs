@@ -54,4 +54,5 @@ pub struct Remains {
     pub programs: Vec<String>,
     pub units: Vec<String>,
     pub has_changed_personal_files: bool,
+    pub has_read_the_briefing: bool,
 }

@@ -4,10 +4,14 @@ use std::collections::{BTreeSet, HashMap};
 use std::ffi::{OsStr, OsString};
 use std::fs::Metadata;
 use std::io::{self, BufWriter};
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
+
+use rustix::fs::inotify;
+use rustix::io::ioctl_fionread;
 
 use super::outputs::Originals;
 use super::trace::{Event, Kind, Trace};
@@ -19,6 +23,7 @@ use crate::protocol::workspace::{read_answer, write_answer};
 const PAUSE: Duration = Duration::from_millis(25);
 /// Beginnings of the names of the programs that keep a container running.
 const CONTAINER_KEEPERS: [&str; 2] = ["containerd-shim", "conmon"];
+const BRIEFING: [&str; 2] = ["/var/lib/bothy/user/info.json", "/var/lib/bothy/user/info.txt"];
 
 /// Files and folders as they were before, by their whole paths.
 type Stock = Vec<(PathBuf, Metadata)>;
@@ -34,7 +39,7 @@ pub fn run(home: &Path, copy: &Copy) -> io::Result<()> {
     let personal = take_stock(copy.personal_folders.iter().flat_map(|folder| all_in(home.join(folder))));
     let units_before = units();
 
-    let trace = Trace::begin()?;
+    let (trace, briefing) = (Trace::begin()?, watch_briefing()?);
     write_answer(&mut output, None::<()>)?;
     let mut seen = watch(trace, &stock)?;
 
@@ -61,7 +66,17 @@ pub fn run(home: &Path, copy: &Copy) -> io::Result<()> {
     let sighting = |(path, kind): (PathBuf, Use)| Some(Sighting { path: path.strip_prefix(&top).ok()?.into(), kind });
     write_answer(&mut output, seen.into_iter().filter_map(sighting))?;
     let (programs, units) = (left_running(), Vec::from_iter(originals.units));
-    write_answer(&mut output, [Remains { programs, units, has_changed_personal_files: !changed.is_empty() }])
+    let (has_changed_personal_files, has_read_the_briefing) = (!changed.is_empty(), ioctl_fionread(briefing)? > 0);
+    write_answer(&mut output, [Remains { programs, units, has_changed_personal_files, has_read_the_briefing }])
+}
+
+/// Has something to read once `bothy-info` has run.
+fn watch_briefing() -> io::Result<OwnedFd> {
+    let watch = inotify::init(inotify::CreateFlags::CLOEXEC)?;
+    for file in BRIEFING {
+        inotify::add_watch(&watch, file, inotify::WatchFlags::ACCESS)?;
+    }
+    Ok(watch)
 }
 
 /// Until the host says that `setup` has ended.

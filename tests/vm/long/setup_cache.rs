@@ -32,3 +32,28 @@ fn an_editable_install_and_a_database_work_under_another_name() {
     assert_ne!(second.bothy("run --setup -- sh -c").arg(made).ok().text(), first.guest(made));
     scenario.await_setups(1);
 }
+
+#[test]
+#[ignore = "needs VM tools"]
+fn only_a_result_that_any_vm_may_have_is_kept_and_only_up_to_the_cap() {
+    let mut scenario = Scenario::begin().with_the_setup_cache();
+    let socket = scenario.dir.join("agent");
+    let _agent = scenario.command("ssh-agent").arg("-Da").arg(&socket).start();
+    scenario.variables.push(("SSH_AUTH_SOCK", socket.into()));
+    let keeps = |name: &str, file: &str, flags: &str| {
+        let project = scenario.checkout(name, file);
+        project.bothy(&format!("secrets set T_TOKEN --vm {name}")).input("plain").ok();
+        let up = project.bothy(&format!("up --yes {flags}")).ok().says("Running setup");
+        project.bothy(&format!("rm {name} --yes --force --purge")).ok();
+        up.stderr.contains("Keeping setup")
+    };
+    assert!(!keeps("t-stranger", "setup: date", "--untrusted"));
+    assert!(!keeps("t-secret", "setup: date\nsecrets: [T_TOKEN]", ""));
+    assert!(!keeps("t-agent", "setup: date", "--ssh-agent"));
+    assert!(!keeps("t-informed", "setup: bothy-info --json >~/ports", ""));
+    scenario.await_setups(0);
+    assert!(keeps("t-plain", "setup: date", ""));
+    scenario.await_setups(1);
+    scenario.bothy("gc --json").env("BOTHY_SETUP_CACHE", "1MiB").ok();
+    scenario.await_setups(0);
+}
