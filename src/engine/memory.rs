@@ -75,8 +75,12 @@ pub fn suspend(vm: &mut Locked, progress: &dyn Progress) -> Result<()> {
 /// Until the guest runs, a failure leaves it suspended. After that it is left running, for the next command to
 /// connect to. So its programs outlast both.
 pub fn resume(vm: &mut Locked, confined: bool, progress: &dyn Progress) -> Result<()> {
-    progress.step(&format!("Resuming {}", vm.name));
     let (backend, instance, file) = (vm.backend(), vm.instance(), file_of(vm));
+    if let Some(why) = misfit(vm, &file, true) {
+        let hint = format!("`bothy up {}` offers to boot it, which ends its programs", vm.name);
+        return Err(Error::in_the_way(format!("cannot resume {}: {why}", vm.name)).hint(hint));
+    }
+    progress.step(&format!("Resuming {}", vm.name));
     vm.guest()?.end_run()?;
     let loaded = backend.start(&instance, Launch { origin: Origin::Memory(&file), confined });
     if let Err(error) = loaded.and_then(|()| power::note_power_on(vm)) {

@@ -3,6 +3,7 @@
 //! It outlasts the link, which a copy of the memory loses before it is woken.
 
 use std::io;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -16,6 +17,8 @@ const HOLD_LIMIT: Duration = Duration::from_secs(30);
 
 /// Since when, and the group that this program has left for it.
 static HELD: Mutex<Option<(Instant, Group)>> = Mutex::new(None);
+/// The programs have run on before the host said so.
+static HAS_LAPSED: AtomicBool = AtomicBool::new(false);
 
 pub fn begin() -> io::Result<()> {
     // Writing out first keeps the pause short.
@@ -25,13 +28,21 @@ pub fn begin() -> io::Result<()> {
     *HELD.lock().unwrap_or_else(PoisonError::into_inner) = Some((began, Group::own()?));
     std::thread::spawn(move || {
         std::thread::sleep(HOLD_LIMIT);
-        release_if(|since| since == began)
+        release_if(|since| {
+            HAS_LAPSED.fetch_or(since == began, Ordering::Relaxed);
+            since == began
+        })
     });
     Group(REFUGE.into()).take_in(std::process::id())?;
     set_frozen("1").and_then(|()| power::flush())
 }
 
+pub fn has_lapsed() -> bool {
+    HAS_LAPSED.load(Ordering::Relaxed)
+}
+
 pub fn release() -> io::Result<()> {
+    HAS_LAPSED.store(false, Ordering::Relaxed);
     release_if(|_| true)
 }
 

@@ -29,6 +29,10 @@ pub fn run(wake: &Wake) -> io::Result<()> {
     let _only_one = ONLY_ONE.lock().unwrap_or_else(PoisonError::into_inner);
     let began = Instant::now();
     power::thaw();
+    let is_a_copy = || fs_err::read_to_string("/etc/machine-id").map(|id| id.trim() != wake.identity.machine_id);
+    if hold::has_lapsed() && !wake.ends_programs && is_a_copy()? {
+        return Err(io::Error::other("its programs have run before it had its own identity"));
+    }
     let lock = || match std::fs::exists("/etc/bothy/locked")? == wake.locked {
         true => Ok(()),
         false => script::run(&wake.lock_script),

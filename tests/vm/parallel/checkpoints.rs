@@ -7,7 +7,7 @@ const FILE: &str = r#"secrets: [T_TOKEN]
 start: |
   trap 'echo cleanly >>~/ends; exit' TERM
   rm -f ~/in ~/out; mkfifo ~/in ~/out; exec 3<>~/in 4<>~/out
-  while :; do ! read -rt 1 <&3 || echo $((count += 1)) >&4; done"#;
+  while read -r <&3; do echo $((count += 1)) >&4; done"#;
 const COUNT: &str =
     "until [ -p ~/out ] && pgrep -f 'mkfif[o]|/star[t]' >/dev/null; do sleep 0.1; done; echo >~/in; head -n 1 ~/out";
 
@@ -96,6 +96,7 @@ fn memory_that_does_not_fit_is_given_up_after_a_question(project: &Project) {
     let file = project.scenario.record("t-kept").with_file_name("memory");
     project.host(&format!(r#"sed -i '1s/"qemu":\[/&9/' '{}'"#, file.display()));
     project.bothy("up").exits(3).says("newer QEMU").says("Programs that run in the VM are ended");
+    project.bothy("patch --yes").exits(5).says("newer QEMU");
     assert_eq!(project.scenario.vm("t-kept")["state"], "suspended");
     project.up();
     assert_ne!(project.boot_id(), boot);
