@@ -14,6 +14,10 @@ use crate::yaml::Document;
 pub const LOCK_FILE: &str = ".project.lock";
 /// As mise names them.
 pub const PLATFORMS: [&str; 2] = ["linux-arm64", "linux-x64"];
+/// The tools whose version can begin with a vendor, from whose host it then comes.
+const HAVE_VENDORS: [&str; 3] = ["java", "python", "ruby"];
+/// Those that the image's script picks where none is named.
+const USUAL_JAVA: [&str; 2] = ["openjdk", "temurin"];
 const HEADING: &str = "# Written by bothy. Commit it; `bothy update` moves it on.\n";
 
 pub type Pins = BTreeMap<String, Pin>;
@@ -50,11 +54,7 @@ impl Pin {
         if !self.version.contains(|letter: char| letter.is_ascii_digit()) && self.version != self.wanted {
             return Err(Error::usage(format!("`{}` is not an exact version", self.version)));
         }
-        // A vendor's name may stand before it.
-        let number = self.version.trim_start_matches(|letter: char| !letter.is_ascii_digit());
-        let rest =
-            number.strip_prefix(&self.wanted).filter(|rest| !rest.starts_with(|next: char| next.is_ascii_digit()));
-        if rest.is_none() && self.wanted.chars().all(|letter| letter.is_ascii_digit() || letter == '.') {
+        if !self.is_a_release_of_the_wanted(name) {
             return Err(Error::usage(format!("{} is no release of {name} {}", self.version, self.wanted)));
         }
         for (platform, checksum) in &self.checksums {
@@ -65,6 +65,22 @@ impl Pin {
             }
         }
         Ok(())
+    }
+
+    fn is_a_release_of_the_wanted(&self, name: &str) -> bool {
+        let parts = |text: &'_ str| {
+            let (vendor, number) =
+                text.split_at(text.find(|letter: char| letter.is_ascii_digit()).unwrap_or(text.len()));
+            (vendor.trim_end_matches('-').to_owned(), number.to_owned())
+        };
+        let ((vendor, number), (wanted_vendor, wanted_number)) = (parts(&self.version), parts(&self.wanted));
+        let is_usual = |vendor: &str| ["", "v"].contains(&vendor) || (name == "java" && USUAL_JAVA.contains(&vendor));
+        let is_any_vendor = is_usual(&wanted_vendor) || wanted_number.is_empty();
+        let same_vendor = vendor == wanted_vendor || (is_any_vendor && is_usual(&vendor));
+        let rest = number.strip_prefix(&wanted_number);
+        let same_series =
+            rest.is_some_and(|rest| wanted_number.is_empty() || !rest.starts_with(|it: char| it.is_ascii_digit()));
+        same_series && (same_vendor || !HAVE_VENDORS.contains(&name))
     }
 }
 
@@ -170,6 +186,24 @@ mod tests {
             .unwrap();
         let again = read(&fs_err::read_to_string(folder.path().join(LOCK_FILE)).unwrap()).1.unwrap();
         assert_eq!((again.demand_fresh().is_ok(), &again.pins), (true, &lock.pins));
+    }
+
+    #[test]
+    fn it_can_pick_no_other_vendor() {
+        for (tool, wanted, good, bad) in [
+            ("java", "21", "temurin-21.0.4+7.0.LTS", "zulu-21.30.15"),
+            ("java", "zulu-21", "zulu-21.30.15", "zulu-8.1"),
+            ("java", "zulu", "zulu-21.30.15", "corretto-21.0.1"),
+            ("python", "3.10", "3.10.20", "pypy3.10-7.3.17"),
+            ("python", "pypy3.10", "pypy3.10-7.3.17", "3.10.20"),
+            ("ruby", "latest", "3.4.1", "jruby-9.4.0"),
+            ("node", "v22", "22.1.0", "20.1.0"),
+        ] {
+            let check = |version: &str| {
+                Pin { wanted: wanted.into(), version: version.into(), checksums: [].into() }.check(tool)
+            };
+            assert!(check(good).is_ok() && check(bad).is_err(), "{tool} {wanted}");
+        }
     }
 
     #[test]
