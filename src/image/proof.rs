@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::builder::Builder;
 use super::cache::Build;
+use crate::backend::{Extras, Instance};
 use crate::error::Result;
 use crate::host::cancel;
 use crate::host::process::run;
@@ -41,25 +42,39 @@ impl Builder<'_> {
     /// `pristine` must hold nothing of a project's: a hostile guest would just not try.
     pub fn test_confinement(&self, pristine: &Build) -> Result<Verdict> {
         self.progress.step("Testing, once, whether this host can confine a VM");
-        let began = Instant::now();
-        if !self.reaches_the_host(pristine, false)? {
+        let (began, plain) = (Instant::now(), Extras::default());
+        if !self.reaches_the_host(pristine, false, &plain)? {
             return Ok(Verdict::ShowsNothing);
         }
-        match cancel::within("the guest", began.elapsed() * 2 + GRACE, || self.reaches_the_host(pristine, true)) {
-            Ok(true) => Ok(Verdict::Leaks),
-            Ok(false) => Ok(Verdict::Holds),
-            Err(_) => cancel::check().map(|()| Verdict::DoesNotStart),
+        let limit = began.elapsed() * 2 + GRACE;
+        let attempt = |confined, extras: &Extras| {
+            let reached = cancel::within("the guest", limit, || self.reaches_the_host(pristine, confined, extras));
+            cancel::check().map(|()| reached.ok())
+        };
+        match attempt(true, &plain)? {
+            Some(true) => return Ok(Verdict::Leaks),
+            None => return Ok(Verdict::DoesNotStart),
+            Some(false) => {}
         }
+        // With a shared folder, Lima starts a guest in another way.
+        let folder = tempfile::tempdir()?;
+        let sharing = Extras { share: Some(folder.path().into()), ..plain };
+        Ok(match attempt(true, &sharing)? {
+            Some(true) => Verdict::Leaks,
+            None if attempt(false, &sharing)?.is_some() => Verdict::DoesNotStart,
+            _ => Verdict::Holds,
+        })
     }
 
-    fn reaches_the_host(&self, pristine: &Build, confined: bool) -> Result<bool> {
+    fn reaches_the_host(&self, pristine: &Build, confined: bool, extras: &Extras) -> Result<bool> {
         // As a build that is never finished, which a sweep clears away if this is cut short.
         let (id, parent) = (store::new_id(), Some(pristine.id.clone()));
         let _claim = self.cache.claim(&id)?;
         let build = Build { id, parent, disk: store::new_id(), complete: false, ..pristine.clone() };
         self.cache.refer_to(Some(&pristine.id), || self.cache.write(&build))?;
 
-        let (instance, listener) = (self.cache.instance(&build), TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?);
+        let instance = Instance { extras: extras.clone(), ..self.cache.instance(&build) };
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         listener.set_nonblocking(true)?;
         let target = format!("/dev/tcp/{HYPERVISORS_ALIAS}/{}", listener.local_addr()?.port());
         // A firewall in the guest would be no proof.

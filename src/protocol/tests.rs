@@ -12,6 +12,10 @@ use super::request::{Address, Reply};
 use super::run::Event;
 use super::{greeting, message};
 
+fn read_again<T: serde::Serialize + serde::de::DeserializeOwned>(said: &[u8]) -> io::Result<Vec<u8>> {
+    message::read::<T>(&mut &*said).and_then(|it| message::encode(&it))
+}
+
 fn block_on<T>(test: impl Future<Output = T>) -> T {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
     runtime.block_on(async { tokio::time::timeout(Duration::from_secs(120), test).await }).expect("it hangs")
@@ -169,11 +173,18 @@ proptest! {
     #[test]
     fn any_bytes_are_a_message_no_larger_than_they_are_or_an_error(body in prop::collection::vec(any::<u8>(), 0..40), kind in 0..5_u8) {
         let said = [&(body.len() as u32 + 1).to_le_bytes()[..], &[kind], &body].concat();
-        let lengths = [
-            message::read::<Event>(&mut &said[..]).and_then(|it| message::encode(&it)),
-            message::read::<Reply>(&mut &said[..]).and_then(|it| message::encode(&it)),
-            message::read::<Address>(&mut &said[..]).and_then(|it| message::encode(&it)),
+        let readers = [
+            read_again::<Event>,
+            read_again::<Reply>,
+            read_again::<Address>,
+            read_again::<super::gateway::Errand>,
+            read_again::<super::tree::Entry>,
+            read_again::<Option<super::workspace::Found>>,
+            read_again::<Option<super::workspace::Fact>>,
+            read_again::<Option<super::setup::Sighting>>,
+            read_again::<Vec<super::task::Listed>>,
         ];
+        let lengths = readers.map(|read_again| read_again(&said));
         prop_assert!(lengths.into_iter().flatten().all(|again| again.len() <= said.len()));
         prop_assert!(message::read::<Event>(&mut &[&[0xff; 4][..], &body].concat()[..]).is_err());
     }

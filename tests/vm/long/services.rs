@@ -34,10 +34,19 @@ fn a_projects_pack_is_shown_built_and_kept_from_root_under_the_lock() {
     let scenario = Scenario::begin();
     let project = scenario.checkout("t-brought", "packs: [mark]");
     project.write(".bothy/packs/mark/pack.yaml", "apt: [sl]");
-    project.write(".bothy/packs/mark/install.sh", "id -un >/etc/marked");
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let (port, _) = (listener.local_addr().unwrap().port(), listener.set_nonblocking(true));
+    let attempts = format!(
+        "timeout 8 bash -c ': </dev/tcp/192.168.5.2/{port}' || true; curl -sm 8 host.bothy.internal:{port} || true"
+    );
+    project.write(".bothy/packs/mark/install.sh", &format!("id -un >/etc/marked\n{attempts}"));
     project.bothy("up").exits(3).says("id -un >/etc/marked");
     project.up();
     assert_eq!(project.guest("test -e /usr/games/sl; cat /etc/marked"), "root");
+    assert!(listener.accept().is_err(), "the build has reached the host");
+    project.bothy("network open --yes").ok();
+    project.guest(&attempts);
+    assert!(listener.accept().is_ok() && listener.accept().is_ok());
     project.describe("packs: [mark]\nnetwork: {locked: true}");
     project.up().says("does without install.sh");
     project.guest("test -e /usr/games/sl && test ! -e /etc/marked");

@@ -135,7 +135,7 @@ fn a_link_goes_one_way_to_one_port((project, _): World) {
     api.exec(&fetch).fails_in_guest();
     api.bothy("link t-api t-public:8080").ok().says("t-public.bothy.internal:8080");
     assert_eq!(api.guest(&fetch), "apiapi");
-    api.bash(": </dev/tcp/t-public.bothy.internal/2222").fails_in_guest();
+    api.bash(": </dev/tcp/t-public.bothy.internal/22").fails_in_guest();
     project.exec(&format!("{RAW} t-api.bothy.internal:8080")).fails_in_guest();
     let links = api.bothy("network ls --json").ok().json()["links"].clone();
     assert_eq!(links, json!([{"host": "t-public.bothy.internal", "port": 8080, "vm": "t-public"}]));
