@@ -25,6 +25,7 @@ language_server=$language_server_folder/node_modules/.bin/yaml-language-server
 if ((EUID == 0)); then python_cache=/var/cache; else python_cache=${XDG_CACHE_HOME:-$HOME/.cache}; fi
 mcp_venv=$python_cache/vmtest/mcp-client
 conda_folder=/var/tmp/bothy-test-tools
+last_release=3a84510
 case $(uname -m) in
   x86_64)
     qemu_packages=(qemu-system-x86 qemu-utils)
@@ -116,6 +117,15 @@ install_aarch64() {
   # Where systemd runs, it has done both.
   [[ -e $formats/register ]] || as_root mount -t binfmt_misc binfmt_misc $formats
   [[ -e $formats/qemu-aarch64 ]] || as_root cp /usr/lib/binfmt.d/qemu-aarch64.conf $formats/register
+}
+
+# For the long runs, unless BOTHY_TEST_EARLIER names one. It needs the repository's history.
+install_last_release() {
+  [[ -z ${BOTHY_TEST_EARLIER-} ]] || return 0
+  local folder=$conda_folder/bothy-$last_release
+  export BOTHY_TEST_EARLIER=$folder/bin/bothy
+  [[ -x $BOTHY_TEST_EARLIER ]] || timeout 1800 cargo install --quiet --locked --debug --target-dir target/last-release \
+    --root "$folder" --git "file://$PWD" --rev "$last_release"
 }
 
 install_browser() {

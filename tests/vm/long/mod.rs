@@ -19,3 +19,4 @@ mod rootless;
 mod services;
 mod setup_cache;
 mod tools;
+mod upgrade;
