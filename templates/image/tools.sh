@@ -25,8 +25,11 @@ chown bothy-tools mise.toml mise.lock
 mise install
 mise ls --current --json >installed.json
 # It passes over a tool whose versions it cannot list.
-jq --raw-output 'to_entries[] | select(.value[0].installed | not) | "\(.key) was not installed"' installed.json |
-  if grep .; then exit 1; fi
+for missing in $(jq --raw-output 'to_entries[] | select(.value[0].installed | not) | .key' installed.json); do
+  mise ls-remote "$missing" | tail -n 3 || true
+  echo "$missing was not installed, as mise has found no such version"
+  exit 1
+done
 #% if platforms
 # Not every tool has checksums.
 mise lock --global --platform '{{ platforms }}' || true
