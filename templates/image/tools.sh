@@ -9,7 +9,8 @@ java_vendor=temurin
 if [[ $config =~ \"java\"\ =\ \"(9|10|1[2-5])[^0-9] ]]; then java_vendor=openjdk; fi
 
 id bothy-tools &>/dev/null || useradd --system --uid 1999 --no-create-home --shell /bin/bash bothy-tools
-install -d -o bothy-tools "$folder"
+# Without a home folder, `mise install` does nothing and succeeds.
+install -d -o bothy-tools "$folder" "$folder/home"
 cd "$folder"
 mise() {
   # shellcheck disable=SC2016 # for the inner shell
