@@ -56,7 +56,7 @@ pub use self::listing::Row;
 pub use self::network_status::NetworkStatus;
 pub use self::pool::{LeaseRow, Pool, PoolRow, REFILL_COMMAND};
 pub use self::ports::PortRow;
-pub use self::record::{Following, Lease, Record};
+pub use self::record::{Following, Record};
 use self::secrets::Refresh;
 pub use self::setup_cache::{FINISH_COMMAND, SetupWish};
 pub use self::space::Space;

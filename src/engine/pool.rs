@@ -9,14 +9,14 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::record::{Lease, Spare};
+use super::record::Spare;
 use super::{Lifecycle, Locked, Machines, Record, Reserved, Supplies, Vm, connect, expiry, remove, secrets, system};
 use crate::error::{Error, Result};
 use crate::guest::program;
 use crate::guest::wake::HostSettings;
 use crate::helper::Environment;
 use crate::host::{cancel, region};
-use crate::plan::Ttl;
+use crate::plan::{Lease, Ttl};
 use crate::progress::{Progress, Silent};
 use crate::settings::BackendKind;
 use crate::store::lock::{self, Lock};

@@ -14,7 +14,7 @@ use crate::helper::Forward;
 use crate::image::{Cache, Contents};
 use crate::network::allowlist::{Allowlist, Limits};
 use crate::network::link::Link;
-use crate::plan::{ImageIdentity, Setup, Work};
+use crate::plan::{ImageIdentity, Lease, Setup, Work};
 use crate::project::{Claude, Defaults, Folder, Network, Port, Project, Services, Workspace};
 use crate::settings::{BackendKind, Enforcement};
 use crate::size::Size;
@@ -86,13 +86,6 @@ pub struct Spare {
     pub pool: String,
     /// It can become only a VM that would start from the same.
     pub mould: String,
-}
-
-#[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
-pub struct Lease {
-    pub id: String,
-    pub pool: String,
-    pub seat: u32,
 }
 
 /// Defaults that the user has lifted by a command, and that `up` no longer offers.

@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 pub use self::change::{Action, Change};
 pub use self::operation::{Operation, Standing, StartInFile, Work, plan_operation, plan_return};
 pub use self::planner::plan;
-pub use self::step::{Keep, Place, Step};
+pub use self::step::{Keep, Lease, Place, Step};
 use crate::catalog::Pack;
 use crate::network::allowlist::{Limits, Presets};
 use crate::project::{Admission, Marketplace, Pins, Port, Project, Services};

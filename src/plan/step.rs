@@ -31,7 +31,7 @@ pub enum Step {
     },
     SetTtl(Ttl),
     /// For this long.
-    Lend(crate::engine::Lease, std::time::Duration),
+    Lend(Lease, std::time::Duration),
     SetUntrusted(bool),
     SetFollowing {
         paused: bool,
@@ -208,4 +208,11 @@ impl Step {
             step => *step == Self::Start,
         }
     }
+}
+
+#[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
+pub struct Lease {
+    pub id: String,
+    pub pool: String,
+    pub seat: u32,
 }

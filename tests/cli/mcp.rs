@@ -32,12 +32,12 @@ fn tools_say_what_they_change_and_the_destructive_need_their_flag() {
     let tools = Client::start(&world, "--allow-destructive").list("tools");
     assert_eq!(
         names(&tools, |tool| tool["annotations"]["readOnlyHint"] == true),
-        "project_init project_plan project_status project_logs vm_list vm_info vm_jobs vm_snapshot_list vm_ports \
-         vm_network_log"
+        "project_init project_plan project_status project_logs vm_list vm_info vm_jobs vm_leases vm_snapshot_list \
+         vm_ports vm_network_log"
     );
     assert_eq!(
         names(&tools, |tool| tool["annotations"]["destructiveHint"] != false),
-        "project_up project_run project_down vm_run vm_snapshot_restore vm_rebuild vm_remove"
+        "project_up project_run project_down vm_run vm_acquire vm_release vm_snapshot_restore vm_rebuild vm_remove"
     );
     assert_eq!(
         names(&tools, |tool| tool["_meta"]["anthropic/requiresUserInteraction"] == true),
