@@ -23,6 +23,7 @@ mod helper;
 mod image;
 mod mcp;
 mod plan;
+mod remote;
 mod safe;
 mod sandbox;
 mod secrets;

@@ -170,6 +170,10 @@ impl Settings {
         })
     }
 
+    pub fn backend_from_flag(&self) -> Option<BackendKind> {
+        matches!(self.origins.get("backend"), Some((Source::Flag, _))).then_some(self.backend)
+    }
+
     pub fn set_backend_from_flag(&mut self, kind: BackendKind) {
         self.backend = kind;
         self.origins.insert("backend", (Source::Flag, "--backend".to_owned()));

@@ -14,7 +14,7 @@ pub struct Args {
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
     let (ui, root) = (context.ui, context.checkout()?.root);
-    client::adopt(context.machines.named(&args.name)?, &root, ui, |vm| {
+    client::adopt(context.named(&args.name)?, &root, ui, |vm| {
         if let Some(folder) = &vm.record.folder {
             ui.say(&format!("{} was made for the folder that was at {}.", vm.name, folder.path.display()));
         }

@@ -38,7 +38,7 @@ struct Note {
 }
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
-    let (ui, store) = (context.ui, &context.machines.store);
+    let (ui, store) = (context.ui, &context.machines.store.on(None));
     let (timer, note) =
         (Timer::named(&format!("bothy-autostop-{}", store.fingerprint()))?, store.state_dir.join("autostop.json"));
     match args.command {

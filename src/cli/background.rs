@@ -5,12 +5,14 @@ use std::path::PathBuf;
 
 use super::ui::Ui;
 use crate::client::follow;
-use crate::engine::{CONNECT_COMMAND, EXPIRE_COMMAND, FINISH_COMMAND, Machines, REFILL_COMMAND, TIDY_COMMAND};
+use crate::engine::{
+    ATTEND_COMMAND, CONNECT_COMMAND, EXPIRE_COMMAND, FINISH_COMMAND, Machines, REFILL_COMMAND, TIDY_COMMAND,
+};
 use crate::error::Result;
 use crate::host::{detach, relay};
 use crate::settings::{BackendKind, Settings};
-use crate::store::Store;
-use crate::{client, helper, image, sandbox};
+use crate::store::{HOST_VARIABLE, Store};
+use crate::{client, helper, image, remote, sandbox};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -30,6 +32,14 @@ pub enum Command {
     FinishSetup { id: String },
     #[command(name = REFILL_COMMAND, hide = true)]
     Refill { pool: String, kind: BackendKind },
+    #[command(name = ATTEND_COMMAND, hide = true)]
+    Attend { name: String },
+    #[command(name = remote::REJOIN_COMMAND, hide = true)]
+    Rejoin { name: String },
+    #[command(name = remote::TETHER_COMMAND, hide = true)]
+    Tether,
+    #[command(name = remote::SERVE_COMMAND, hide = true)]
+    Serve,
     #[command(name = TIDY_COMMAND, hide = true)]
     Tidy,
     #[command(name = detach::COMMAND, hide = true)]
@@ -62,18 +72,26 @@ pub fn run(command: Command, ui: &Ui) -> Result<()> {
             machines.settings.set_backend_from_flag(kind);
             client::refill(&machines, &pool, &machines.notices())
         }
+        Command::Attend { name } => remote::attend(&machines()?, &name),
+        Command::Rejoin { name } => remote::rejoin(&machines()?, &name),
+        Command::Tether => remote::hold_tether(&store()?),
+        Command::Serve => remote::serve(Store::locate()?),
         Command::Tidy => machines().and_then(|machines| machines.watch_room(&machines.notices())),
         Command::Follow { name } => follow::serve(&machines()?, &name),
         Command::Connect { name } => {
             let machines = machines()?;
             let vm = machines.named(&name)?.connected(ui)?;
             follow::catch_up(&vm, ui)?;
-            relay::to_port(vm.ssh_port()?)
+            relay::to(vm.reach_sshd()?)
         }
     }
 }
 
+fn store() -> Result<Store> {
+    Ok(Store::locate()?.on(std::env::var(HOST_VARIABLE).ok().as_deref().filter(|host| !host.is_empty())))
+}
+
 fn machines() -> Result<Machines> {
-    let store = Store::locate()?;
-    Settings::load(&store.config_dir).map(|settings| Machines::new(store, settings))
+    let store = store()?;
+    Settings::load(&store.config_dir).map(|settings| remote::machines(store, settings))
 }

@@ -5,15 +5,20 @@ use std::path::PathBuf;
 use super::Globals;
 use super::ui::Ui;
 use crate::client;
-use crate::engine::{Machines, Vm};
+use crate::engine::{Machines, Vm, mirror};
 use crate::error::{Error, Result};
-use crate::project::{self, Checkout};
+use crate::project::{self, Checkout, Folder};
+use crate::remote::{self, hosts};
 use crate::settings::Settings;
 use crate::store::Store;
 
 pub struct Context<'a> {
     pub ui: &'a Ui,
+    /// Those of the host that was named, or that has the checkout's VM, or else of the usual one.
     pub machines: Machines,
+    /// Those of all other hosts, this machine among them.
+    others: Vec<Machines>,
+    pub is_host_named: bool,
     /// The current folder, or that of `-C`.
     pub dir: PathBuf,
     outer_project: bool,
@@ -30,7 +35,36 @@ impl<'a> Context<'a> {
         if let Some(backend) = globals.backend {
             settings.set_backend_from_flag(backend);
         }
-        Ok(Self { ui, machines: Machines::new(store, settings), dir, outer_project: globals.parent })
+        let (hosts, is_host_named) = (store.host_names()?, globals.on.is_some());
+        let of_the_checkout = || {
+            let checkout = project::find(&dir, globals.parent).ok().flatten()?;
+            hosts::of_folder(&store, &Folder::at(&checkout.root).ok()?).ok().flatten()
+        };
+        let wanted = match globals.on.clone() {
+            None if let Some(store) = (!hosts.is_empty()).then(of_the_checkout).flatten() => store.host,
+            None => std::env::var("BOTHY_ON").ok().filter(|name| !name.is_empty()).or(hosts::usual(&store)?),
+            named => named,
+        };
+        let chosen = hosts::named(&store, wanted.as_deref().unwrap_or(hosts::LOCAL))?;
+        let others = hosts.into_iter().map(Some).chain([None]).filter(|host| *host != chosen.host);
+        let others = others.map(|host| remote::machines(store.on(host.as_deref()), settings.clone())).collect();
+        let machines = remote::machines(chosen, settings);
+        Ok(Self { ui, machines, others, is_host_named, dir, outer_project: globals.parent })
+    }
+
+    pub fn every_host(&self) -> impl Iterator<Item = &Machines> {
+        std::iter::once(&self.machines).chain(&self.others)
+    }
+
+    /// The VMs of the host that is known to have this name, or else of the command's own.
+    pub fn host_of(&self, name: &str) -> Result<&Machines> {
+        let is_open = !self.is_host_named && !self.others.is_empty();
+        let hosts = if is_open { mirror::hosts_with(&self.machines.store, name)? } else { Vec::new() };
+        Ok(self.every_host().find(|machines| hosts.contains(&machines.store.host)).unwrap_or(&self.machines))
+    }
+
+    pub fn named(&self, name: &str) -> Result<Vm<'_>> {
+        self.host_of(name)?.named(name)
     }
 
     pub fn find_checkout(&self) -> Result<Option<Checkout>> {
@@ -50,7 +84,7 @@ impl<'a> Context<'a> {
     /// The VM with this name, or else the checkout's.
     pub fn vm(&self, name: Option<&str>) -> Result<Vm<'_>> {
         match name {
-            Some(name) => self.machines.named(name),
+            Some(name) => self.named(name),
             None => client::of_checkout(&self.machines, &self.checkout()?),
         }
     }

@@ -1,15 +1,17 @@
 use std::path::PathBuf;
 
 use super::Context;
+use crate::engine::Machines;
 use crate::error::{Error, Result};
 use crate::guest::copy::{Location, copy};
 use crate::guest::user::User;
 use crate::progress::Progress;
 use crate::project;
+use crate::remote::hosts::LOCAL;
 
 /// Copy files and folders between the host and VMs
 ///
-/// NAME:PATH is in that VM, and :PATH in the checkout's. A relative path there starts in the project's folder. Write a
+/// NAME:PATH or HOST/NAME:PATH is in that VM, and :PATH in the checkout's. A relative path there starts in the project's folder. Write a
 /// host file whose name has a colon as ./a:b.
 #[derive(clap::Args)]
 pub struct Args {
@@ -36,6 +38,12 @@ pub fn run(mut args: Args, context: &Context) -> Result<()> {
     Ok(())
 }
 
+/// The VM and the path of `HOST/NAME:PATH`, for that host.
+fn on_host<'a>(text: &'a str, machines: &Machines) -> Option<(&'a str, &'a str)> {
+    let rest = text.strip_prefix(machines.store.host.as_deref().unwrap_or(LOCAL))?.strip_prefix('/')?;
+    rest.split_once(':').filter(|(name, _)| project::check_name(name).is_ok())
+}
+
 enum Side<'a> {
     Host(PathBuf),
     Guest(User, &'a str),
@@ -43,6 +51,9 @@ enum Side<'a> {
 
 impl<'a> Side<'a> {
     fn parse(text: &'a str, context: &Context) -> Result<Self> {
+        if let Some((machines, (name, path))) = context.every_host().find_map(|it| Some((it, on_host(text, it)?))) {
+            return Ok(Self::Guest(machines.named(name)?.connected(context.ui)?.user()?, path));
+        }
         let Some((name, path)) =
             text.split_once(':').filter(|(name, _)| name.is_empty() || project::check_name(name).is_ok())
         else {

@@ -1,9 +1,10 @@
 use serde_json::json;
 
 use super::Context;
-use super::ui::counted;
-use crate::client::{self, Health};
+use super::ui::{Ui, counted};
+use crate::client::{self, Finding, Health};
 use crate::error::{Error, Result};
+use crate::remote;
 
 /// Look for what is amiss here, and say how to mend it
 #[derive(clap::Args)]
@@ -14,13 +15,21 @@ pub struct Args {
 }
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
-    let (ui, findings) = (context.ui, client::examine(&context.machines, context.find_checkout()));
+    let machines = &context.machines;
+    let of_host = match machines.store.host {
+        Some(_) => remote::examine(&machines.store),
+        None => Ok(client::examine_host(machines)),
+    };
+    show(&client::examine(machines, of_host, context.find_checkout()), args.json, context.ui)
+}
+
+pub fn show(findings: &[Finding], json: bool, ui: &Ui) -> Result<()> {
     let failed = findings.iter().filter(|finding| finding.status == Health::Failed).count();
-    match args.json {
+    match json {
         true if failed == 0 => ui.json(json!({"checks": findings})),
         true => ui.report_with_failure(json!({"checks": findings})),
         false => {
-            for finding in &findings {
+            for finding in findings {
                 let mark = match finding.status {
                     Health::Ok => "ok",
                     Health::Warning => "warn",

@@ -1,8 +1,8 @@
 use std::time::Duration;
 
-use super::{Context, VmName, duration};
+use super::{Context, Ui, VmName, duration};
 use crate::client;
-use crate::engine::{Garbage, Vm};
+use crate::engine::{Garbage, Machines, Vm};
 use crate::error::Result;
 use crate::progress::Progress;
 
@@ -24,7 +24,12 @@ pub struct Args {
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
     if let Some(limit) = args.idle {
-        return stop_idle(args.name.get(), limit, context);
+        let (name, only) = (args.name.get(), args.name.get().map(|name| context.host_of(name)).transpose()?);
+        let only = only.or(context.is_host_named.then_some(&context.machines));
+        let hosts = only.map_or_else(|| context.every_host().collect(), |only| vec![only]);
+        return Vec::from_iter(hosts.into_iter().map(|host| stop_idle(host, name, limit, context.ui)))
+            .into_iter()
+            .collect();
     }
     if !args.all {
         return stop(context.vm(args.name.get())?, args.suspend, context);
@@ -45,8 +50,7 @@ fn stop(vm: Vm, suspend: bool, context: &Context) -> Result<()> {
     Ok(())
 }
 
-fn stop_idle(name: Option<&str>, limit: Duration, context: &Context) -> Result<()> {
-    let (ui, machines) = (context.ui, &context.machines);
+fn stop_idle(machines: &Machines, name: Option<&str>, limit: Duration, ui: &Ui) -> Result<()> {
     // A timer may be the only one that listens.
     client::expire_overdue(machines, &machines.notices());
     let vms = name.map_or_else(|| machines.readable_vms(), |name| Ok(vec![machines.named(name)?]))?;

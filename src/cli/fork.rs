@@ -34,7 +34,7 @@ pub struct Args {
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
     let (ui, how) = (context.ui, Forking { tag: args.from.as_deref(), grants: args.grants, live: args.live });
-    let source = context.machines.named(&args.source)?;
+    let source = context.named(&args.source)?;
     let forks = client::fork(source, &args.names, how, ui, |source, must_stop| {
         if args.grants {
             approve_grants(source, args.yes, context)?;

@@ -25,10 +25,10 @@ pub struct Args {
 pub fn run(args: Args, context: &Context) -> Result<()> {
     let (ui, machines) = (context.ui, &context.machines);
     machines.engine().delete(&Garbage::Overdue, ui)?;
-    let (leftovers, mut orphans) = (machines.leftovers()?, machines.readable_vms()?);
+    let (leftovers, mut orphans) = (machines.engine().leftovers()?, machines.readable_vms()?);
     orphans.retain(|vm| vm.record.folder.as_ref().is_some_and(Folder::seems_deleted));
     let folder = |vm: &Vm| vm.record.folder.as_ref().map(|folder| folder.path.clone()).unwrap_or_default();
-    let size = |vm: &Vm| vm.size_on_disk().unwrap_or_default();
+    let size = |vm: &Vm| machines.engine().size_of(&vm.name).unwrap_or_default();
     let total = Bytes(leftovers.iter().map(|leftover| leftover.size.0).sum());
     let offers = [
         (!leftovers.is_empty()).then(|| format!("free {total}")),
@@ -36,7 +36,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     ];
     let offer = offers.into_iter().flatten().collect::<Vec<_>>().join(" and ");
     if !args.json && !offer.is_empty() {
-        let cells = |each: &Leftover| vec![each.what.to_owned(), each.size.to_string(), home_as_tilde(&each.path)];
+        let cells = |each: &Leftover| vec![each.what.clone(), each.size.to_string(), home_as_tilde(&each.path)];
         let vm_cells = |vm: &Vm| {
             vec![format!("{}, whose folder is gone", vm.name), size(vm).to_string(), home_as_tilde(&folder(vm))]
         };
@@ -45,7 +45,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     let asks = !args.yes && !args.json && !offer.is_empty() && ui.can_ask();
     let removes = args.yes || (asks && ui.confirm(&format!("Go ahead and {offer}?"))?);
     if removes {
-        machines.remove_leftovers(&leftovers, ui)?;
+        machines.engine().delete(&Garbage::Leftovers(leftovers.iter().map(|it| it.path.clone()).collect()), ui)?;
     }
     let mut vms = Vec::new();
     for vm in orphans {

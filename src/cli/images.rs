@@ -54,8 +54,12 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
         },
         Command::Build { refresh } => {
             let project = client::project_to_build(machines, &context.checkout()?, ui)?;
-            let built =
-                machines.refresh_image((&project).into(), project.size(), refresh.then(jiff::Timestamp::now), ui)?;
+            let built = machines.engine().build_image(
+                &(&project).into(),
+                &project.size(),
+                &refresh.then(jiff::Timestamp::now),
+                ui,
+            )?;
             ui.finish();
             match built.join(", ") {
                 _ if args.json => ui.json(json!({"built": built})),

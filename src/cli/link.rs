@@ -25,7 +25,11 @@ pub fn run(Args { from, to: (other, port), rm }: Args, context: &Context) -> Res
     let (ui, mut vm) = (context.ui, context.vm(Some(&from))?.locked(context.ui)?);
     let outcome = match rm {
         true => client::unlink(&mut vm, &other, port, ui).map(|()| format!("no longer reaches {other}:{port}"))?,
-        false => client::link(&mut vm, &context.vm(Some(&other))?, port, ui).map(|to| format!("reaches it as {to}"))?,
+        false => {
+            // Both have to be on one host.
+            let other = vm.machines.named(&other)?;
+            client::link(&mut vm, &other, port, ui).map(|to| format!("reaches it as {to}"))?
+        }
     };
     ui.finish();
     ui.say(&format!("{} {outcome}.", vm.name));

@@ -17,6 +17,7 @@ mod exec;
 mod fork;
 mod gc;
 mod help;
+mod host;
 mod images;
 mod info;
 mod init;
@@ -91,6 +92,9 @@ struct Globals {
     /// What runs a new VM: qemu or lima
     #[arg(long, value_name = "NAME", global = true)]
     backend: Option<BackendKind>,
+    /// The host of the VM, or `local`
+    #[arg(long, value_name = "HOST", global = true)]
+    on: Option<String>,
 }
 
 #[derive(Subcommand)]
@@ -126,6 +130,8 @@ enum Command {
     Release(lease::ReleaseArgs),
     Leases(lease::ListArgs),
     Runners(runners::Args),
+    Host(host::Args),
+    Engine(host::EngineArgs),
     Jobs(jobs::Args),
     Wait(jobs::WaitArgs),
     Kill(jobs::KillArgs),
@@ -206,6 +212,9 @@ fn run(Cli { globals, command }: Cli, ui: &Ui) -> Result<()> {
     if let Command::About(command) = command {
         return help::run(command, grammar(), &globals.dir.unwrap_or_default(), ui);
     }
+    if let Command::Engine(args) = command {
+        return host::engine(args, ui);
+    }
     // A sandbox passes signals on to its command.
     if !matches!(command, Command::Sandbox(_)) {
         cancel::catch_signals()?;
@@ -214,15 +223,9 @@ fn run(Cli { globals, command }: Cli, ui: &Ui) -> Result<()> {
     // Not where stderr belongs to a program of the user's, or to a timer.
     if matches!(
         command,
-        Command::Up(_)
-            | Command::Ls(_)
-            | Command::Ps(_)
-            | Command::Rm(_)
-            | Command::Trash(_)
-            | Command::Gc(_)
-            | Command::Pool(_)
+        Command::Up(_) | Command::Ps(_) | Command::Rm(_) | Command::Trash(_) | Command::Gc(_) | Command::Pool(_)
     ) {
-        context.machines.notices().tell(ui);
+        context.machines.tell_notices(ui);
     }
     match command {
         Command::Up(args) => up::run(args, context),
@@ -280,7 +283,8 @@ fn run(Cli { globals, command }: Cli, ui: &Ui) -> Result<()> {
         Command::Images(args) => images::run(args, context),
         Command::Space(args) => space::run(args, context),
         Command::Gc(args) => gc::run(args, context),
-        Command::About(_) => unreachable!("it was handled above"),
+        Command::Host(args) => host::run(args, context),
+        Command::About(_) | Command::Engine(_) => unreachable!("it was handled above"),
     }
 }
 

@@ -160,7 +160,7 @@ fn list(vm: &Vm, json: bool, context: &Context) -> Result<()> {
     let hosts = |rule: &Rule| rule.preset().and_then(|name| allow.presets.get(name)).map(|hosts| hosts.all());
     let source = |rule: &Rule| if allow.by_user.contains(rule) { "you" } else { "project" };
     let link_row = |link: &Link| {
-        let other = context.machines.engine().find(&Key::Id(link.id))?.map(|(name, _)| name);
+        let other = vm.machines.engine().find(&Key::Id(link.id))?.map(|(name, _)| name);
         Ok((link.to.clone(), other))
     };
     let links = vm.record.links.iter().map(link_row).collect::<Result<Vec<_>>>()?;
@@ -187,16 +187,16 @@ fn list(vm: &Vm, json: bool, context: &Context) -> Result<()> {
 }
 
 fn log(vm: &Vm, follow: bool, json: bool, context: &Context) -> Result<()> {
-    let (ui, log) = (context.ui, vm.network_log()?);
+    let ui = context.ui;
     if json {
         ui.json(
-            json!({"vm": vm.name, "events": Vec::from_iter(log.since(Timestamp::MIN)?.iter().map(client::event_row))}),
+            json!({"vm": vm.name, "events": Vec::from_iter(vm.network_log()?.since(Timestamp::MIN)?.iter().map(client::event_row))}),
         );
         return Ok(());
     }
     let mut shown = Timestamp::MIN;
     loop {
-        for Event { time, destination, allowed, reason, remedy, .. } in log.since(shown)? {
+        for Event { time, destination, allowed, reason, remedy, .. } in vm.network_log()?.since(shown)? {
             let (verdict, reason) = (if allowed { "allowed" } else { "refused" }, reason.unwrap_or_default());
             let clock = local_time(time);
             let remedy = remedy.map(|command| format!("; to allow it: {command}")).unwrap_or_default();

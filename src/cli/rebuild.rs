@@ -12,6 +12,6 @@ pub struct Args {
 }
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
-    let target = Target::Named(context.machines.named(&args.name)?.name, Overrides::default());
+    let target = Target::Named(context.named(&args.name)?.name, Overrides::default());
     up::reconcile(Request { target, flags: Flags { force_rebuild: true, ..Flags::default() } }, &args.options, context)
 }

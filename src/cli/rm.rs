@@ -27,7 +27,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
-    let (ui, machines, name) = (context.ui, &context.machines, &args.name);
+    let (ui, machines, name) = (context.ui, context.host_of(&args.name)?, &args.name);
     let item = if args.force {
         client::remove_unseen(machines, name, args.purge, ui, |fate| ask(fate, ", unseen", &args, context))?
     } else {

@@ -64,19 +64,19 @@ struct Set {
 }
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
-    let (ui, machines) = (context.ui, &context.machines);
+    let ui = context.ui;
     let done = match args.command {
         Command::Ls { json } => return list(json, context),
         Command::Set(args) => set(args, context)?,
         Command::Rm { name, vm: Some(vm) } => {
             match waiting_vault(&vm, context)? {
                 Some(vault) if vault.remove(&name, ui)? => {}
-                _ => client::remove_secret(&mut machines.named(&vm)?.locked(ui)?, &name, ui)?,
+                _ => client::remove_secret(&mut context.named(&vm)?.locked(ui)?, &name, ui)?,
             }
             format!("{vm} no longer has {name}.")
         }
         Command::Rm { name, vm: None } => {
-            client::remove_shared_secret(machines, &name, ui)?;
+            client::remove_shared_secret(&Vec::from_iter(context.every_host()), &name, ui)?;
             format!("Removed {name}.")
         }
         Command::Sync { name } => {
@@ -99,7 +99,7 @@ fn set(Set { name, reference, vm, host, read_only, path }: Set, context: &Contex
         None => Route::Bound { hosts: host.into_iter().collect(), read_only },
     };
     let waiting = vm.as_deref().map(|vm| waiting_vault(vm, context)).transpose()?.flatten();
-    let vm = vm.filter(|_| waiting.is_none()).map(|vm| machines.named(&vm)).transpose()?;
+    let vm = vm.filter(|_| waiting.is_none()).map(|vm| context.named(&vm)).transpose()?;
     let (reference, typed) = match reference {
         Some(text) => (Reference::parse(&text, &context.dir)?, None),
         None => (Reference::Stored, Some(ask_for_value(&name, context)?)),
@@ -123,7 +123,9 @@ fn set(Set { name, reference, vm, host, read_only, path }: Set, context: &Contex
         }
         (None, None) => {
             Vault::shared(&machines.store).set(&name, reference, route, typed.as_deref(), ui)?;
-            client::spread_secret(machines, &name, ui)?;
+            Vec::from_iter(context.every_host().map(|it| client::spread_secret(it, &name, ui)))
+                .into_iter()
+                .collect::<Result<()>>()?;
             format!("{summary}. `bothy up` asks before a VM first gets it.")
         }
     })

@@ -70,7 +70,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
             format!("To go back to it: bothy snapshot restore {tag} --vm {}", vm.name)
         }
         Command::Restore(Chosen { tag, vm, yes }) => {
-            let item = client::restore(context.machines.named(&vm)?, &tag, Caller::User, ui, |found, fate| {
+            let item = client::restore(context.named(&vm)?, &tag, Caller::User, ui, |found, fate| {
                 let age = local_time(found.snapshot(&tag)?.created);
                 fate.warning(&format!("the present state of {vm}")).iter().for_each(|warning| ui.warn(warning));
                 context.approve(yes, &format!("Take {vm} back to {age}, and end its programs?"))
@@ -78,7 +78,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
             trash::with_undo(&format!("{vm} is back at {tag}."), item.as_deref())
         }
         Command::Rm(Chosen { tag, vm, yes }) => {
-            let item = client::remove_snapshot(context.machines.named(&vm)?, &tag, ui, |fate| {
+            let item = client::remove_snapshot(context.named(&vm)?, &tag, ui, |fate| {
                 fate.warning(&tag).iter().for_each(|warning| ui.warn(warning));
                 // A script that names both the VM and the tag has said what it means.
                 context.approve(yes || !ui.can_ask(), &format!("Remove the snapshot {tag} of {vm}?"))
@@ -97,7 +97,7 @@ pub fn approve_stop(vm: &Vm, yes: bool, context: &Context) -> Result<()> {
 }
 
 fn list(vm: &Vm, json: bool, context: &Context) -> Result<()> {
-    let (ui, rows) = (context.ui, vm.snapshot_rows());
+    let (ui, rows) = (context.ui, vm.machines.engine().snapshots(&vm.name)?);
     if json {
         ui.json(json!({"vm": vm.name, "snapshots": rows}));
     } else if rows.is_empty() {

@@ -104,7 +104,7 @@ fn watch(name: &str, context: &Context) -> Result<()> {
     let (mut conflicts, mut notes) = (Vec::new(), Vec::new());
     // Again whenever the follower has ended, as it does with the helper.
     loop {
-        follow::watch(&context.machines.named(name)?.connected(ui)?, |round| match round {
+        follow::watch(&context.named(name)?.connected(ui)?, |round| match round {
             Ok(mut synced) => {
                 // Commits that wait are noted again and again.
                 synced.notes.retain(|note| !notes.contains(note));

@@ -10,6 +10,7 @@ use crate::network::rule::Rule;
 use crate::plan::{Plan, SetupChoice, Step, Ttl};
 use crate::progress::Progress;
 use crate::project::{self, Port};
+use crate::remote::hosts;
 use crate::size::Bytes;
 
 /// Make the project's VM match its .project.yaml, and start it
@@ -149,7 +150,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
 
 /// `up shop` in shop's checkout must not make a second VM that takes the project's name.
 fn checkout_that_wants(name: &str, context: &Context) -> Result<Option<project::Checkout>> {
-    if context.machines.named(name).is_ok() {
+    if context.named(name).is_ok() {
         return Ok(None);
     }
     let wants_it =
@@ -159,10 +160,19 @@ fn checkout_that_wants(name: &str, context: &Context) -> Result<Option<project::
 
 /// The file beside the user may restrict the network, which a new VM of another name would not.
 fn note_unused_project(name: &str, context: &Context) {
-    let is_new = context.machines.named(name).is_err_and(|error| error.kind == Kind::NotFound);
+    let is_new = context.named(name).is_err_and(|error| error.kind == Kind::NotFound);
     if is_new && context.find_checkout().is_ok_and(|found| found.is_some_and(|checkout| checkout.file.is_some())) {
         context.ui.note(&format!("{name} gets none of this project's code or file; `bothy up` makes the project's VM"));
     }
+}
+
+fn refuse_a_second_vm(checkout: &project::Checkout, context: &Context) -> Result<()> {
+    let (own, folder) = (&context.machines.store, project::Folder::at(&checkout.root)?);
+    let known = context.is_host_named.then(|| hosts::of_folder(own, &folder)).transpose()?.flatten();
+    let Some(other) = known.filter(|known| known.host != own.host) else { return Ok(()) };
+    let message = format!("this checkout has its VM on {}", other.host.as_deref().unwrap_or(hosts::LOCAL));
+    Err(Error::in_the_way(message)
+        .hint("use another worktree, or remove that VM; if it is gone, `bothy gc` here notices"))
 }
 
 impl Options {
@@ -175,6 +185,11 @@ pub fn reconcile(mut request: Request, options: &Options, context: &Context) -> 
     let ui = context.ui;
     request.flags.may_grant = ui.can_ask() && !options.yes;
     request.flags.skips_sync = options.sync.no_sync;
+    let machines = match &request.target {
+        Target::Named(name, _) | Target::AsItIs(name) => context.host_of(name)?,
+        Target::Checkout(checkout) => refuse_a_second_vm(checkout, context).map(|()| &context.machines)?,
+        _ => &context.machines,
+    };
     let is_named = !matches!(request.target, Target::Checkout(_));
     let has_no_file = matches!(request.target, Target::Checkout(project::Checkout { file: None, .. }));
     let warn = |plan: &Plan| {
@@ -184,7 +199,7 @@ pub fn reconcile(mut request: Request, options: &Options, context: &Context) -> 
         }
     };
     if options.preview {
-        let proposal = client::propose(&context.machines, request, Access::Look, ui)?;
+        let proposal = client::propose(machines, request, Access::Look, ui)?;
         let plan = &proposal.plan;
         warn(plan);
         if let Err(missing) = programs::require(&proposal.programs()) {
@@ -202,9 +217,9 @@ pub fn reconcile(mut request: Request, options: &Options, context: &Context) -> 
 
     if options.install_deps {
         // Making the plan may take them already, to test the host's confinement.
-        programs::install(&client::propose(&context.machines, request.clone(), Access::Look, ui)?.programs())?;
+        programs::install(&client::propose(machines, request.clone(), Access::Look, ui)?.programs())?;
     }
-    let applied = client::reconcile(&context.machines, request, Caller::User, ui, |proposal, needs_a_yes| {
+    let applied = client::reconcile(machines, request, Caller::User, ui, |proposal, needs_a_yes| {
         let plan = &proposal.plan;
         warn(plan);
         ui.report_with_failure(json!(plan));

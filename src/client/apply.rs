@@ -90,7 +90,7 @@ impl Proposal<'_> {
         let pool = supplies.outset.as_ref().and_then(|outset| outset.pool.clone());
         let applied = self.apply_with(supplies, image, progress);
         // Only now, so that a new spare does not slow this VM down.
-        if let Some(Err(error)) = pool.map(|id| machines.engine().refill_pool(&id)) {
+        if let Some(Err(error)) = pool.map(|id| machines.refill(&id)) {
             progress.warn(&format!("cannot fill the pool: {error}"));
         }
         applied
@@ -140,7 +140,7 @@ pub fn carry_out_with(
     supplies: Supplies,
     progress: &dyn Progress,
 ) -> Result<Effects> {
-    let standing = vm.machines.engine().standing(&vm.name)?;
+    let standing = vm.standing()?;
     let plan_for = |in_file| plan::plan_operation(operation.clone(), &standing, in_file);
     let in_file =
         if plan_for(StartInFile::Same).powers_on() { checkout::start_in_file(vm) } else { Ok(StartInFile::Same) };

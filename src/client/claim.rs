@@ -1,6 +1,6 @@
 //! Finding VMs, and holding the engine's locks on them.
 
-use crate::engine::{Claim, Dropped, Effects, Fate, Key, Lifecycle, Machines, Supplies, Token, Vm, expiry};
+use crate::engine::{Claim, Dropped, Effects, Fate, Key, Lifecycle, Machines, Supplies, Token, Vm, mirror};
 use crate::error::{Error, Result};
 use crate::plan::Step;
 use crate::progress::{Progress, Silent};
@@ -53,7 +53,8 @@ impl<'a> Grip<'a> {
     /// For a VM that has to get exactly this name.
     pub(super) fn on_new_name(machines: &'a Machines, name: &str) -> Result<Self> {
         project::check_name(name)?;
-        Self::unless_busy(machines, name)?.filter(|_| matches!(named(machines, name), Ok(None))).ok_or_else(|| {
+        let is_free = || matches!((named(machines, name), is_taken_elsewhere(machines, name)), (Ok(None), Ok(false)));
+        Self::unless_busy(machines, name)?.filter(|_| is_free()).ok_or_else(|| {
             Error::in_the_way(format!("there is already a VM named {name}"))
                 .hint(format!("choose another name, or `bothy rm {name}` first"))
         })
@@ -69,7 +70,7 @@ impl<'a> Grip<'a> {
 
     /// Takes a step that gives its name a VM.
     pub(super) fn make(self, step: &Step, supplies: &Supplies, progress: &dyn Progress) -> Result<Claimed<'a>> {
-        let taken = self.machines.engine().take(&self.token, step, supplies, progress)?;
+        let taken = self.machines.take_step(&self.token, None, step, supplies, progress)?;
         taken.effects.warnings.iter().for_each(|warning| progress.warn(warning));
         taken.failure.map_or(Ok(()), Err)?;
         let (name, record) = taken.vm.ok_or_else(|| Error::failed("no VM was made"))?;
@@ -99,14 +100,11 @@ impl Claimed<'_> {
         effects: &mut Effects,
         progress: &dyn Progress,
     ) -> Result<()> {
-        let taken = self.machines.engine().take(&self.grip.token, step, supplies, progress)?;
+        let taken = self.machines.take_step(&self.grip.token, Some(&self.vm), step, supplies, progress)?;
         if let Some(now) = taken.vm {
             (self.vm.name, self.vm.record) = now;
         }
-        effects.warnings.extend(taken.effects.warnings);
-        effects.updates.extend(taken.effects.updates);
-        effects.needs_boot |= taken.effects.needs_boot;
-        effects.trashed = taken.effects.trashed.or(effects.trashed.take());
+        effects.absorb(taken.effects);
         taken.failure.map_or(Ok(()), Err)
     }
 
@@ -128,9 +126,8 @@ impl<'a> Vm<'a> {
 
     /// Ready for the user's commands. Takes a lock only if the helper has to be replaced.
     pub fn connected(self, progress: &dyn Progress) -> Result<Self> {
-        expiry::note_use(&self);
         // A snapshot that is under way, or was killed, may have paused it.
-        if self.is_connected() && self.is_running() && self.record.next_disks.is_none() {
+        if self.is_ready_for_use()? && self.record.next_disks.is_none() {
             return Ok(self);
         }
         let mut vm = self.locked(progress)?;
@@ -152,7 +149,7 @@ impl<'a> Vm<'a> {
 /// The wanted name, or the first with a suffix that no VM has. If it `reserves`, the name is also locked.
 pub fn free_name<'a>(machines: &'a Machines, wanted: &str, reserves: bool) -> Result<(String, Option<Grip<'a>>)> {
     for name in std::iter::once(wanted.to_owned()).chain((2..=u16::MAX).map(|number| with_suffix(wanted, number))) {
-        if named(machines, &name)?.is_none() {
+        if named(machines, &name)?.is_none() && !is_taken_elsewhere(machines, &name)? {
             let grip = if reserves { Grip::unless_busy(machines, &name)? } else { None };
             // The second look is for a VM that was made between the first and the reservation.
             if !reserves || (grip.is_some() && named(machines, &name)?.is_none()) {
@@ -161,6 +158,11 @@ pub fn free_name<'a>(machines: &'a Machines, wanted: &str, reserves: bool) -> Re
         }
     }
     Err(Error::in_the_way(format!("too many VMs are named {wanted}")))
+}
+
+/// A name is all that ssh, a git remote and most commands know a VM by.
+fn is_taken_elsewhere(machines: &Machines, name: &str) -> Result<bool> {
+    Ok(mirror::hosts_with(&machines.store, name)?.iter().any(|host| *host != machines.store.host))
 }
 
 fn with_suffix(name: &str, number: u16) -> String {

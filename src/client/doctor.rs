@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Access, Flags, Proposal, Request, Target, propose, ssh_include};
 use crate::engine::Machines;
@@ -21,15 +21,15 @@ use crate::size::Bytes;
 const COMFORTABLE_SPACE: Bytes = Bytes::gib(10);
 const MINIMUM_SPACE: Bytes = Bytes::gib(2);
 
-#[derive(Serialize)]
+#[derive(Deserialize, Serialize)]
 pub struct Finding {
-    pub check: &'static str,
+    pub check: String,
     pub status: Health,
     pub message: String,
     pub fix: Vec<String>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Deserialize, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Health {
     Ok,
@@ -42,7 +42,8 @@ struct Findings(Vec<Finding>);
 
 impl Findings {
     /// An error counts as `bad`, and its hints are the fix.
-    fn add(&mut self, check: &'static str, bad: Health, outcome: Result<String>) {
+    fn add(&mut self, check: &str, bad: Health, outcome: Result<String>) {
+        let check = check.to_owned();
         self.0.push(match outcome {
             Ok(message) => Finding { check, status: Health::Ok, message, fix: Vec::new() },
             Err(error) => Finding { check, status: bad, message: error.message, fix: error.hints },
@@ -55,9 +56,13 @@ fn problem<T>(message: impl Into<String>, fix: impl Into<String>) -> Result<T> {
 }
 
 /// Changes nothing. It does fetch each secret, which may ask for a fingerprint.
-pub fn examine(machines: &Machines, checkout: Result<Option<Checkout>>) -> Vec<Finding> {
+pub fn examine(machines: &Machines, of_host: Result<Vec<Finding>>, checkout: Result<Option<Checkout>>) -> Vec<Finding> {
     let mut findings = Findings::default();
-    examine_host(machines, &mut findings);
+    match of_host {
+        Ok(found) => findings.0 = found,
+        Err(error) => findings.add("host", Health::Failed, Err(error)),
+    }
+    examine_own(machines, &mut findings);
     if let Err(error) = examine_secrets(machines, &mut findings) {
         findings.add("secrets", Health::Failed, Err(error));
     }
@@ -70,7 +75,9 @@ pub fn examine(machines: &Machines, checkout: Result<Option<Checkout>>) -> Vec<F
     findings.0
 }
 
-fn examine_host(machines: &Machines, findings: &mut Findings) {
+/// The machine that this runs on, as one that runs VMs.
+pub fn examine_host(machines: &Machines) -> Vec<Finding> {
+    let mut findings = Findings::default();
     let backend = machines.host.backend(machines.settings.backend);
     let has_programs = || {
         let contents = Contents { base: machines.settings.defaults.base.clone(), ..Contents::default() };
@@ -94,6 +101,10 @@ fn examine_host(machines: &Machines, findings: &mut Findings) {
     let space = if free < COMFORTABLE_SPACE { problem(format!("only {message}"), fix) } else { Ok(message) };
     findings.add("disk space", if free < MINIMUM_SPACE { Health::Failed } else { Health::Warning }, space);
 
+    findings.0
+}
+
+fn examine_own(machines: &Machines, findings: &mut Findings) {
     let include = ssh_include::has_ssh_include(machines).and_then(|has_it| match has_it {
         true => Ok("`ssh NAME.bothy` works".to_owned()),
         false => problem("ssh and editors do not know the VMs", "bothy init"),

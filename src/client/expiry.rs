@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use super::apply::carry_out;
-use super::claim::{Grip, claim, named};
+use super::claim::{Claimed, Grip, claim, named};
 use super::inspection::look_for_work;
-use crate::engine::expiry::{is_due, is_owned, note_use, was_used_within};
+use crate::engine::expiry::{is_due, is_owned};
 use crate::engine::{Machines, Vm};
 use crate::error::Result;
 use crate::host::cancel;
@@ -20,6 +20,11 @@ pub fn await_expiry(machines: &Machines, name: &str, progress: &dyn Progress) ->
     loop {
         match named(machines, name)? {
             _ if is_owned(machines, name) => {}
+            // Only the client can tell whether its work is saved, and removes it then.
+            Some(vm) if is_due(&vm) && vm.awaits_its_client() => {
+                let stop = |mut vm: Claimed| vm.only(Step::Rest, progress);
+                return claim(&vm, progress)?.filter(|vm| is_due(vm)).map_or(Ok(()), stop);
+            }
             // Its time may be set anew while this waits for its lock.
             Some(vm) if is_due(&vm) => expire(&vm, progress)?,
             Some(vm) if vm.record.expiry.is_some() => {}
@@ -73,11 +78,12 @@ pub fn stop_if_idle(vm: Vm, limit: Duration, progress: &dyn Progress) -> Result<
     let Some(mut vm) = grip.claim(&vm, progress)?.filter(|vm| vm.is_running()) else { return Ok(None) };
     vm.only(Step::Connect, progress)?;
     let ports: Vec<u16> = vm.all_forwards().map(|forward| forward.guest).collect();
-    if let Some(reason) = vm.user()?.why_busy(&ports)? {
-        note_use(&vm);
-        return Ok(Some(reason));
+    let reason = vm.user()?.why_busy(&ports)?;
+    let pulse = vm.machines.engine().pulse(&vm.name, &reason.is_some())?;
+    if reason.is_some() {
+        return Ok(reason);
     }
-    if was_used_within(&vm, limit) {
+    if pulse.idle.is_some_and(|idle| idle < limit) {
         return Ok(Some("it was used lately".into()));
     }
     vm.only(Step::Rest, progress).map(|()| None)

@@ -38,7 +38,7 @@ impl Log {
         let user = || vm.clone().connected(progress)?.user();
         Ok(LogSource::Guest(match self {
             Self::Setup => return Ok(LogSource::Host(vm.setup_log())),
-            Self::Boot => return Ok(LogSource::Host(vm.console_log())),
+            Self::Boot => return Ok(LogSource::Host(vm.console_log()?)),
             Self::Start => user()?.log(Task::Start, extent),
             Self::Job(id) => user()?.job_log(id, extent)?,
             Self::Service(name) => {

@@ -108,7 +108,7 @@ pub fn save_snapshot<E: From<Error>>(
 
 /// Fails if the snapshot is to be `live`, and cannot be.
 fn standing_for_snapshot(vm: &Vm, live: bool) -> Result<Standing> {
-    let standing = vm.machines.engine().standing(&vm.name)?;
+    let standing = vm.standing()?;
     let is_off = || Error::in_the_way(format!("{} is not running, so it has no programs to keep", vm.name));
     match standing.memory_refusal.clone().or_else(|| (!standing.is_running).then(is_off)) {
         Some(refusal) if live => Err(refusal.hint("without --live, the disks are kept")),

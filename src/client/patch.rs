@@ -24,7 +24,7 @@ pub struct Patched {
 /// none if an earlier update only waits for its restart.
 pub fn patch(vm: Vm, progress: &dyn Progress, ask: impl FnOnce(&[String], &Standing) -> Result<()>) -> Result<Patched> {
     let mut vm = vm.locked(progress)?;
-    let (before, was_suspended) = (vm.machines.engine().standing(&vm.name)?, vm.record.lifecycle.has_memory());
+    let (before, was_suspended) = (vm.standing()?, vm.record.lifecycle.has_memory());
     vm.only(if before.is_running { Step::Connect } else { Step::Start }, progress)?;
     let mut patched = Patched { vm: vm.name.clone(), ..Patched::default() };
     let outcome = upgrade(&mut vm, &mut patched, progress, |packages| ask(packages, &before));

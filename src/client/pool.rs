@@ -71,6 +71,8 @@ pub fn refill(machines: &Machines, id: &str, progress: &dyn Progress) -> Result<
     };
     let fill = || {
         let checkout = project::find(&pool.checkout, false)?.filter(|found| found.root == pool.checkout);
+        // A named host could name any folder, but not with its id.
+        let checkout = checkout.filter(|found| id_of(&found.root).is_ok_and(|own| own == id));
         let checkout = checkout.ok_or_else(|| Error::not_found("the project is gone"))?;
         let proposal = propose_spare(machines, &checkout, progress)?;
         if !proposal.desired.layers_to_build.is_empty() {
@@ -124,7 +126,7 @@ pub fn acquire(
     let lent = lend();
     // A refill makes no spare for a seat that is held.
     drop(seat);
-    lent.inspect_err(|_| drop(machines.engine().refill_pool(&lease.pool)))
+    lent.inspect_err(|_| drop(machines.refill(&lease.pool)))
 }
 
 fn await_seat<'a>(

@@ -203,7 +203,7 @@ pub fn propose<'a>(
         follow::settle(vm, progress)?;
     }
     let patience = if rebuilds || looks { PATIENCE } else { Duration::MAX };
-    let seen = vm.as_ref().map(|vm| machines.engine().observe(&vm.name, &folder, &head, &patience)).transpose()?;
+    let seen = vm.as_ref().map(|vm| vm.observe((folder.as_ref(), head.as_ref()), patience)).transpose()?;
     let (observed, silence) = seen.unzip();
     let silence = unreached.or(silence.flatten().map(|error| error.context("the guest does not answer")));
     // A VM for one command has no plan that anybody sees.
@@ -236,6 +236,7 @@ pub fn propose<'a>(
         desired.setup = SetupChoice::Cached;
         plan = plan::plan(&desired, None);
     }
+    machines.store.host.iter().for_each(|host| plan.note_host(host));
     if plan.makes_a_system() {
         plan.warnings.extend(lost_to_the_lock);
     }

@@ -59,23 +59,23 @@ pub fn secret_rows(machines: &Machines) -> Result<Vec<SecretRow>> {
 }
 
 /// The VMs lose it first, so that an interruption leaves it to be removed again.
-pub fn remove_shared_secret(machines: &Machines, name: &str, progress: &dyn Progress) -> Result<()> {
-    let vault = Vault::shared(&machines.store);
+pub fn remove_shared_secret(hosts: &[&Machines], name: &str, progress: &dyn Progress) -> Result<()> {
+    let vault = Vault::shared(&hosts[0].store);
     let secret = vault.secrets()?.remove(name).ok_or_else(|| {
         // Its removal may have been interrupted.
         vault.tidy(progress);
         Error::not_found(format!("there is no shared secret named {name}"))
             .hint("`bothy secrets ls` lists them; one that was set with --vm is removed with --vm")
     })?;
-    let holders =
-        machines.readable_vms()?.into_iter().filter(|vm| vm.record.secrets.granted.get(name) == Some(&secret.id));
+    let holders = hosts.iter().map(|machines| machines.recall_all()).collect::<Result<Vec<_>>>()?.into_iter().flatten();
+    let holders = holders.filter(|vm| vm.record.secrets.granted.get(name) == Some(&secret.id));
     let outcomes = Vec::from_iter(holders.map(|vm| vm.locked(progress)?.only(Step::Revoke(name.to_owned()), progress)));
     vault.remove(name, progress).and_then(|_| outcomes.into_iter().collect())
 }
 
 /// Brings a shared secret that was changed to the VMs that had been granted it.
 pub fn spread_secret(machines: &Machines, name: &str, progress: &dyn Progress) -> Result<()> {
-    let holders = machines.readable_vms()?.into_iter().filter(|vm| vm.record.secrets.granted.contains_key(name));
+    let holders = machines.recall_all()?.into_iter().filter(|vm| vm.record.secrets.granted.contains_key(name));
     let outcomes = holders.map(|vm| vm.locked(progress)?.only(Step::RenewSecrets(Some(name.to_owned())), progress));
     // One VM that fails must not keep the others from losing it.
     Vec::from_iter(outcomes).into_iter().collect()

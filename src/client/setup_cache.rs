@@ -68,7 +68,7 @@ pub fn sharing(
         is_forced: desired.setup == SetupChoice::Always,
         is_patient,
     };
-    let cached = machines.engine().cached_setup(&desired.image.key, &wish)?;
+    let cached = machines.cached_setup(&desired.image.key, &wish)?;
     Ok(Some(Sharing { wish, folder_name, cached }))
 }
 

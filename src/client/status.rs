@@ -8,7 +8,7 @@ use super::claim::Grip;
 use super::follow::{self, Standing};
 use super::propose::{self, Access, Flags, Overrides, Request, Target};
 use crate::engine::system::rebuild_advice;
-use crate::engine::{NetworkStatus, PATIENCE, Row, Vm};
+use crate::engine::{NetworkStatus, PATIENCE, Vm};
 use crate::error::{Kind, Result};
 use crate::helper::Forward;
 use crate::host::cancel;
@@ -60,7 +60,7 @@ impl Status {
 /// Waits for no other bothy.
 pub fn status(vm: Vm, locking: Locking, progress: &dyn Progress) -> Result<Status> {
     let (machines, name) = (vm.machines, vm.name.clone());
-    let state = Row::state(&vm.record, vm.backend().status(&[vm.instance()])?[0].power);
+    let state = machines.engine().state(&name)?;
     let network = vm.record.network_status();
     let unreached = cancel::within("the guest", PATIENCE, || reconnect_unless_busy(vm, progress)).err();
     cancel::check()?;

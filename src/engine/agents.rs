@@ -123,7 +123,7 @@ fn try_to_brief(vm: &mut Locked) -> Result<()> {
     let (text, json) = (info.lines().join("\n") + "\n", format!("{json:#}\n"));
     let briefing = Briefing { text, json, status, path: search_path(vm), link };
     let digest = Some(store::digest(&[&briefing.message()?]));
-    if digest != vm.record.system.briefing && vm.is_connected() {
+    if digest != vm.record.system.briefing && !vm.machines.serves_a_client && vm.is_connected() {
         vm.guest()?.brief(&briefing)?;
         vm.update(|record| record.system.briefing = digest)?;
     }

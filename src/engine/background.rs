@@ -13,16 +13,20 @@ impl Machines {
     pub fn notices(&self) -> Notices {
         Notices(self.store.state_dir.join("notices"))
     }
+
+    pub fn tell_notices(&self, progress: &dyn Progress) {
+        let of_the_host = self.far().and_then(|far| far.take_notices().ok()).unwrap_or_default();
+        self.notices().take().iter().chain(&of_the_host).for_each(|notice| progress.note(notice));
+    }
 }
 
 impl Notices {
-    /// Each is told once.
-    pub fn tell(&self, progress: &dyn Progress) {
+    /// Each is given once.
+    pub fn take(&self) -> Vec<String> {
         let taken = self.0.with_extension(std::process::id().to_string());
-        if std::fs::rename(&self.0, &taken).is_ok() {
-            std::fs::read_to_string(&taken).unwrap_or_default().lines().for_each(|notice| progress.note(notice));
-            let _ = std::fs::remove_file(taken);
-        }
+        let text = std::fs::rename(&self.0, &taken).and_then(|()| std::fs::read_to_string(&taken));
+        let _ = std::fs::remove_file(taken);
+        text.unwrap_or_default().lines().map(str::to_owned).collect()
     }
 }
 

@@ -77,10 +77,10 @@ impl Vm<'_> {
 }
 
 /// Corrects what the record suggests by what a running guest has.
-pub fn recheck_code(vm: &Vm, mut code: plan::Code, report: Option<&Report>) -> plan::Code {
-    match (&mut code, report) {
-        (_, Some(report)) if workspace::is_missing(&report.head_line) => return plan::Code::Undelivered,
-        (plan::Code::Behind { blocked, .. }, Some(report)) if *blocked => *blocked = is_still_blocked(vm, report),
+pub fn recheck_code(vm: &Vm, mut code: plan::Code, head_line: Option<&str>) -> plan::Code {
+    match (&mut code, head_line) {
+        (_, Some(line)) if workspace::is_missing(line) => return plan::Code::Undelivered,
+        (plan::Code::Behind { blocked, .. }, Some(line)) if *blocked => *blocked = is_still_blocked(vm, line),
         _ => {}
     }
     code
@@ -92,14 +92,14 @@ pub fn code_as_reported(vm: &Vm, report: &Report) -> Code {
     Code {
         delivered: code.delivered && !workspace::is_missing(&report.head_line),
         head: workspace::parse_head(&report.head_line),
-        blocked_commit: code.blocked_commit.filter(|_| is_still_blocked(vm, report)),
+        blocked_commit: code.blocked_commit.filter(|_| is_still_blocked(vm, &report.head_line)),
         ..code
     }
 }
 
 /// Also if the guest cannot tell, since an offer that fails would be made for ever.
-fn is_still_blocked(vm: &Vm, report: &Report) -> bool {
-    let (Some(checkout), Some(guest)) = (vm.checkout_root(), workspace::parse_head(&report.head_line)) else {
+fn is_still_blocked(vm: &Vm, head_line: &str) -> bool {
+    let (Some(checkout), Some(guest)) = (vm.checkout_root(), workspace::parse_head(head_line)) else {
         return true;
     };
     let to = Head { commit: vm.record.code.blocked_commit.clone(), ..guest };

@@ -3,7 +3,7 @@
 use super::guest::{Orders, Waking};
 use super::record::System;
 use super::secrets::deliver;
-use super::{Locked, Refresh, Vm, expiry, network, ports, ssh_config};
+use super::{Locked, Refresh, Vm, expiry, near, network, ports, ssh_config};
 use crate::error::{Context, Error, Result};
 use crate::guest::user::User;
 use crate::progress::Progress;
@@ -78,6 +78,9 @@ pub fn connect_if_due(vm: &mut Locked, progress: &dyn Progress) -> Result<()> {
 
 /// Returns what kept a secret from being delivered.
 pub fn reconnect_fetching(vm: &mut Locked, refresh: Refresh, progress: &dyn Progress) -> Result<Vec<Error>> {
+    if vm.token.is_some() {
+        return near::reconnect(vm, refresh, progress);
+    }
     if network::is_unconfined(vm) {
         return Err(Error::in_the_way(format!("{} runs with an open network, which its policy forbids", vm.name))
             .hint("it was started outside bothy, or an `up` was interrupted")
@@ -95,5 +98,5 @@ pub fn reconnect_fetching(vm: &mut Locked, refresh: Refresh, progress: &dyn Prog
             vm.name
         ));
     }
-    if wants_secrets { deliver::restore_secrets(vm, refresh) } else { Ok(Vec::new()) }
+    if wants_secrets && !vm.machines.serves_a_client { deliver::restore_secrets(vm, refresh) } else { Ok(Vec::new()) }
 }

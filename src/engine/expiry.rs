@@ -20,6 +20,13 @@ impl Machines {
     }
 }
 
+impl Vm<'_> {
+    /// Whether it is to be removed when it is due, and may hold work of a checkout on another machine.
+    pub fn awaits_its_client(&self) -> bool {
+        self.machines.serves_a_client && self.record.expiry.is_some_and(|it| it.removes) && !self.record.holds_no_work()
+    }
+}
+
 /// Whether the command that a throwaway of this name serves is still running.
 pub fn is_owned(machines: &Machines, name: &str) -> bool {
     lock::is_held(&machines.owner_file(name))
@@ -28,7 +35,7 @@ pub fn is_owned(machines: &Machines, name: &str) -> bool {
 pub fn is_due(vm: &Vm) -> bool {
     let has_come =
         |at: Option<Timestamp>| at.map_or_else(|| !is_owned(vm.machines, &vm.name), |at| at <= Timestamp::now());
-    vm.record.expiry.is_some_and(|expiry| has_come(expiry.at))
+    vm.record.expiry.is_some_and(|expiry| vm.far_pulse().map_or_else(|| has_come(expiry.at), |pulse| pulse.is_due))
 }
 
 pub fn set_ttl(vm: &mut Locked, ttl: Ttl) -> Result<()> {
@@ -47,13 +54,14 @@ pub fn watch_expiry(vm: &Vm) -> Result<()> {
 }
 
 /// Best effort: without it, the VM only looks idle for longer than it has been.
-pub fn note_use(vm: &Vm) {
+pub(super) fn note_use(vm: &Vm) {
     let _ = std::fs::File::create(vm.dir().join("used")).and_then(|file| file.set_modified(SystemTime::now()));
 }
 
-pub fn was_used_within(vm: &Vm, limit: Duration) -> bool {
+/// `None` if it has never been used.
+pub(super) fn idle_time(vm: &Vm) -> Option<Duration> {
     let last_use = std::fs::metadata(vm.dir().join("used")).and_then(|file| file.modified());
-    last_use.is_ok_and(|time| time.elapsed().unwrap_or_default() < limit)
+    last_use.ok().map(|time| time.elapsed().unwrap_or_default())
 }
 
 impl Expiry {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{Machines, Record, Vm};
+use super::{Key, Machines, Record, Vm};
 use crate::error::{Error, Result, unknown_name};
 use crate::project::{self, Folder, Presence};
 use crate::store::{self, record};
@@ -10,6 +10,9 @@ use crate::store::{self, record};
 impl Machines {
     /// Every VM's name with its record, or with why that cannot be read.
     pub fn records(&self) -> Result<Vec<(String, Result<Record>)>> {
+        if let Some(far) = self.far() {
+            return far.records();
+        }
         let mut records = self.all_records()?;
         records.retain(|(_, record)| !record.as_ref().is_ok_and(|record| record.spare.is_some()));
         Ok(records)
@@ -28,6 +31,25 @@ impl Machines {
 
     pub(super) fn load(&self, name: &str) -> Result<Option<Vm<'_>>> {
         project::check_name(name)?;
+        match self.far() {
+            Some(far) => {
+                Ok(far.find(&Key::Name(name.to_owned()))?.map(|(name, record)| Vm { machines: self, name, record }))
+            }
+            None => self.read(name),
+        }
+    }
+
+    /// As this machine last knew it, without a word to a named host.
+    pub fn recall(&self, name: &str) -> Result<Vm<'_>> {
+        project::check_name(name)?;
+        self.read(name)?.ok_or_else(|| self.no_such_vm(name))
+    }
+
+    pub fn recall_all(&self) -> Result<Vec<Vm<'_>>> {
+        Ok(store::names_in(&self.store.vms_dir())?.iter().filter_map(|name| self.read(name).ok().flatten()).collect())
+    }
+
+    fn read(&self, name: &str) -> Result<Option<Vm<'_>>> {
         let record = record::read::<Record>(&self.record_file(name)).map_err(|error| {
             error.hint(format!("{name} is left as it is; `bothy rm {name} --force` gives it up, with all its work"))
         })?;
@@ -77,7 +99,7 @@ impl Vm<'_> {
             .folder
             .as_ref()
             .or(self.record.origin.as_ref())
-            .filter(|folder| folder.presence() == Presence::Here)
+            .filter(|folder| !self.machines.serves_a_client && folder.presence() == Presence::Here)
             .map(|folder| &*folder.path)
     }
 }

@@ -63,7 +63,7 @@ impl Machines {
 }
 
 impl Vm<'_> {
-    pub fn size_on_disk(&self) -> Result<Bytes> {
+    pub(super) fn size_on_disk(&self) -> Result<Bytes> {
         Ok(Bytes(self.freed_by(self.record.holdings(), None)?.0 + store::disk_use(&self.dir())))
     }
 

@@ -143,6 +143,7 @@ pub fn fork_from<'a>(
         expiry: None,
         spare: None,
         lease: None,
+        asked: None,
         snapshots: Vec::new(),
         // Its disks rest on them too.
         frozen: source.frozen.clone(),
@@ -152,7 +153,7 @@ pub fn fork_from<'a>(
     };
     store::remove(&machines.vm_dir(&name))?;
     record::write(&machines.record_file(&name), &record)?;
-    let mut fork = Locked { vm: Vm { machines, name, record }, lock };
+    let mut fork = Locked::new(Vm { machines, name, record }, lock);
     if let Err(error) = start_from(&mut fork, origin, progress) {
         let error = error.context(format_args!("cannot make the fork {}", fork.name));
         // Its intent stands, so whatever stays now is cleared by the next command.

@@ -83,6 +83,11 @@ pub fn outlook(machines: &Machines, wish: &Wish) -> Result<Outlook> {
     let known =
         locked(&machines.recipes).values().find(|it| it.backend == backend && it.contents == wish.contents).cloned();
     let recipe = known.map_or_else(|| machines.recipe(wish.contents.clone(), backend).map(Arc::new), Ok)?;
+    if wish.mounts && machines.serves_a_client {
+        return Err(
+            Error::usage("a VM on another host cannot mount a folder of this one").hint("use `workspace: copy`")
+        );
+    }
     let own_path = folder.or(record.and_then(|record| record.mount.as_deref()).map(Path::new));
     let mount = own_path.filter(|_| wish.mounts).map(|path| {
         let present = machines.host.backend(recipe.backend).hypervisor(record.map(|record| &*record.system.disk));

@@ -5,36 +5,48 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::images::{self, Image, Outlook};
+pub use super::observe::Seen;
 use super::record::Snapshot;
+use super::snapshot::SnapshotRow;
 use super::system::{self, Order, Source};
 use super::trash::{Fate, Item, TrashRow, restore};
 use super::{
-    Effects, LeaseRow, Locked, Machines, Pool, PoolRow, Record, Reserved, Row, SetupWish, Space, Supplies, listing,
-    memory, observe, remove, step,
+    Candidate, Chore, Effects, LeaseRow, Leftover, Locked, Machines, Paper, Pool, PoolRow, Record, Reserved, Row,
+    SetupWish, Space, Supplies, expiry, listing, memory, observe, remove, step,
 };
 use crate::error::{Error, Result};
 use crate::host::locked;
 use crate::host::mirrors::Mirrors;
 use crate::image::Contents;
 use crate::network::destination::Destination;
-use crate::plan::{Observed, Standing, Step};
+use crate::plan::{Standing, State, Step};
 use crate::progress::Progress;
 use crate::project::{Folder, Pins};
 use crate::settings::Enforcement;
-use crate::size::Size;
+use crate::size::{Bytes, Size};
 use crate::store;
-use crate::workspace::Head;
 
 pub trait Engine: Send + Sync {
     fn list(&self) -> Result<Vec<Row>>;
     /// A VM's name and record.
     fn find(&self, key: &Key) -> Result<Option<(String, Record)>>;
-    /// `head` is the commit of the checkout in `folder`. If a running guest does not answer within `patience`, the
-    /// record speaks for it, and the error comes along.
-    fn observe(&self, vm: &str, folder: &Option<Folder>, head: &Option<Head>, patience: &Duration) -> Result<Seen>;
+    /// Every VM's name with its record, or with why that cannot be read.
+    fn records(&self) -> Result<Records>;
+    /// A running guest is given `patience` to answer.
+    fn observe(&self, vm: &str, patience: &Duration) -> Result<Seen>;
+    /// With `is_used`, it is not idle from now on.
+    fn pulse(&self, vm: &str, is_used: &bool) -> Result<Pulse>;
+    fn state(&self, vm: &str) -> Result<State>;
+    /// What removing it would free.
+    fn size_of(&self, vm: &str) -> Result<Bytes>;
+    fn snapshots(&self, vm: &str) -> Result<Vec<SnapshotRow>>;
+    fn paper(&self, vm: &str, paper: &Paper) -> Result<Option<String>>;
+    /// What its background processes have to tell, each once.
+    fn take_notices(&self) -> Result<Vec<String>>;
     fn standing(&self, vm: &str) -> Result<Standing>;
     /// The folder with the socket that leads to its guest, if that is connected.
     fn run_dir(&self, vm: &str) -> Result<Option<PathBuf>>;
@@ -44,6 +56,7 @@ pub trait Engine: Send + Sync {
     fn unlock(&self, token: &Token) -> Result<()>;
     /// On the VM whose name `token` holds.
     fn take(&self, token: &Token, step: &Step, supplies: &Supplies, progress: &dyn Progress) -> Result<Taken>;
+    fn assist(&self, token: &Token, chore: &Chore, progress: &dyn Progress) -> Result<()>;
 
     /// For this VM, or a new one. With `may_prove` it boots guests to find out, if need be.
     fn enforcement(&self, vm: &Option<String>, may_prove: &bool, progress: &dyn Progress) -> Result<Enforcement>;
@@ -52,8 +65,16 @@ pub trait Engine: Send + Sync {
     fn prepare(&self, image: &str, order: &Order, progress: &dyn Progress) -> Result<Source>;
     /// The exact versions of these tools of that image. With `afresh`, the newest.
     fn pin_tools(&self, image: &str, names: &BTreeSet<String>, afresh: &bool, progress: &dyn Progress) -> Result<Pins>;
-    /// The id of a cached `setup` for a new VM from that image.
-    fn cached_setup(&self, image: &str, wish: &SetupWish) -> Result<Option<String>>;
+    /// The cached setups for a new VM from that image, the last used first.
+    fn kept_setups(&self, image: &str, wish: &SetupWish) -> Result<Vec<Candidate>>;
+    /// Builds the layers that are missing or older than `stale_before`, and returns their names.
+    fn build_image(
+        &self,
+        contents: &Contents,
+        size: &Size,
+        stale_before: &Option<Timestamp>,
+        progress: &dyn Progress,
+    ) -> Result<Vec<String>>;
     /// By preset, the package mirrors of a system from this build.
     fn mirrors(&self, build: &Option<String>) -> Result<BTreeMap<String, BTreeSet<Destination>>>;
     /// All of them, or those that go with the one whose key begins like `to_remove`, which no VM may need.
@@ -71,6 +92,7 @@ pub trait Engine: Send + Sync {
     fn refill_pool(&self, id: &str) -> Result<()>;
 
     fn space(&self) -> Result<Space>;
+    fn leftovers(&self) -> Result<Vec<Leftover>>;
     fn fate(&self, vm: &str, dropped: &Dropped) -> Result<Fate>;
     fn trash(&self, progress: &dyn Progress) -> Result<Trash>;
     /// The one with this id, or else the newest of the VM with this name.
@@ -78,9 +100,24 @@ pub trait Engine: Send + Sync {
     fn delete(&self, garbage: &Garbage, progress: &dyn Progress) -> Result<()>;
 }
 
-pub type Seen = (Observed, Option<Error>);
+pub type Records = Vec<(String, Result<Record>)>;
 /// The ids of all its folders, and the items that can be read, the oldest first.
 pub type Trash = (Vec<String>, Result<Vec<TrashRow>>);
+
+#[derive(Clone, Copy, Deserialize, Serialize)]
+pub struct Pulse {
+    pub is_running: bool,
+    pub is_connected: bool,
+    /// Its time is up.
+    pub is_due: bool,
+    /// `None` if it has never been used.
+    pub idle: Option<Duration>,
+}
+
+impl Pulse {
+    /// So that nothing is skipped as needless.
+    pub(super) const UNKNOWN: Self = Self { is_running: true, is_connected: false, is_due: false, idle: None };
+}
 
 #[derive(Deserialize, Serialize)]
 pub enum Dropped {
@@ -100,6 +137,8 @@ pub enum Garbage {
     Images(Vec<String>),
     /// A pool makes new ones when it is next used.
     Spares,
+    /// Those of these paths that still are.
+    Leftovers(Vec<PathBuf>),
 }
 
 #[derive(Deserialize, Serialize)]
@@ -125,7 +164,11 @@ pub enum Claim {
 
 /// Stands for a lock that the engine holds for its client.
 #[derive(Clone, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
-pub struct Token(String);
+pub struct Token {
+    id: String,
+    /// That of a VM, if the lock was taken on one.
+    pub name: String,
+}
 
 /// What a project wants of a host.
 #[derive(Clone, Deserialize, Serialize)]
@@ -143,6 +186,8 @@ pub struct Taken {
     pub vm: Option<(String, Record)>,
     pub effects: Effects,
     pub failure: Option<Error>,
+    /// Only a named host says so.
+    pub is_connected: bool,
 }
 
 pub(super) fn redeem(machines: &Machines, token: &Token) -> Result<Reserved> {
@@ -163,8 +208,42 @@ impl Engine for Machines {
         Ok(vm?.map(|vm| (vm.name, vm.record)))
     }
 
-    fn observe(&self, vm: &str, folder: &Option<Folder>, head: &Option<Head>, patience: &Duration) -> Result<Seen> {
-        observe::observe(&self.named(vm)?, folder.as_ref(), head.as_ref(), *patience)
+    fn records(&self) -> Result<Records> {
+        Machines::records(self)
+    }
+
+    fn observe(&self, vm: &str, patience: &Duration) -> Result<Seen> {
+        observe::observe(&self.named(vm)?, *patience)
+    }
+
+    fn pulse(&self, vm: &str, is_used: &bool) -> Result<Pulse> {
+        let vm = self.named(vm)?;
+        if *is_used {
+            expiry::note_use(&vm);
+        }
+        let (is_due, idle) = (expiry::is_due(&vm), expiry::idle_time(&vm));
+        Ok(Pulse { is_running: vm.is_running(), is_connected: vm.is_connected(), is_due, idle })
+    }
+
+    fn state(&self, vm: &str) -> Result<State> {
+        let vm = self.named(vm)?;
+        Ok(Row::state(&vm.record, vm.backend().status(&[vm.instance()])?[0].power))
+    }
+
+    fn size_of(&self, vm: &str) -> Result<Bytes> {
+        self.named(vm)?.size_on_disk()
+    }
+
+    fn snapshots(&self, vm: &str) -> Result<Vec<SnapshotRow>> {
+        Ok(self.named(vm)?.snapshot_rows())
+    }
+
+    fn paper(&self, vm: &str, paper: &Paper) -> Result<Option<String>> {
+        self.named(vm)?.read_paper(*paper)
+    }
+
+    fn take_notices(&self) -> Result<Vec<String>> {
+        Ok(self.notices().take())
     }
 
     fn standing(&self, vm: &str) -> Result<Standing> {
@@ -192,7 +271,7 @@ impl Engine for Machines {
                 ("", Some(self.store.lock(&file, "another bothy in this folder", progress)?))
             }
         };
-        let (Some(lock), token) = (lock, Token(store::new_id())) else { return Ok(None) };
+        let (Some(lock), token) = (lock, Token { id: store::new_id(), name: name.to_owned() }) else { return Ok(None) };
         locked(&self.locks).insert(token.clone(), (name.to_owned(), Arc::new(lock)));
         Ok(Some(token))
     }
@@ -206,7 +285,10 @@ impl Engine for Machines {
         let ((name, lock), mut effects) = (redeem(self, token)?, Effects::default());
         crate::project::check_name(&name)?;
         let is_free = !self.record_file(&name).exists();
-        let made = |vm: Locked, effects| Taken { vm: Some((vm.vm.name, vm.vm.record)), effects, failure: None };
+        let made = |vm: Locked, effects| {
+            let is_connected = self.serves_a_client && vm.guest().is_ok_and(|guest| guest.is_connected());
+            Taken { vm: Some((vm.vm.name, vm.vm.record)), effects, failure: None, is_connected }
+        };
         let vm = match step {
             Step::Forget => return remove::forget(self, &name, progress).map(|()| Taken::default()),
             Step::Create(_) if is_free => system::create(self, (name, lock), supplies, progress)?,
@@ -217,7 +299,7 @@ impl Engine for Machines {
                 restore::fork_item(self, (name, lock), item, (like, then), &mut effects, progress)?
             }
             _ => {
-                let mut vm = Locked { vm: self.named(&name)?, lock };
+                let mut vm = Locked::new(self.named(&name)?, lock);
                 let lease = vm.record.lease.clone();
                 let failure = step::take(&mut vm, step, supplies, &mut effects, progress).err();
                 let ended = lease.filter(|_| vm.record.lease.is_none() || !self.record_file(&vm.name).exists());
@@ -230,6 +312,11 @@ impl Engine for Machines {
             }
         };
         Ok(made(vm, effects))
+    }
+
+    fn assist(&self, token: &Token, chore: &Chore, progress: &dyn Progress) -> Result<()> {
+        let (name, lock) = redeem(self, token)?;
+        Locked::new(self.named(&name)?, lock).attend_to(chore, progress)
     }
 
     fn enforcement(&self, vm: &Option<String>, may_prove: &bool, progress: &dyn Progress) -> Result<Enforcement> {
@@ -248,8 +335,22 @@ impl Engine for Machines {
         images::pin_tools(self, &*images::planned(self, image)?, (names, *afresh), progress)
     }
 
-    fn cached_setup(&self, image: &str, wish: &SetupWish) -> Result<Option<String>> {
-        Machines::cached_setup(self, image, wish)
+    fn kept_setups(&self, image: &str, wish: &SetupWish) -> Result<Vec<Candidate>> {
+        self.candidates(image, wish)
+    }
+
+    fn build_image(
+        &self,
+        contents: &Contents,
+        size: &Size,
+        stale_before: &Option<Timestamp>,
+        progress: &dyn Progress,
+    ) -> Result<Vec<String>> {
+        self.refresh_image(contents.clone(), *size, *stale_before, progress)
+    }
+
+    fn leftovers(&self) -> Result<Vec<Leftover>> {
+        self.all_leftovers()
     }
 
     fn mirrors(&self, build: &Option<String>) -> Result<BTreeMap<String, BTreeSet<Destination>>> {
@@ -307,11 +408,13 @@ impl Engine for Machines {
                 if let Err(error) = self.trim_setups(progress) {
                     progress.warn(&format!("cannot tidy the cache of setup: {error}"));
                 }
-                if let Err(error) = self.pause_pools(|pool| !pool.checkout.exists(), progress) {
+                if let Err(error) = self.pause_pools(|pool| !self.serves_a_client && !pool.checkout.exists(), progress)
+                {
                     progress.warn(&format!("cannot empty the pool of a checkout that is gone: {error}"));
                 }
             }
             Garbage::Spares => self.pause_pools(|_| true, progress)?,
+            Garbage::Leftovers(paths) => self.remove_leftovers(paths, progress)?,
             Garbage::Items(ids) => self.delete_items(ids, progress)?,
             Garbage::Images(keys) => {
                 keys.iter().try_for_each(|key| self.cache().forget(key))?;

@@ -34,7 +34,10 @@ use crate::store::{self, record};
 use crate::workspace::{FastForward, Head, Unsaved, Watch, Workspace};
 
 const HOST_KEY: &str = "host_key";
-const KNOWN_HOSTS: &str = "known_hosts";
+/// That of a VM whose authority is with its client.
+pub(super) const CERTIFICATE: &str = "authority.crt";
+pub(super) const USER_KEY: &str = "user_key";
+pub(super) const KNOWN_HOSTS: &str = "known_hosts";
 /// The manager's key of the VM that a fork was made from.
 const SOURCE_KEY: &str = "source_key";
 /// A guest that takes longer to stop its programs is shut down instead.
@@ -55,7 +58,10 @@ impl<'a> Link<'a> {
     }
 
     fn endpoint(&self) -> Result<Endpoint> {
-        self.site.backend.endpoint(&self.site.instance)
+        match &self.site.store.host {
+            Some(host) => Err(Error::failed(format!("the connection to {host} was lost"))),
+            None => self.site.backend.endpoint(&self.site.instance),
+        }
     }
 
     /// Waits until the guest answers its helper.
@@ -83,16 +89,17 @@ impl<'a> Link<'a> {
     /// Gives a guest that answers its identity and its data disk.
     fn wake(&self, orders: Orders, endpoint: &Endpoint) -> Result<Orders> {
         let Site { store, name, dir, .. } = &self.site;
+        let clients = std::fs::read_to_string(dir.join(CERTIFICATE)).ok();
         Wake {
             hostname: name,
             machine_id: &orders.machine_id,
             host_key: &KeyPair::at(&dir.join(HOST_KEY))?,
-            user_key: &KeyPair::at(&dir.join("user_key"))?,
+            user_key: &KeyPair::at(&dir.join(USER_KEY))?,
             manager_key: &KeyPair::at(&dir.join(MANAGER_KEY))?,
             shared_key: &KeyPair::of_images(store)?,
             depends_on_ssh: endpoint.port_socket.is_none(),
             is_start: orders.waking != Waking::Reconnected,
-            authority: orders.bindings.as_ref().map(|(authority, _)| &*authority.certificate),
+            authority: orders.bindings.as_ref().map(|(authority, _)| &*authority.certificate).or(clients.as_deref()),
             nameserver: endpoint.nameserver,
             gateway: orders.gateway,
             locked: orders.locked,

@@ -4,6 +4,8 @@
 
 pub mod agents;
 mod background;
+pub mod calls;
+mod chore;
 mod code;
 mod connect;
 mod enforcement;
@@ -19,11 +21,14 @@ mod lifecycle;
 mod link;
 mod listing;
 mod memory;
+pub mod mirror;
 mod mount;
+mod near;
 pub mod network;
 mod network_status;
 mod observe;
 mod packages;
+mod paper;
 mod pool;
 mod ports;
 mod power;
@@ -46,19 +51,22 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+pub use self::chore::Chore;
 pub use self::expiry::EXPIRE_COMMAND;
 use self::guest::{Guest, Site};
 use self::host::Host;
 pub use self::images::Image;
-pub use self::interface::{Claim, Dropped, Engine, Garbage, Key, Token, Wish};
+pub use self::interface::{Claim, Dropped, Engine, Garbage, Key, Pulse, Token, Wish};
 pub use self::lifecycle::Lifecycle;
 pub use self::listing::Row;
+pub use self::near::ATTEND_COMMAND;
 pub use self::network_status::NetworkStatus;
+pub use self::paper::Paper;
 pub use self::pool::{LeaseRow, Pool, PoolRow, REFILL_COMMAND};
 pub use self::ports::PortRow;
 pub use self::record::{Following, Record};
 use self::secrets::Refresh;
-pub use self::setup_cache::{FINISH_COMMAND, SetupWish};
+pub use self::setup_cache::{Candidate, FINISH_COMMAND, SetupWish};
 pub use self::space::Space;
 pub use self::ssh_config::CONNECT_COMMAND;
 pub use self::step::{Effects, Supplies};
@@ -76,6 +84,8 @@ use crate::store::lock::Lock;
 use crate::store::{self, Store};
 
 const RECORD_FILE: &str = "vm.json";
+/// Marks a home that a named host keeps for one client.
+pub const CLIENT_MARK: &str = "client";
 /// How long a command that can do without the guest's answer waits for it.
 pub const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -87,6 +97,8 @@ pub struct Machines {
     pub host: Box<dyn Host>,
     /// What a client calls in place of this.
     pub stand_in: Option<Box<dyn Engine>>,
+    /// The user's files, ports and secrets are on another machine, which takes the steps that need them.
+    serves_a_client: bool,
     /// Those that are held for a client.
     locks: Mutex<BTreeMap<Token, Reserved>>,
     /// By key, those that this command has planned with, so that what is built is what was shown.
@@ -100,7 +112,13 @@ impl Machines {
     pub fn new(store: Store, settings: Settings) -> Self {
         let host = Box::new(Backends::new(&store, settings.accel));
         let catalog = Catalog::with_overrides(&store.config_dir);
-        Self { catalog, store, settings, host, stand_in: None, locks: Mutex::default(), recipes: Mutex::default() }
+        let (serves_a_client, (locks, recipes)) = (store.config_dir.join(CLIENT_MARK).exists(), Default::default());
+        Self { catalog, store, settings, host, stand_in: None, serves_a_client, locks, recipes }
+    }
+
+    /// That of the named host on which these VMs are.
+    fn far(&self) -> Option<&dyn Engine> {
+        self.stand_in.as_deref().filter(|_| self.store.host.is_some())
     }
 
     pub fn engine(&self) -> &dyn Engine {
@@ -125,8 +143,11 @@ impl Machines {
     }
 
     fn lock_name(&self, name: &str, progress: &dyn Progress) -> Result<Lock> {
-        let holder = format!("another bothy to finish with {name}");
-        self.store.lock(&format!("vm-{name}"), &holder, progress).inspect(|_| self.start_watching_room())
+        self.lock_here(name, progress).inspect(|_| self.start_watching_room())
+    }
+
+    fn lock_here(&self, name: &str, progress: &dyn Progress) -> Result<Lock> {
+        self.store.lock(&format!("vm-{name}"), &format!("another bothy to finish with {name}"), progress)
     }
 
     fn try_lock_name(&self, name: &str) -> Result<Option<Lock>> {
@@ -147,6 +168,8 @@ pub struct Vm<'a> {
 pub struct Locked<'a> {
     vm: Vm<'a>,
     lock: Arc<Lock>,
+    /// Stands for its lock on a named host.
+    token: Option<Token>,
 }
 
 impl<'a> std::ops::Deref for Locked<'a> {
@@ -171,7 +194,10 @@ impl<'a> Vm<'a> {
     }
 
     pub fn network_log(&self) -> Result<Log> {
-        Ok(self.guest()?.network_log())
+        match self.machines.far() {
+            Some(_) => self.fetch(Paper::NetworkLog).map(Log::at),
+            None => Ok(self.guest()?.network_log()),
+        }
     }
 
     fn guest(&self) -> Result<Box<dyn Guest + 'a>> {
@@ -194,7 +220,12 @@ impl<'a> Vm<'a> {
     }
 
     pub fn is_running(&self) -> bool {
-        self.backend().is_running(&self.instance())
+        self.far_pulse().map_or_else(|| self.backend().is_running(&self.instance()), |pulse| pulse.is_running)
+    }
+
+    /// `None` for a VM of this machine. A host that does not answer fails whatever is done next.
+    fn far_pulse(&self) -> Option<Pulse> {
+        self.machines.far().map(|far| far.pulse(&self.name, &false).unwrap_or(Pulse::UNKNOWN))
     }
 
     /// The project's folder, from the home folder.
@@ -207,8 +238,11 @@ impl<'a> Vm<'a> {
         self.record.mount.clone().unwrap_or_else(|| format!("/home/{}/{}", crate::guest::USER, self.record.code.dir))
     }
 
-    pub fn console_log(&self) -> PathBuf {
-        self.backend().logs(&self.instance()).console
+    pub fn console_log(&self) -> Result<PathBuf> {
+        match self.machines.far() {
+            Some(_) => self.fetch(Paper::Console),
+            None => Ok(self.backend().logs(&self.instance()).console),
+        }
     }
 
     /// Of these disks' own files, without the layers below them.
@@ -217,15 +251,26 @@ impl<'a> Vm<'a> {
     }
 }
 
-impl Locked<'_> {
+impl<'a> Locked<'a> {
+    fn new(vm: Vm<'a>, lock: Arc<Lock>) -> Self {
+        Self { vm, lock, token: None }
+    }
+
     /// Changes the record on disk, and only then here.
     fn update(&mut self, change: impl FnOnce(&mut Record)) -> Result<()> {
         let mut record = self.record.clone();
         change(&mut record);
-        if record != self.record {
-            store::record::write(&self.machines.record_file(&self.name), &record)?;
-            self.vm.record = record;
+        if record == self.record {
+            return Ok(());
         }
+        match self.token.is_some() {
+            true => {
+                mirror::write(&self.machines.store, &self.name, &record)?;
+                self.have_done(Chore::Amend(Box::new(record.clone())), &crate::progress::Silent)?;
+            }
+            false => store::record::write(&self.machines.record_file(&self.name), &record)?,
+        }
+        self.vm.record = record;
         Ok(())
     }
 }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::record::{Record, System, short_id};
 use super::secrets::deliver;
-use super::{Locked, Vm, enforcement, memory};
+use super::{Locked, Vm, enforcement, memory, mirror};
 use crate::backend::Hypervisor;
 use crate::error::{Error, Result};
 use crate::guest::wake::Gateway;
@@ -36,6 +36,10 @@ pub fn policy(vm: &Vm, record: &Record, system: &System) -> Result<Policy> {
     }
     for link in &record.links {
         policy.links.insert(link.to.clone(), Helper::of(&vm.machines.store, &short_id(link.id))?.guest_socket());
+    }
+    if vm.machines.serves_a_client {
+        let socket = Helper::of(&vm.machines.store, &record.short_id())?.client_socket();
+        policy.client = Some((socket, mirror::loopback_ports(record.allow.as_ref())));
     }
     policy.remedy = Some(format!("bothy network allow --vm {}", vm.name));
     policy.link_remedy = Some(format!("bothy link {}", vm.name));

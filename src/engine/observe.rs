@@ -3,22 +3,75 @@
 use std::path::Path;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::record::Record;
 use super::{Locked, PATIENCE, Row, Vm, code, find, memory, network, setup};
 use crate::backend::Power;
 use crate::error::{Error, Result};
 use crate::guest::home::Report;
 use crate::host::{cancel, joined};
-use crate::plan::{Code, Observed, State};
+use crate::plan::{Code, Observed, Standing, State};
 use crate::project::Folder;
 use crate::workspace::{self, Head};
 
-pub fn observe(
-    vm: &Vm,
-    folder: Option<&Folder>,
-    head: Option<&Head>,
-    patience: Duration,
-) -> Result<(Observed, Option<Error>)> {
+#[derive(Deserialize, Serialize)]
+pub struct Seen {
+    /// With nothing yet of how it stands to its checkout.
+    pub observed: Observed,
+    /// `None` if the guest was not asked, or has not answered.
+    pub head_line: Option<String>,
+    /// Why it has not.
+    pub silence: Option<Error>,
+}
+
+impl Vm<'_> {
+    /// `head` is the commit of the checkout in `folder`. If a running guest does not answer within `patience`, the
+    /// record speaks for it, and the error comes along.
+    pub fn observe(
+        &self,
+        (folder, head): (Option<&Folder>, Option<&Head>),
+        patience: Duration,
+    ) -> Result<(Observed, Option<Error>)> {
+        let Seen { observed, head_line, silence } = self.machines.engine().observe(&self.name, &patience)?;
+        let (record, checkout) = (&self.record, folder.map(|folder| &*folder.path));
+        let guest_head = head_line.as_deref().map_or(record.code.head.clone(), workspace::parse_head);
+        let code = compare_code(self, checkout, guest_head.as_ref(), head)?;
+        let follows = record.can_follow() && !record.following.paused;
+        // What it will have been sent by the time that `setup` runs.
+        let was_asked = head_line.is_some() || silence.is_some();
+        let catches_up = if follows { !was_asked } else { matches!(code, Code::Behind { blocked: false, .. }) };
+        let copy = (&*self.workspace_notes(), &*record.code.dir);
+        let setup_changes = workspace::changed_inputs(copy, checkout.filter(|_| catches_up), !record.untrusted)?;
+        let observed = Observed {
+            name: self.name.clone(),
+            moved_from: folder.and_then(|folder| find::moved_from(self, folder)).map(|it| it.display().to_string()),
+            code: match record.mount.is_some() && record.code.delivered {
+                true => Code::Unrelated,
+                false => code::recheck_code(self, code, head_line.as_deref()),
+            },
+            follows,
+            has_cached_setup: setup::cached_inputs(self).exists(),
+            setup_changes: if record.mount.is_some() { Vec::new() } else { setup_changes },
+            // A named host has no say in these.
+            ports: record.wanted_ports(),
+            mount: record.mount.clone(),
+            limits: record.limits(),
+            untrusted: record.untrusted,
+            secrets: record.secrets.named.clone(),
+            ssh_agent: record.secrets.ssh_agent,
+            ..observed
+        };
+        Ok((observed, silence))
+    }
+
+    pub fn standing(&self) -> Result<Standing> {
+        let (limits, work) = (self.record.limits(), self.record.work());
+        Ok(Standing { limits, work, ..self.machines.engine().standing(&self.name)? })
+    }
+}
+
+pub fn observe(vm: &Vm, patience: Duration) -> Result<Seen> {
     let (record, instance) = (&vm.record, vm.instance());
     let asks_guest = vm.is_connected() && vm.is_running() && vm.backend().trouble(&instance).is_none();
     // Side by side, as either may take a tenth of a second.
@@ -35,23 +88,14 @@ pub fn observe(
             .hint(format!("put it back, or start afresh with `bothy rm {} --force`", vm.name)));
     }
 
-    let guest_head =
-        report.as_ref().map_or(record.code.head.clone(), |report| workspace::parse_head(&report.head_line));
-    let code = compare_code(vm, folder.map(|folder| &*folder.path), guest_head.as_ref(), head)?;
     let current = vm.machines.cache().current(&record.system.image.key)?;
-    let follows = record.can_follow() && !record.following.paused;
-    let setup_changes = {
-        // What it will have been sent by the time that `setup` runs.
-        let catches_up = if follows { !asks_guest } else { matches!(code, Code::Behind { blocked: false, .. }) };
-        let checkout = folder.map(|folder| &*folder.path).filter(|_| catches_up);
-        workspace::changed_inputs((&vm.workspace_notes(), &record.code.dir), checkout, !record.untrusted)?
-    };
+    let head_line = report.as_ref().map(|report| report.head_line.clone());
     let pins = vm.machines.cache().ancestry(&record.system.build)?.into_iter().flat_map(|build| build.pins);
     let contents = record.system.contents.clone();
     let observed = Observed {
         name: vm.name.clone(),
         wanted_name: record.wanted_name.clone(),
-        moved_from: folder.and_then(|folder| find::moved_from(vm, folder)).map(|path| path.display().to_string()),
+        moved_from: None,
         // Whatever is under way ends with it stopped.
         state: if !record.lifecycle.is_settled() { State::Stopped } else { Row::state(record, status.power) },
         base: contents.base,
@@ -66,12 +110,8 @@ pub fn observe(
         size: status.size,
         ports: record.wanted_ports(),
         start: record.start.clone(),
-        code: if record.mount.is_some() && record.code.delivered {
-            Code::Unrelated
-        } else {
-            code::recheck_code(vm, code, report.as_ref())
-        },
-        follows,
+        code: Code::Unrelated,
+        follows: false,
         mount: record.mount.clone(),
         marketplaces: record.claude.marketplaces.clone(),
         is_throwaway: record.expiry.is_some_and(|expiry| expiry.removes),
@@ -83,8 +123,8 @@ pub fn observe(
         path: record.path.clone(),
         vars: report.map_or_else(|| record.vars.clone(), |report| report.shown_vars(&record.vars)),
         setup: record.setup.clone(),
-        has_cached_setup: setup::cached_inputs(vm).exists(),
-        setup_changes: if record.mount.is_some() { Vec::new() } else { setup_changes },
+        has_cached_setup: false,
+        setup_changes: Vec::new(),
         repo: record.code.repo.clone(),
         limits: record.limits(),
         enforcement: record.enforcement,
@@ -94,7 +134,7 @@ pub fn observe(
         secrets_are_due: record.secrets.due,
         ssh_agent: record.secrets.ssh_agent,
     };
-    Ok((observed, silence))
+    Ok(Seen { observed, head_line, silence })
 }
 
 fn compare_code(vm: &Vm, checkout: Option<&Path>, guest: Option<&Head>, host: Option<&Head>) -> Result<Code> {

@@ -10,7 +10,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::record::Spare;
-use super::{Lifecycle, Locked, Machines, Record, Reserved, Supplies, Vm, connect, expiry, remove, secrets, system};
+use super::{
+    Engine, Lifecycle, Locked, Machines, Record, Reserved, Supplies, Vm, connect, expiry, remove, secrets, system,
+};
 use crate::error::{Error, Result};
 use crate::guest::program;
 use crate::guest::wake::HostSettings;
@@ -147,10 +149,20 @@ impl Machines {
 
     /// In the background. One that is paused stays so, unless it has just been `used`.
     pub(super) fn refill_pool(&self, id: &str, used: bool) -> Result<()> {
-        let start =
-            |pool: Pool| self.host.start_in_background(&self.store, &[REFILL_COMMAND, id, &pool.backend.to_string()]);
         let pool = self.change_pool(id, |pool| pool.map(|pool| Pool { paused: pool.paused && !used, ..pool }))?;
-        pool.map_or(Ok(()), start)
+        // Its project is with the client.
+        pool.filter(|_| !self.serves_a_client).map_or(Ok(()), |pool| self.start_refill(pool))
+    }
+
+    /// Has that done in the background, here, for a pool that has just been used.
+    pub fn refill(&self, id: &str) -> Result<()> {
+        self.engine().refill_pool(id)?;
+        let rows = self.far().map(Engine::pools).transpose()?.unwrap_or_default();
+        rows.into_iter().filter(|row| row.pool.id == id).try_for_each(|row| self.start_refill(row.pool))
+    }
+
+    fn start_refill(&self, pool: Pool) -> Result<()> {
+        self.host.start_in_background(&self.store, &[REFILL_COMMAND, &pool.id, &pool.backend.to_string()])
     }
 
     /// `None` if it is leased, or about to be.
@@ -217,7 +229,7 @@ fn mould_of(supplies: &Supplies) -> Result<String> {
 fn hold(seen: Vm) -> Result<Option<Locked>> {
     let Some(lock) = seen.machines.try_lock_name(&seen.name)? else { return Ok(None) };
     let record = record::read::<Record>(&seen.machines.record_file(&seen.name))?.filter(|now| now.spare.is_some());
-    Ok(record.map(|record| Locked { vm: Vm { record, ..seen }, lock: lock.into() }))
+    Ok(record.map(|record| Locked::new(Vm { record, ..seen }, lock.into())))
 }
 
 /// Makes the VM of this record out of a spare, if one fits.

@@ -46,7 +46,7 @@ impl Vm<'_> {
 
 pub fn reopen_ports(vm: &mut Locked) -> Result<()> {
     let has_none = vm.record.ports.is_empty() && vm.record.forwards.is_empty();
-    if has_none { Ok(()) } else { set_ports(vm, &vm.record.wanted_ports()) }
+    if has_none || vm.machines.serves_a_client { Ok(()) } else { set_ports(vm, &vm.record.wanted_ports()) }
 }
 
 pub fn set_ports(vm: &mut Locked, ports: &[Port]) -> Result<()> {

@@ -78,6 +78,23 @@ pub struct Record {
     /// It ends with the expiry.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lease: Option<Lease>,
+    /// For a VM that this machine has asked a named host for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub asked: Option<Asked>,
+}
+
+/// What only the client can say of a VM on a named host.
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+pub struct Asked {
+    /// Its sealed notes fit the VMs that have the same: itself and its forks.
+    pub lineage: String,
+    pub repo: Option<String>,
+    /// While it is being renamed.
+    pub next_name: Option<String>,
+    pub is_being_restored: bool,
+    /// It has yet to get the secrets that wait for its folder, and those of its source.
+    pub is_new: bool,
+    pub grants_of: Option<Uuid>,
 }
 
 /// Marks a VM that waits in a pool.
@@ -243,7 +260,7 @@ pub(super) fn short_id(id: Uuid) -> String {
 }
 
 impl Record {
-    pub(super) fn short_id(&self) -> String {
+    pub fn short_id(&self) -> String {
         short_id(self.id)
     }
 
@@ -285,6 +302,11 @@ impl Record {
 
     pub(super) fn placeholders_of(&self) -> Uuid {
         self.secrets.placeholders_of.unwrap_or(self.id)
+    }
+
+    pub(super) fn set_untrusted(&mut self, untrusted: bool) {
+        self.untrusted = untrusted;
+        self.following.both_ways &= !untrusted;
     }
 
     pub(super) fn forget_memory(&mut self) {

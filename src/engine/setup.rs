@@ -6,7 +6,8 @@ use std::time::Instant;
 
 use jiff::Timestamp;
 
-use super::{Locked, Supplies, Vm, agents, network, remove, setup_cache};
+use super::setup_cache::Keeping;
+use super::{Chore, Locked, Supplies, Vm, agents, network};
 use crate::error::{Context, Error, Result};
 use crate::host::log::Writer;
 use crate::host::{cancel, locked};
@@ -16,6 +17,7 @@ use crate::store::{self, lock};
 use crate::workspace::{self, INPUTS_FILE};
 
 pub(super) const LOG: &str = "setup.log";
+pub(super) const CACHED_INPUTS: &str = "cached-inputs.json";
 
 impl Vm<'_> {
     pub fn setup_log(&self) -> PathBuf {
@@ -40,7 +42,7 @@ fn note(vm: &mut Locked, script: &str, outcome: Outcome) -> Result<()> {
 pub fn run_setup(vm: &mut Locked, script: &str, supplies: &Supplies, progress: &dyn Progress) -> Result<()> {
     let wish = supplies.setup.as_ref();
     let _no_edits = wish.map(|_| vm.machines.store.lock(&vm.edits_lock(), "a sync", progress)).transpose()?;
-    wish.iter().try_for_each(|wish| setup_cache::warm(vm, wish, progress))?;
+    wish.into_iter().try_for_each(|wish| vm.have_done(Chore::WarmSetup(wish.clone()), progress))?;
     progress.step("Running setup");
     agents::brief(vm);
     note(vm, script, Outcome::Unfinished)?;
@@ -57,7 +59,8 @@ pub fn run_setup(vm: &mut Locked, script: &str, supplies: &Supplies, progress: &
     note(vm, script, Outcome::Done)?;
     let kept = match (remains.context("bothy could not follow what it reads"), wish) {
         (Ok(Some(_)), Some(_)) if !is_steady => Err(Error::failed("the repository changed while it was being copied")),
-        (Ok(Some(remains)), Some(wish)) => setup_cache::keep(vm, wish, &remains, took, progress),
+        (Ok(Some(remains)), Some(wish)) => Keeping::of(vm, wish, remains, took)
+            .and_then(|keeping| vm.have_done(Chore::KeepSetup(keeping.into()), progress)),
         (remains, _) => remains.map(drop),
     };
     kept.or_else(|why| cancel::check().map(|()| progress.note(&format!("setup is not cached: {why}"))))
@@ -101,7 +104,7 @@ pub(super) fn note_cached(vm: &Vm, entry: &Path) -> Result<()> {
 
 /// It is there for as long as the VM holds a cached result that has yet to join its code.
 pub(super) fn cached_inputs(vm: &Vm) -> PathBuf {
-    vm.workspace_notes().join("cached-inputs.json")
+    vm.workspace_notes().join(CACHED_INPUTS)
 }
 
 /// It runs after all if the cached one could not be had.
@@ -119,7 +122,7 @@ pub fn reuse_setup(vm: &mut Locked, script: &str, supplies: &Supplies, progress:
         }
         // Its home folder has what other inputs led to. One from an earlier command may hold work by now.
         if supplies.source.is_some() {
-            remove::destroy(vm, progress)?;
+            vm.have_done(Chore::Destroy, progress)?;
             let error = Error::in_the_way("an input of setup changed while the VM was being made");
             return Err(error.hint("run the command again"));
         }

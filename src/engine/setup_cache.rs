@@ -50,25 +50,79 @@ impl SetupWish {
     }
 }
 
+/// An entry that fits a wish, if its inputs do.
+#[derive(Deserialize, Serialize)]
+pub struct Candidate {
+    id: String,
+    /// The build that it rests on.
+    parent: String,
+    inputs: String,
+    /// It is finished, or soon enough.
+    is_worth_taking: bool,
+}
+
+/// A `setup` that has just run, with all that its checkout has to say of it.
+#[derive(Deserialize, Serialize)]
+pub struct Keeping {
+    wish: SetupWish,
+    remains: Remains,
+    took: Duration,
+    /// The entry that has the same inputs.
+    twin: Option<String>,
+    shares_caches: bool,
+    inputs: String,
+    log: String,
+}
+
+impl Keeping {
+    pub(super) fn of(vm: &Vm, wish: &SetupWish, remains: Remains, took: Duration) -> Result<Self> {
+        let (notes, record) = (vm.workspace_notes(), &vm.record);
+        let is_as_sent = workspace::changed_inputs((&notes, &record.code.dir), Some(&wish.checkout), true)?.is_empty();
+        let inputs = notes.join(INPUTS_FILE);
+        Ok(Self {
+            twin: vm
+                .machines
+                .matching(&record.system.image.key, wish)?
+                .filter(|it| it.parent == record.system.build)
+                .map(|twin| twin.id),
+            shares_caches: is_as_sent && !workspace::may_have_packed_own_work(&inputs, &wish.checkout)?,
+            inputs: fs_err::read_to_string(inputs)?,
+            log: String::from_utf8_lossy(&fs_err::read(vm.setup_log())?).into_owned(),
+            wish: wish.clone(),
+            remains,
+            took,
+        })
+    }
+}
+
 impl Machines {
     /// The id of one that a new VM from the image with this key can start from.
-    pub(super) fn cached_setup(&self, image: &str, wish: &SetupWish) -> Result<Option<String>> {
-        let Some(image) = self.cache().current(image)?.filter(|_| !wish.is_forced) else { return Ok(None) };
-        let is_worth_the_wait = |entry: &Build| {
-            let two_boots = 2 * self.host.backend(entry.backend).accelerator().usual_boot();
-            entry.setup.as_ref().is_some_and(|kept| kept.took > two_boots)
-        };
-        let found = self.matching(&image.id, wish)?;
-        Ok(found
-            .filter(|entry| wish.is_patient || self.is_finished(entry) || is_worth_the_wait(entry))
-            .map(|entry| entry.id))
+    pub fn cached_setup(&self, image: &str, wish: &SetupWish) -> Result<Option<String>> {
+        let found = if wish.is_forced { None } else { self.matching(image, wish)? };
+        Ok(found.filter(|entry| wish.is_patient || entry.is_worth_taking).map(|entry| entry.id))
     }
 
-    fn matching(&self, image_build: &str, wish: &SetupWish) -> Result<Option<Build>> {
-        let mut entries = self.setups()?;
-        entries.retain(|entry| entry.key == wish.key_for(&entry.id) && entry.parent.as_deref() == Some(image_build));
-        let files = Vec::from_iter(entries.iter().map(|entry| self.cache().build_dir(&entry.id).join(INPUTS_FILE)));
-        Ok(workspace::first_with_same_inputs(&files, &wish.checkout, &wish.admitted)?.map(|at| entries.remove(at)))
+    fn matching(&self, image: &str, wish: &SetupWish) -> Result<Option<Candidate>> {
+        let mut entries = self.engine().kept_setups(image, wish)?;
+        let inputs = Vec::from_iter(entries.iter().map(|entry| &*entry.inputs));
+        Ok(workspace::first_with_same_inputs(&inputs, &wish.checkout, &wish.admitted)?.map(|at| entries.remove(at)))
+    }
+
+    pub(super) fn candidates(&self, image: &str, wish: &SetupWish) -> Result<Vec<Candidate>> {
+        let Some(image) = self.cache().current(image)? else { return Ok(Vec::new()) };
+        let candidate = |entry: Build| {
+            let two_boots = 2 * self.host.backend(entry.backend).accelerator().usual_boot();
+            let is_worth_the_wait = entry.setup.as_ref().is_some_and(|kept| kept.took > two_boots);
+            let inputs = std::fs::read_to_string(self.cache().build_dir(&entry.id).join(INPUTS_FILE)).ok()?;
+            Some(Candidate {
+                is_worth_taking: self.is_finished(&entry) || is_worth_the_wait,
+                id: entry.id,
+                parent: image.id.clone(),
+                inputs,
+            })
+        };
+        let fits = |entry: &Build| entry.key == wish.key_for(&entry.id) && entry.parent.as_ref() == Some(&image.id);
+        Ok(self.setups()?.into_iter().filter(fits).filter_map(candidate).collect())
     }
 
     /// The one that was last used comes first.
@@ -151,21 +205,15 @@ pub(super) fn warm(vm: &Vm, wish: &SetupWish, progress: &dyn Progress) -> Result
 }
 
 /// Fails with the reason why it cannot be kept.
-pub(super) fn keep(
-    vm: &Vm,
-    wish: &SetupWish,
-    remains: &Remains,
-    took: Duration,
-    progress: &dyn Progress,
-) -> Result<()> {
-    let (machines, record) = (vm.machines, &vm.record);
-    check_is_clean(vm, remains)?;
-    let id = match machines.matching(&record.system.build, wish)? {
-        Some(twin) if !wish.is_forced => twin.id,
+pub(super) fn keep(vm: &Vm, keeping: &Keeping, progress: &dyn Progress) -> Result<()> {
+    let (machines, Keeping { wish, twin, .. }) = (vm.machines, keeping);
+    check_is_clean(vm, &keeping.remains)?;
+    let id = match twin {
+        Some(twin) if !wish.is_forced => twin.clone(),
         twin => {
-            twin.iter().try_for_each(|twin| machines.cache().forget(&twin.key))?;
+            twin.iter().try_for_each(|twin| machines.cache().forget(&wish.key_for(twin)))?;
             progress.step("Keeping setup for the next VM");
-            let copied = copy(vm, wish, remains, took);
+            let copied = copy(vm, keeping);
             cancel::shielded(|| machines.release(&[], progress));
             copied?
         }
@@ -195,16 +243,13 @@ fn check_is_unentered(vm: &Vm) -> Result<()> {
 }
 
 /// Whole files, and no layers under the VM's own: those would keep its checkout after it has gone. Returns the id.
-fn copy(vm: &Vm, wish: &SetupWish, remains: &Remains, took: Duration) -> Result<String> {
+fn copy(vm: &Vm, keeping: &Keeping) -> Result<String> {
+    let &Keeping { ref wish, ref remains, took, shares_caches, .. } = keeping;
     let (cache, backend, record, id) = (vm.machines.cache(), vm.backend(), &vm.record, store::new_id());
     let image = cache.build(&record.system.build)?.ok_or_else(|| Error::failed("its image is gone"))?;
     let (_claim, folder, system) = (cache.claim(&id)?, cache.build_dir(&id), record.system.clone());
     let units = [remains.units.clone(), system.pack_state.services_for(system.locked)].concat();
     let (data_disk, placeholders_of, pack_state) = (store::new_id(), record.placeholders_of(), system.pack_state);
-    let is_as_sent =
-        workspace::changed_inputs((&vm.workspace_notes(), &record.code.dir), Some(&wish.checkout), true)?.is_empty();
-    let inputs = vm.workspace_notes().join(INPUTS_FILE);
-    let shares_caches = is_as_sent && !workspace::may_have_packed_own_work(&inputs, &wish.checkout)?;
     let (size, locked) = (record.size, system.locked);
     let kept = KeptSetup { data_disk, size, locked, pack_state, placeholders_of, shares_caches, took };
     let entry = Build {
@@ -234,8 +279,8 @@ fn copy(vm: &Vm, wish: &SetupWish, remains: &Remains, took: Duration) -> Result<
     }
     check_is_unentered(vm)?;
     pairs.iter().try_for_each(|(_, to)| fs_err::File::open(to)?.sync_all())?;
-    fs_err::copy(inputs, folder.join(INPUTS_FILE))?;
-    fs_err::copy(vm.setup_log(), folder.join(setup::LOG))?;
+    store::record::replace(&folder.join(INPUTS_FILE), keeping.inputs.as_bytes())?;
+    fs_err::write(folder.join(setup::LOG), &keeping.log)?;
     vm.guest()?.leave_access(&folder)?;
     note_use(&folder)?;
     cache.publish(&entry).map(|()| entry.id)

@@ -17,7 +17,7 @@ use crate::store;
 
 const MAX_TAG_LENGTH: usize = 64;
 
-#[derive(serde::Serialize)]
+#[derive(serde::Deserialize, serde::Serialize)]
 pub struct SnapshotRow {
     pub tag: String,
     pub created: Timestamp,
@@ -37,7 +37,7 @@ impl Vm<'_> {
     }
 
     /// Oldest first.
-    pub fn snapshot_rows(&self) -> Vec<SnapshotRow> {
+    pub(super) fn snapshot_rows(&self) -> Vec<SnapshotRow> {
         let row = |snapshot: &Snapshot| {
             Some(SnapshotRow {
                 tag: snapshot.tag.clone()?,

@@ -1,11 +1,15 @@
 //! `ssh NAME.bothy`: a file of ssh settings in each VM's folder.
 
+use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use super::Vm;
+use super::link::{KNOWN_HOSTS, USER_KEY};
 use crate::error::{Error, Result};
 use crate::guest::USER;
 use crate::guest::ssh::HOST_NAME;
+use crate::host::relay;
+use crate::protocol::request::Request;
 
 use crate::store::record;
 
@@ -18,8 +22,13 @@ impl Vm<'_> {
         format!("{}.bothy", self.name)
     }
 
-    pub fn ssh_port(&self) -> Result<u16> {
-        self.guest()?.ssh_port()
+    /// A connection to its sshd.
+    pub fn reach_sshd(&self) -> Result<OwnedFd> {
+        if self.machines.far().is_none() {
+            return relay::on_loopback(self.guest()?.ssh_port()?);
+        }
+        let guest = self.user()?.connection;
+        guest.ask(&Request::AwaitSshd).and_then(|()| guest.to_port(22)).map(Into::into)
     }
 }
 
@@ -30,8 +39,8 @@ pub fn write_ssh_config(vm: &Vm) -> Result<()> {
     let settings = [
         format!("User {USER}"),
         format!("ProxyCommand {command}"),
-        format!("IdentityFile {}", quoted(&vm.dir().join("user_key"))),
-        format!("UserKnownHostsFile {}", quoted(&vm.dir().join("known_hosts"))),
+        format!("IdentityFile {}", quoted(&vm.dir().join(USER_KEY))),
+        format!("UserKnownHostsFile {}", quoted(&vm.dir().join(KNOWN_HOSTS))),
         format!("HostKeyAlias {HOST_NAME}"),
     ];
     // These come before the user's own `Host *`, which may hand the agent or the display to every host.

@@ -10,7 +10,7 @@ use super::system::{self, Outset, Source};
 use super::trash::{self, restore};
 use super::{
     Following, Locked, Record, Refresh, Reserved, SetupWish, Token, agents, code, connect, expiry, fork, images,
-    memory, mount, network, packages, pool, ports, power, remove, services, setup, snapshot, ssh_config,
+    memory, mount, near, network, packages, pool, ports, power, remove, services, setup, snapshot, ssh_config,
 };
 use crate::error::{Error, Result};
 use crate::host::{cancel, locked};
@@ -60,7 +60,14 @@ pub struct Effects {
 }
 
 impl Effects {
-    fn note(&mut self, problems: impl IntoIterator<Item = Error>) {
+    pub fn absorb(&mut self, later: Self) {
+        self.warnings.extend(later.warnings);
+        self.updates.extend(later.updates);
+        self.needs_boot |= later.needs_boot;
+        self.trashed = later.trashed.or(self.trashed.take());
+    }
+
+    pub(super) fn note(&mut self, problems: impl IntoIterator<Item = Error>) {
         self.warnings.extend(problems.into_iter().map(|problem| problem.message));
     }
 }
@@ -72,6 +79,9 @@ pub fn take(
     effects: &mut Effects,
     progress: &dyn Progress,
 ) -> Result<()> {
+    if let Some(token) = vm.token.clone().filter(|_| !near::is_taken_here(step)) {
+        return near::take_afar(vm, &token, step, supplies, effects, progress);
+    }
     let checkout = supplies.folder.as_ref().map(|folder| &*folder.path);
     let names = |machines| supplies.names.iter().map(|token| redeem(machines, token)).collect::<Result<Vec<_>>>();
     match step {
@@ -107,10 +117,7 @@ pub fn take(
         Step::SetUntrusted(untrusted) => {
             // They were for a project that the user trusted.
             network::set_links(vm, vm.record.links.iter().filter(|_| !untrusted).cloned().collect())?;
-            vm.update(|record| {
-                record.untrusted = *untrusted;
-                record.following.both_ways &= !untrusted;
-            })?
+            vm.update(|record| record.set_untrusted(*untrusted))?
         }
         &Step::SetFollowing { paused, both_ways } => {
             vm.update(|record| record.following = Following { paused, both_ways })?

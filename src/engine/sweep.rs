@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::record::Holdings;
@@ -19,19 +19,20 @@ use crate::size::{Bytes, Size};
 use crate::store::{self, lock};
 
 /// Something in the state folder to which no record refers.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Leftover {
-    pub what: &'static str,
+    pub what: String,
     pub path: PathBuf,
     pub size: Bytes,
     #[serde(skip)]
     kind: Kind,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 enum Kind {
     /// The sockets and logs of the machine with this id, which may still run.
     Run(String),
+    #[default]
     Folder,
     /// It may have items in the keychain.
     Vault(String),
@@ -68,15 +69,15 @@ impl Marks {
 }
 
 impl Machines {
-    pub fn leftovers(&self) -> Result<Vec<Leftover>> {
+    pub(super) fn all_leftovers(&self) -> Result<Vec<Leftover>> {
         let _references = self.store.lock_references()?;
         self.find_leftovers(None)
     }
 
     /// Removes those of `approved` that are still leftovers.
-    pub fn remove_leftovers(&self, approved: &[Leftover], progress: &dyn Progress) -> Result<()> {
+    pub(super) fn remove_leftovers(&self, approved: &[PathBuf], progress: &dyn Progress) -> Result<()> {
         let _references = self.store.lock_references()?;
-        let is_approved = |leftover: &&Leftover| approved.iter().any(|other| other.path == leftover.path);
+        let is_approved = |leftover: &&Leftover| approved.contains(&leftover.path);
         self.find_leftovers(None)?
             .iter()
             .filter(is_approved)
@@ -241,6 +242,6 @@ pub(super) fn with_backing<'a>(
     Ok(chain)
 }
 
-fn leftover(what: &'static str, path: PathBuf, kind: Kind) -> Leftover {
-    Leftover { what, size: Bytes(store::disk_use(&path)), path, kind }
+fn leftover(what: &str, path: PathBuf, kind: Kind) -> Leftover {
+    Leftover { what: what.to_owned(), size: Bytes(store::disk_use(&path)), path, kind }
 }

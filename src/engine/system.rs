@@ -13,7 +13,7 @@ use super::{
 };
 use crate::backend::{Checkpoint, Instance};
 use crate::error::{Context, Error, Result};
-use crate::host::cancel;
+use crate::host::{cancel, programs};
 use crate::image::{Build, Builder, ImageMemory, Recipe};
 use crate::plan::{Outcome, Ttl};
 use crate::progress::Progress;
@@ -87,6 +87,10 @@ impl Machines {
 
 /// Builds what is missing.
 pub fn prepare(machines: &Machines, recipe: &Recipe, order: &Order, progress: &dyn Progress) -> Result<Source> {
+    if machines.serves_a_client {
+        // The client can only look for its own.
+        programs::require(&machines.programs_for(recipe, machines.cache().cached_depth(recipe)?))?;
+    }
     let (builder, size) = (machines.builder(recipe.backend, progress)?, order.size);
     let (build, built) = machines.host.image(&builder, recipe, order.stale_before)?;
     let setup = order.setup.as_ref().map(|id| setup_cache::take_up(&builder, id, &build)).transpose()?.flatten();
@@ -173,6 +177,7 @@ pub(super) fn new_record(supplies: &Supplies) -> Result<Record> {
         secrets: Secrets { placeholders_of, ..Secrets::default() },
         spare: None,
         lease: None,
+        asked: None,
     })
 }
 
@@ -189,7 +194,7 @@ pub(super) fn make<'a>(
     store::remove(&machines.vm_dir(&name))?;
     machines.cache().refer_to(Some(&source.system.build), || record::write(&machines.record_file(&name), &record))?;
 
-    let mut vm = Locked { vm: Vm { machines, name, record }, lock };
+    let mut vm = Locked::new(Vm { machines, name, record }, lock);
     match first_start(&mut vm, source, progress) {
         Ok(()) => Ok(vm),
         Err(error) => {

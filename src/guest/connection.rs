@@ -47,6 +47,14 @@ impl Connection {
         self.send(request)?.await_reply()
     }
 
+    /// A stream to a port on the guest's loopback.
+    pub fn to_port(&self, port: u16) -> Result<UnixStream> {
+        let mut stream = self.send(&Request::Connect(port))?;
+        stream.await_reply::<()>()?;
+        stream.socket.set_read_timeout(None).and(stream.socket.set_write_timeout(None))?;
+        Ok(stream.socket)
+    }
+
     /// It is readable only once the link has ended.
     pub fn hold(&self) -> Result<UnixStream> {
         UnixStream::connect(&self.socket).context("cannot reach the guest")

@@ -62,7 +62,15 @@ pub struct Forwarding(Vec<JoinHandle<()>>, Handle);
 impl Link {
     /// Waits for the guest, gives it this build's program if it has another, and serves [`Connection`]s on `socket`.
     pub fn start(route: &Route, socket: &Path) -> Result<Self> {
-        let transport = Transport::connect(route)?;
+        Self::serve(Transport::connect(route)?, socket)
+    }
+
+    /// Over a stream on which another host stands in for the guest.
+    pub fn over(stream: UnixStream, socket: &Path) -> Result<Self> {
+        Self::serve(Transport { socket: stream, ssh: None }, socket)
+    }
+
+    fn serve(transport: Transport, socket: &Path) -> Result<Self> {
         allow_open_files();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let handle = runtime.handle().clone();
@@ -108,6 +116,11 @@ impl Link {
         }
         let listening = self.connection()?.ask(&Request::Listen(address.clone()));
         listening.inspect_err(|_| drop(locked(&self.listeners).remove(&address)))
+    }
+
+    /// The same for streams that the other side opens without being asked to listen.
+    pub fn lead(&self, address: Address, socket: PathBuf) {
+        locked(&self.listeners).insert(address, socket);
     }
 
     /// From a port on the host's loopbacks to one on the guest's.
@@ -170,7 +183,7 @@ async fn lead_to_host(mut stream: Stream, listeners: Listeners) -> io::Result<()
 }
 
 /// Each connection takes a descriptor, and one to the proxy three.
-fn allow_open_files() {
+pub fn allow_open_files() {
     use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
     let limit = getrlimit(Resource::Nofile);

@@ -43,6 +43,8 @@ impl Agent {
     }
 
     pub fn set(&self, agent: Option<PathBuf>) -> Result<()> {
+        // A client names a socket in the run's folder.
+        let agent = agent.map(|path| self.socket.with_file_name("").join(path));
         let is_on = agent.is_some();
         let mut relay = locked(&self.relay);
         if relay.agent != agent {

@@ -3,12 +3,14 @@
 
 mod agent;
 mod environment;
+pub mod far;
 mod forwards;
+pub mod near;
 mod network;
 mod serve;
 
 use std::collections::BTreeSet;
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -36,6 +38,7 @@ use crate::store::{self, Store, record};
 /// The hidden command that runs [`serve`].
 pub const COMMAND: &str = "_helper";
 const ANSWER_LIMIT: Duration = Duration::from_secs(180);
+const MAX_MESSAGE_BYTES: u64 = 64 << 20;
 
 const CONFIG_FILE: &str = "helper.json";
 const ENVIRONMENT_FILE: &str = "environment.json";
@@ -157,18 +160,30 @@ impl Helper {
         self.run_dir.join(NOTE_FILE)
     }
 
+    /// Leads to the loopback of the client that this VM is run for, while that is connected.
+    pub fn client_socket(&self) -> PathBuf {
+        self.run_dir.join(far::LOOPBACK_SOCKET)
+    }
+
+    /// Replaces any earlier one with a helper for a VM on another host, which `command` becomes.
+    pub fn start_near(&self, mut command: Command) -> Result<()> {
+        self.disconnect()?;
+        store::create_private_dir(&self.run_dir)?;
+        self.launch(&mut command, &|| Ok(()))
+    }
+
     /// Replaces any earlier helper, and returns once the guest answers. `alive` fails once the guest has died.
     pub fn start(&self, config: &Config, alive: &dyn Fn() -> Result<()>) -> Result<()> {
-        let process = self.process();
-        process.kill()?;
-        store::remove(&self.run_dir.join(SOCKET))?;
-        let environment = self.prepare(config)?;
-
-        let log = fs_err::File::create(self.run_dir.join(LOG))?.into_file();
+        self.process().kill()?;
         let mut command = Command::new(process::own_program()?);
-        environment.impose_on(&mut command);
-        command.arg(COMMAND).arg(&self.run_dir).current_dir("/").stdout(log.try_clone()?).stderr(log);
-        process.spawn(&mut command)?;
+        self.prepare(config)?.impose_on(&mut command);
+        self.launch(command.arg(COMMAND).arg(&self.run_dir), alive)
+    }
+
+    fn launch(&self, command: &mut Command, alive: &dyn Fn() -> Result<()>) -> Result<()> {
+        store::remove(&self.run_dir.join(SOCKET))?;
+        let (process, log) = (self.process(), fs_err::File::create(self.run_dir.join(LOG))?.into_file());
+        process.spawn(command.current_dir("/").stdout(log.try_clone()?).stderr(log))?;
         wait::until_true("the guest to answer", BOOT_LIMIT, || match alive().map(|()| process.is_alive())? {
             true => Ok(self.ask::<bool>(Request::IsOpen).is_ok()),
             false => {
@@ -267,7 +282,7 @@ fn send(stream: &mut UnixStream, message: &impl Serialize) -> Result<()> {
 
 fn receive<T: DeserializeOwned>(stream: &UnixStream) -> Result<T> {
     let mut line = String::new();
-    BufReader::new(stream).read_line(&mut line)?;
+    BufReader::new(stream.take(MAX_MESSAGE_BYTES)).read_line(&mut line)?;
     Ok(serde_json::from_str(&line)?)
 }
 

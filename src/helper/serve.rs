@@ -98,7 +98,7 @@ impl State {
     }
 }
 
-fn read_request(stream: &UnixStream) -> Result<Request> {
+pub(super) fn read_request(stream: &UnixStream) -> Result<Request> {
     stream.set_read_timeout(Some(Duration::from_secs(5)))?;
     let Envelope { version, request } = receive(stream)?;
     if version != VERSION {

@@ -54,7 +54,7 @@ pub struct Call<'a> {
 
 impl<'a> Call<'a> {
     pub fn new(shared: &'a Shared, progress: &'a Report, approved: Option<String>) -> Self {
-        let machines = Machines::new(shared.store.clone(), shared.settings.clone());
+        let machines = crate::remote::machines(shared.store.clone(), shared.settings.clone());
         Self { machines, scope: &shared.scope, progress, shared, approved }
     }
 

@@ -44,10 +44,14 @@ impl Log {
 
     /// Oldest first.
     pub fn since(&self, start: Timestamp) -> Result<Vec<Event>> {
-        let text = read(&self.earlier())? + &read(&self.0)?;
+        let text = self.text()?;
         // The last line may be half written.
         let events = text.lines().filter_map(|line| serde_json::from_str::<Event>(line).ok());
         Ok(events.filter(|event| event.time > start).collect())
+    }
+
+    pub fn text(&self) -> Result<String> {
+        Ok(read(&self.earlier())? + &read(&self.0)?)
     }
 
     fn earlier(&self) -> PathBuf {

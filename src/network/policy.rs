@@ -21,6 +21,9 @@ pub struct Policy {
     pub remedy: Option<String>,
     /// Ports of other VMs, each with the socket of that guest.
     pub links: BTreeMap<Destination, PathBuf>,
+    /// Where the user's machine is another, the socket that leads to its loopback, with the ports to ask for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub client: Option<(PathBuf, BTreeSet<u16>)>,
     /// The command that a refused link is appended to.
     pub link_remedy: Option<String>,
     /// Every name gets a made-up address, so that the log tells apart those that share a real one.

@@ -280,6 +280,16 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// For a VM on a named host, which can read all that the VM is given.
+    pub fn note_host(&mut self, host: &str) {
+        if matches!(self.steps.first(), Some(Step::Create(_))) {
+            self.costs.push(format!("It runs on {host}, which gets what is copied into it."));
+        }
+        if self.steps.iter().any(|step| matches!(step, Step::ApproveSecrets { named, .. } if !named.is_empty())) {
+            self.costs.push(format!("The values of its secrets are sent to {host}, and stay in its memory."));
+        }
+    }
+
     /// Starting a stopped VM as it was is what `up` means, and needs no question.
     pub fn needs_approval(&self) -> bool {
         self.changes.iter().any(|change| change.action != Action::Start)

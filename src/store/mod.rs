@@ -19,11 +19,16 @@ use crate::progress::Progress;
 
 /// Leaves room for `/run/ID/NAME.sock` and ssh's suffix within the 104 bytes of a socket's path on macOS.
 const MAX_SOCKET_ROOT_BYTES: usize = 54;
+/// Tells a hidden command whose VMs it is for. `BOTHY_ON` is the user's, and would be inherited.
+pub const HOST_VARIABLE: &str = "BOTHY_OWN_HOST";
+pub const HOST_FILE: &str = "host.json";
 
 #[derive(Clone, Debug)]
 pub struct Store {
     pub config_dir: PathBuf,
     pub state_dir: PathBuf,
+    /// The named host whose VMs it mirrors, in place of this machine's own.
+    pub host: Option<String>,
 }
 
 impl Store {
@@ -34,15 +39,39 @@ impl Store {
         }
         let folders = etcetera::choose_base_strategy()
             .map_err(|error| Error::failed(error.to_string()).hint("set HOME or BOTHY_HOME"))?;
-        Ok(Self { config_dir: folders.config_dir().join("bothy"), state_dir: folders.data_dir().join("bothy") })
+        Ok(Self {
+            config_dir: folders.config_dir().join("bothy"),
+            state_dir: folders.data_dir().join("bothy"),
+            host: None,
+        })
     }
 
     pub fn under(home: &Path) -> Self {
-        Self { config_dir: home.to_owned(), state_dir: home.join("state") }
+        Self { config_dir: home.to_owned(), state_dir: home.join("state"), host: None }
+    }
+
+    pub fn on(&self, host: Option<&str>) -> Self {
+        Self { host: host.map(str::to_owned), ..self.clone() }
+    }
+
+    pub fn hosts_dir(&self) -> PathBuf {
+        self.state_dir.join("hosts")
+    }
+
+    /// Of those that the user has added.
+    pub fn host_names(&self) -> Result<Vec<String>> {
+        let mut names = names_in(&self.hosts_dir())?;
+        names.retain(|name| self.hosts_dir().join(name).join(HOST_FILE).exists());
+        Ok(names)
+    }
+
+    /// For what each host has its own of.
+    pub fn host_dir(&self) -> PathBuf {
+        self.host.as_ref().map_or_else(|| self.state_dir.clone(), |host| self.hosts_dir().join(host))
     }
 
     pub fn vms_dir(&self) -> PathBuf {
-        self.state_dir.join("vms")
+        self.host_dir().join("vms")
     }
 
     pub fn images_dir(&self) -> PathBuf {
@@ -54,7 +83,7 @@ impl Store {
     }
 
     pub fn runs_dir(&self) -> PathBuf {
-        self.state_dir.join("run")
+        self.host_dir().join("run")
     }
 
     pub fn secrets_dir(&self) -> PathBuf {
@@ -66,7 +95,7 @@ impl Store {
     }
 
     pub fn locks_dir(&self) -> PathBuf {
-        self.state_dir.join("locks")
+        self.host_dir().join("locks")
     }
 
     /// Takes the named lock, telling the user if that means waiting. `holder` completes "Waiting for …".
@@ -86,7 +115,7 @@ impl Store {
     /// Another name for a path in the state folder, short enough for a socket and plain enough for ssh's options.
     pub fn short_path(&self, path: &Path) -> Result<PathBuf> {
         let Ok(inside) = path.strip_prefix(&self.state_dir) else { return Ok(path.to_owned()) };
-        if is_short_and_plain(&self.state_dir, MAX_SOCKET_ROOT_BYTES) {
+        if is_short_and_plain(&self.host_dir(), MAX_SOCKET_ROOT_BYTES) {
             return Ok(path.to_owned());
         }
         Ok(self.link_from_tmp()?.join(inside))
@@ -112,7 +141,8 @@ impl Store {
     /// The words, after `env`, with which another program starts a bothy that uses these folders.
     pub fn own_command(&self) -> Result<Vec<String>> {
         let home = std::env::var_os("BOTHY_HOME").map(|_| format!("BOTHY_HOME={}", self.config_dir.display()));
-        Ok(home.into_iter().chain([process::own_program()?.display().to_string()]).collect())
+        let host = self.host.as_ref().map(|host| format!("{HOST_VARIABLE}={host}"));
+        Ok(home.into_iter().chain(host).chain([process::own_program()?.display().to_string()]).collect())
     }
 
     /// Tells this state folder from the user's others.

@@ -39,7 +39,7 @@ pub fn parse_head(line: &str) -> Option<Head> {
 
 impl Head {
     /// For one that a guest has named.
-    pub(super) fn if_sane(self) -> Option<Self> {
+    pub fn if_sane(self) -> Option<Self> {
         let branch = self.branch.as_deref().unwrap_or_default();
         let is_sane = self.commit.as_deref().map_or(!branch.is_empty(), is_object_id)
             && branch.len() <= 1024

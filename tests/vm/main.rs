@@ -12,6 +12,7 @@
 
 mod agents;
 mod basics;
+mod hosts;
 mod long;
 mod mcp;
 mod network;

@@ -31,7 +31,7 @@ const ASKER_LIMIT: Duration = Duration::from_secs(5);
 
 pub fn serve(machines: &Machines, name: &str) -> Result<()> {
     rustix::process::setsid().map_err(std::io::Error::from)?;
-    let vm = machines.named(name)?;
+    let vm = machines.recall(name)?;
     let folder = machines.engine().run_dir(name)?.ok_or_else(|| Error::failed("the VM is not connected"))?;
     fs_err::write(folder.join("follower.pid"), format!("{}\n", std::process::id()))?;
     let (listener, guest) = (UnixListener::bind(folder.join(SOCKET))?, vm.user()?.connection);
@@ -268,7 +268,7 @@ impl Server<'_> {
 
     /// Takes the record's present settings.
     fn reload(&mut self) -> Result<()> {
-        let now = self.vm.machines.named(&self.vm.name)?;
+        let now = self.vm.machines.recall(&self.vm.name)?;
         let identity =
             |vm: &Vm| (vm.record.id, vm.record.code.dir.clone(), vm.record.notes.clone(), vm.record.untrusted);
         if identity(&now) != identity(&self.vm) || now.copied_checkout()? != self.checkout {

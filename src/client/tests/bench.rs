@@ -269,7 +269,8 @@ impl Bench {
 
     /// After `gc` there are exactly the disks that the files name, with those below them, and no stray machine.
     pub fn assert_sweep_is_exact(&self) {
-        self.machines.remove_leftovers(&self.machines.leftovers().unwrap(), &Silent).unwrap();
+        let leftovers = self.machines.engine().leftovers().unwrap().into_iter().map(|it| it.path).collect();
+        self.machines.engine().delete(&crate::engine::Garbage::Leftovers(leftovers), &Silent).unwrap();
         let mut named = BTreeSet::new();
         for (path, bytes) in files_in(&self.machines.store.state_dir) {
             // A trashed snapshot has its VM's record beside it, but holds only its own disks.

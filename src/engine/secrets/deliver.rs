@@ -7,7 +7,7 @@ use std::process::Command;
 
 use self::given::{Agent, Given, Need};
 use super::Held;
-use crate::engine::{Locked, Vm, agents, connect, network};
+use crate::engine::{Chore, Locked, Vm, agents, connect, network};
 use crate::error::{Error, Result};
 use crate::guest::secrets::{AGENT_SOCKET, Parcel};
 use crate::guest::wake::HostSettings;
@@ -42,6 +42,10 @@ impl Refresh<'_> {
 pub fn secrets_changed(vm: &mut Locked, refresh: Refresh, progress: &dyn Progress) -> Result<()> {
     let fetched = if vm.record.secrets.due && refresh == Refresh::None { Refresh::All } else { refresh };
     vm.update(|record| record.secrets.due = true)?;
+    if vm.token.is_some() && !vm.record.secrets.ssh_agent {
+        // Its helper here lets go first, whatever the host then says.
+        let _ = vm.guest()?.set_agent(None);
+    }
     if !vm.is_running() {
         return Ok(());
     }
@@ -199,6 +203,11 @@ pub fn mirrors(vm: &Vm) -> Result<BTreeSet<Destination>> {
 }
 
 fn trust_own_authority(vm: &mut Locked, certificate: &str) -> Result<()> {
+    // A named host gives it its own settings.
+    if vm.token.is_some() {
+        vm.have_done(Chore::KeepCertificate(certificate.to_owned()), &crate::progress::Silent)?;
+        return vm.guest()?.trust(certificate);
+    }
     let settings = host_settings(vm)?;
     if vm.record.system.host_settings.as_ref() != Some(&settings.digest) {
         vm.guest()?.set_policy(network::policy(vm, &vm.record, &vm.record.system)?)?;
@@ -232,7 +241,9 @@ fn note_given(vm: &Vm, given: &Given) -> Result<()> {
 
 /// The host of `repo`, or of the checkout's `origin`.
 fn forge(vm: &Vm) -> Option<String> {
-    let url = match &vm.record.code.repo {
+    // What a named host says could name any entry of the user's known hosts.
+    let asked = vm.record.asked.as_ref().and_then(|asked| asked.repo.as_ref());
+    let url = match if vm.machines.far().is_some() { asked } else { vm.record.code.repo.as_ref() } {
         Some(repo) => project::repo_url(repo),
         None => workspace::Config::read(vm.checkout_root()?).ok()?.get("remote.origin.url")?.to_owned(),
     };

@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::progress::Progress;
 use crate::project::Folder;
 use crate::secrets::{Secret, Vault};
-use crate::store;
+use crate::store::{self, Store};
 
 pub use self::deliver::Refresh;
 
@@ -26,7 +26,7 @@ impl Machines {
     /// A VM's own secrets, and the shared ones that those do not hide. A VM to come has those set for its folder.
     pub fn offers<'a>(&'a self, vm: Option<&Vm>, folder: Option<&Path>) -> Result<Vec<Held<'a>>> {
         let own = match vm {
-            Some(vm) => Some(Vault::of(&self.store, &vm.record.id.to_string())),
+            Some(vm) => Some(vault_of(&self.store, vm.record.id)),
             None => folder.map(|folder| self.waiting_vault(folder)).transpose()?,
         };
         let mut offers = BTreeMap::new();
@@ -48,9 +48,14 @@ impl Machines {
     }
 }
 
+/// That of a VM on a named host has a name which this machine's sweep passes over.
+pub(super) fn vault_of(store: &Store, id: uuid::Uuid) -> Vault<'_> {
+    Vault::of(store, &store.host.as_ref().map_or_else(|| id.to_string(), |host| format!("on-{host}-{id}")))
+}
+
 impl<'a> Vm<'a> {
     pub fn vault(&self) -> Vault<'a> {
-        Vault::of(&self.machines.store, &self.record.id.to_string())
+        vault_of(&self.machines.store, self.record.id)
     }
 
     /// Those that are named, set and granted.
@@ -64,7 +69,10 @@ impl<'a> Vm<'a> {
 
 /// Takes over the secrets that were set for its folder before it existed.
 pub fn take_waiting_secrets(vm: &mut Locked) -> Result<()> {
-    let Some(folder) = vm.record.folder.as_ref().filter(|_| !vm.record.untrusted) else { return Ok(()) };
+    let Some(folder) = vm.record.folder.as_ref().filter(|_| !vm.record.untrusted && !vm.machines.serves_a_client)
+    else {
+        return Ok(());
+    };
     let waiting = vm.machines.waiting_vault(&folder.path)?;
     waiting.copy_to(&vm.vault())?;
     let granted = waiting.secrets()?.into_iter().map(|(name, secret)| (name, secret.id));

@@ -72,7 +72,7 @@ pub(in crate::engine) fn restore_vm<'a>(
     fs_err::rename(from, &to)?;
     drop(references);
     store::remove(&to.join(LABEL_FILE))?;
-    let vm = Locked { vm: Vm { machines, name, record }, lock };
+    let vm = Locked::new(Vm { machines, name, record }, lock);
     ssh_config::write_ssh_config(&vm).map(|()| vm)
 }
 

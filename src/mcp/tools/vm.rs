@@ -77,7 +77,7 @@ pub fn network_log(Named { vm }: Named, call: &Call) -> Outcome {
 }
 
 pub fn snapshots(Named { vm }: Named, call: &Call) -> Outcome {
-    Ok(json!({"vm": vm, "snapshots": call.vm(&vm)?.snapshot_rows()}))
+    Ok(json!({"vm": vm, "snapshots": call.machines.engine().snapshots(&call.vm(&vm)?.name)?}))
 }
 
 pub fn save_snapshot(Save { vm, tag }: Save, call: &Call) -> Outcome {

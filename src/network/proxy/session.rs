@@ -68,7 +68,12 @@ pub struct Pass {
 
 impl Pass {
     pub fn of(policy: &Policy, destination: &Destination) -> Option<Self> {
-        let (terms, link) = (policy.terms(destination)?, policy.links.get(destination).cloned());
+        let terms = policy.terms(destination)?;
+        let client = policy
+            .client
+            .as_ref()
+            .filter(|(_, ports)| destination.is_host_alias() && ports.contains(&destination.port));
+        let link = policy.links.get(destination).or(client.map(|(socket, _)| socket)).cloned();
         Some(Self { destination: destination.clone(), terms, link })
     }
 }

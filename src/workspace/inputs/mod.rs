@@ -107,16 +107,14 @@ pub fn changed_inputs(
 }
 
 /// Which of these files holds inputs that a new VM of the checkout would have too, given the ignored files `admitted`.
-pub fn first_with_same_inputs(files: &[PathBuf], checkout: &Path, admitted: &[String]) -> Result<Option<usize>> {
-    if files.is_empty() {
+pub fn first_with_same_inputs(texts: &[&str], checkout: &Path, admitted: &[String]) -> Result<Option<usize>> {
+    if texts.is_empty() {
         return Ok(None);
     }
     let (top, subfolder) = top_of(checkout)?;
     let sent = Sent::new(checkout, subfolder)?;
     let view = View::of_checkout(&top, &sent, &Gate::admitting(admitted), true)?;
-    Ok(files
-        .iter()
-        .position(|file| record::read::<Inputs>(file).ok().flatten().is_some_and(|it| it.are_same_in(&view))))
+    Ok(texts.iter().position(|text| serde_json::from_str::<Inputs>(text).is_ok_and(|it| it.are_same_in(&view))))
 }
 
 /// Changes with what git in a copy that is made now could learn.

@@ -3,6 +3,7 @@
 mod closed_network;
 mod cloud;
 mod command;
+pub mod far_host;
 mod fixtures;
 pub mod github;
 mod internet;

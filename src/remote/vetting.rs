@@ -1,0 +1,116 @@
+//! The answers of a named host that could steer this machine, and what is believed of each.
+
+use super::engine::Caller;
+use crate::engine::calls::types::*;
+use crate::engine::{Engine, mirror};
+use crate::error::Result;
+use crate::helper::Helper;
+use crate::progress::Progress;
+use crate::project::check_name;
+
+/// Any other call is the caller's, whose answer is only shown, or sent back.
+pub struct Vetted<'a>(pub &'a Caller);
+
+impl std::ops::Deref for Vetted<'_> {
+    type Target = Caller;
+
+    fn deref(&self) -> &Caller {
+        self.0
+    }
+}
+
+impl Vetted<'_> {
+    fn admit(&self, (name, record): (String, Record)) -> Result<(String, Record)> {
+        mirror::admit(&self.store, &name, record).map(|record| (name, record))
+    }
+
+    pub fn list(&self) -> Result<Vec<Row>> {
+        let with_its_folder = |row: Row| {
+            let folder = mirror::read(&self.store, &row.name).ok().flatten().and_then(|record| record.folder);
+            Row { folder_state: folder.as_ref().map(|it| it.presence()), folder: folder.map(|it| it.path), ..row }
+        };
+        Ok(self.0.list()?.into_iter().map(with_its_folder).collect())
+    }
+
+    pub fn records(&self) -> Result<Records> {
+        // From before the question, so that none which is being made counts as gone.
+        let (known, mut records) = (mirror::all(&self.store)?, self.0.records()?);
+        for (name, record) in &mut records {
+            check_name(name)?;
+            *record = record.clone().and_then(|told| mirror::admit(&self.store, name, told));
+        }
+        for (name, gone) in known.iter().filter(|(name, _)| !records.iter().any(|(there, _)| there == name)) {
+            let may_yet_come = gone.id.is_nil() && Timestamp::now().duration_since(gone.created).as_mins() < 10;
+            (!may_yet_come).then(|| mirror::retire(&self.store, gone.id, name)).transpose()?;
+        }
+        Ok(records)
+    }
+
+    pub fn find(&self, key: &Key) -> Result<Option<(String, Record)>> {
+        let is_it = |(name, record): &(String, Record)| match key {
+            Key::Id(id) => record.id == *id,
+            Key::Name(wanted) => name == wanted,
+            Key::Folder(folder) => record.folder.as_ref().is_some_and(|known| known.same_identity(folder)),
+        };
+        Ok(self.0.find(key)?.map(|found| self.admit(found)).transpose()?.filter(is_it))
+    }
+
+    pub fn run_dir(&self, vm: &str) -> Result<Option<PathBuf>> {
+        let helper = mirror::read(&self.store, vm)?.map(|record| Helper::of(&self.store, &record.short_id()));
+        Ok(helper.transpose()?.filter(Helper::is_ready).map(|helper| helper.run_dir))
+    }
+
+    pub fn lock(&self, claim: &Claim, progress: &dyn Progress) -> Result<Option<Token>> {
+        let mut token = self.0.lock(claim, progress)?;
+        if let (Some(token), Claim::Name(name) | Claim::NameUnlessBusy(name)) = (&mut token, claim) {
+            token.name.clone_from(name);
+        }
+        Ok(token)
+    }
+
+    pub fn take(&self, token: &Token, step: &Step, supplies: &Supplies, progress: &dyn Progress) -> Result<Taken> {
+        let taken = self.0.take(token, step, supplies, progress)?;
+        Ok(Taken { vm: taken.vm.map(|vm| self.admit(vm)).transpose()?, ..taken })
+    }
+
+    /// The host looks for its own programs, and none is installed here at its word.
+    pub fn outlook(&self, wish: &Wish) -> Result<Outlook> {
+        let Outlook { image, layers_to_build, .. } = self.furnish().and_then(|()| self.0.outlook(wish))?;
+        let (programs_to_run, programs_to_build, mount, mounted_in) = Default::default();
+        Ok(Outlook { image, layers_to_build, programs_to_run, programs_to_build, mount, mounted_in })
+    }
+
+    pub fn build_image(
+        &self,
+        contents: &Contents,
+        size: &Size,
+        stale_before: &Option<Timestamp>,
+        progress: &dyn Progress,
+    ) -> Result<Vec<String>> {
+        self.furnish().and_then(|()| self.0.build_image(contents, size, stale_before, progress))
+    }
+
+    /// They go into the checkout's lockfile.
+    pub fn pin_tools(
+        &self,
+        image: &str,
+        names: &BTreeSet<String>,
+        afresh: &bool,
+        progress: &dyn Progress,
+    ) -> Result<Pins> {
+        let mut pins = self.0.pin_tools(image, names, afresh, progress)?;
+        pins.retain(|name, _| names.contains(name));
+        pins.iter().try_for_each(|(name, pin)| pin.check(name)).map(|()| pins)
+    }
+
+    pub fn item(&self, wanted: &str) -> Result<Item> {
+        let mut item = self.0.item(wanted)?;
+        item.record = mirror::admit_removed(&self.store, item.record)?;
+        Ok(item)
+    }
+
+    /// An id names a lock here.
+    pub fn pools(&self) -> Result<Vec<PoolRow>> {
+        Ok(self.0.pools()?.into_iter().filter(|row| hex::decode(&row.pool.id).is_ok()).collect())
+    }
+}
