@@ -38,7 +38,7 @@ impl<'a> Context<'a> {
         let (hosts, is_host_named) = (store.host_names()?, globals.on.is_some());
         let of_the_checkout = || {
             let checkout = project::find(&dir, globals.parent).ok().flatten()?;
-            hosts::of_folder(&store, &Folder::at(&checkout.root).ok()?).ok().flatten()
+            mirror::host_of(&store, &Folder::at(&checkout.root).ok()?).ok().flatten()
         };
         let wanted = match globals.on.clone() {
             None if let Some(store) = (!hosts.is_empty()).then(of_the_checkout).flatten() => store.host,

@@ -10,7 +10,6 @@ use crate::network::rule::Rule;
 use crate::plan::{Plan, SetupChoice, Step, Ttl};
 use crate::progress::Progress;
 use crate::project::{self, Port};
-use crate::remote::hosts;
 use crate::size::Bytes;
 
 /// Make the project's VM match its .project.yaml, and start it
@@ -114,9 +113,10 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
             context,
         );
     }
+    let machines = args.name.as_ref().map_or(Ok(&context.machines), |name| context.host_of(name))?;
     let expire_overdue = |is_its_turn: bool| {
         if is_its_turn && !args.options.preview {
-            client::expire_overdue(&context.machines, context.ui);
+            client::expire_overdue(machines, context.ui);
         }
     };
     // A new time, or none, also holds for a VM whose old time ran out while the host was off.
@@ -166,15 +166,6 @@ fn note_unused_project(name: &str, context: &Context) {
     }
 }
 
-fn refuse_a_second_vm(checkout: &project::Checkout, context: &Context) -> Result<()> {
-    let (own, folder) = (&context.machines.store, project::Folder::at(&checkout.root)?);
-    let known = context.is_host_named.then(|| hosts::of_folder(own, &folder)).transpose()?.flatten();
-    let Some(other) = known.filter(|known| known.host != own.host) else { return Ok(()) };
-    let message = format!("this checkout has its VM on {}", other.host.as_deref().unwrap_or(hosts::LOCAL));
-    Err(Error::in_the_way(message)
-        .hint("use another worktree, or remove that VM; if it is gone, `bothy gc` here notices"))
-}
-
 impl Options {
     pub fn answered(yes: bool) -> Self {
         Self { yes, ..Self::default() }
@@ -187,7 +178,6 @@ pub fn reconcile(mut request: Request, options: &Options, context: &Context) -> 
     request.flags.skips_sync = options.sync.no_sync;
     let machines = match &request.target {
         Target::Named(name, _) | Target::AsItIs(name) => context.host_of(name)?,
-        Target::Checkout(checkout) => refuse_a_second_vm(checkout, context).map(|()| &context.machines)?,
         _ => &context.machines,
     };
     let is_named = !matches!(request.target, Target::Checkout(_));

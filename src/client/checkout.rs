@@ -6,7 +6,7 @@ use super::Flags;
 use super::claim::{Grip, free_name, of_folder};
 use super::consent::consent;
 use super::remembered::Remembered;
-use crate::engine::{Claim, Machines, Record, Supplies, Vm, find};
+use crate::engine::{Claim, Machines, Record, Supplies, Vm, find, mirror};
 use crate::error::{Error, Result};
 use crate::plan::{StartInFile, Step};
 use crate::progress::Progress;
@@ -68,6 +68,7 @@ pub fn checkout_of(vm: &Vm) -> Result<Option<Checkout>> {
 /// Gives it to a folder, once `approve` has agreed.
 pub fn adopt(vm: Vm, root: &Path, progress: &dyn Progress, approve: impl FnOnce(&Vm) -> Result<()>) -> Result<()> {
     let folder = Folder::at(root)?;
+    mirror::refuse_a_second_vm(&vm.machines.store, &folder)?;
     let _folder_lock = Grip::on(vm.machines, Claim::Folder(folder.clone()), progress)?;
     let mut vm = vm.locked(progress)?;
     let has_folder = |record: &Record| record.folder.as_ref().is_some_and(|known| known.same_identity(&folder));

@@ -161,7 +161,7 @@ pub fn free_name<'a>(machines: &'a Machines, wanted: &str, reserves: bool) -> Re
 }
 
 /// A name is all that ssh, a git remote and most commands know a VM by.
-fn is_taken_elsewhere(machines: &Machines, name: &str) -> Result<bool> {
+pub(super) fn is_taken_elsewhere(machines: &Machines, name: &str) -> Result<bool> {
     Ok(mirror::hosts_with(&machines.store, name)?.iter().any(|host| *host != machines.store.host))
 }
 

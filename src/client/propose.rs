@@ -6,7 +6,7 @@ use super::claim::{self, Claimed, Grip};
 use super::setup_cache::{self, Sharing};
 use super::{Locking, Purpose, checkout, consent, follow};
 use crate::engine::system::rebuild_advice;
-use crate::engine::{Claim, Lifecycle, Machines, PATIENCE, Vm, Wish};
+use crate::engine::{Claim, Lifecycle, Machines, PATIENCE, Vm, Wish, mirror};
 use crate::error::{Error, Result};
 use crate::helper::Forward;
 use crate::host::cancel;
@@ -314,6 +314,9 @@ fn subject_of_checkout<'a>(
         Some(vm) if access == Access::Change => claim::claim(&vm, progress)?.map(Hold::Locked),
         vm => vm.map(Hold::Seen),
     };
+    if vm.is_none() {
+        mirror::refuse_a_second_vm(&machines.store, &folder)?;
+    }
     Ok(Subject { project, vm, folder: Some(folder), folder_lock, name_lock: None })
 }
 
@@ -337,6 +340,9 @@ fn subject_without_file<'a>(
             Some(vm) => (lock.claim(&vm, progress)?.map(Hold::Locked), None),
             None => (None, Some(lock)),
         };
+    }
+    if vm.is_none() && claim::is_taken_elsewhere(machines, name)? {
+        return Err(Error::in_the_way(format!("another host has a VM named {name}")).hint("`bothy ls` lists them"));
     }
     let remembered = vm.as_ref().map(|vm| vm.record.as_project());
     let project =

@@ -80,7 +80,10 @@ fn restore_vm<'a>(
         }
         Some(_) => error,
     })?;
-    let is_free = folder.map(|folder| matches!(of_folder(machines, folder), Ok(None)));
+    let is_free = folder.map(|folder| {
+        matches!(of_folder(machines, folder), Ok(None))
+            && crate::engine::mirror::refuse_a_second_vm(&machines.store, folder).is_ok()
+    });
     let step = plan_return(item.id.clone(), new_name.is_some(), is_free);
     Ok(name.make(&step, &Supplies::default(), progress)?.vm)
 }

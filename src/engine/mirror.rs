@@ -42,9 +42,22 @@ pub fn all(store: &Store) -> Result<Vec<(String, Record)>> {
     Ok(store::names_in(&store.vms_dir())?.into_iter().filter_map(copy).collect())
 }
 
-pub fn has_folder(store: &Store, folder: &Folder) -> Result<bool> {
+/// The store of the host, or of this machine, on which the folder has its VM. It asks no host.
+pub fn host_of(store: &Store, folder: &Folder) -> Result<Option<Store>> {
     let is_it = |known: &Folder| known.same_identity(folder) || known.path == folder.path;
-    Ok(all(store)?.iter().any(|(_, record)| record.folder.as_ref().is_some_and(is_it)))
+    let has_it =
+        |store: &Store| all(store).unwrap_or_default().iter().any(|(_, it)| it.folder.as_ref().is_some_and(is_it));
+    let names = store.host_names()?;
+    let local = (!names.is_empty()).then(|| store.on(None));
+    Ok(names.iter().map(|name| store.on(Some(name))).chain(local).find(has_it))
+}
+
+/// A checkout has one VM, on whichever host.
+pub fn refuse_a_second_vm(store: &Store, folder: &Folder) -> Result<()> {
+    let Some(other) = host_of(store, folder)?.filter(|other| other.host != store.host) else { return Ok(()) };
+    let place = other.host.as_deref().unwrap_or("this machine");
+    Err(Error::in_the_way(format!("this checkout has its VM on {place}"))
+        .hint("use another worktree, or remove that VM; if it is gone, `bothy gc` here notices"))
 }
 
 pub(super) fn write(store: &Store, name: &str, record: &Record) -> Result<()> {
@@ -75,15 +88,19 @@ pub fn admit(store: &Store, name: &str, told: Record) -> Result<Record> {
     if let Some(other) = known.take_if(|known| !known.id.is_nil() && known.id != told.id) {
         clear_away(store, name, &other)?;
     }
-    if known.is_none()
+    if known.as_ref().is_none_or(|expected| expected.id.is_nil())
         && let Some((old_name, renamed)) = all(store)?.into_iter().find(|(_, known)| known.id == told.id)
     {
-        if renamed.asked.as_ref().is_some_and(|asked| asked.next_name.as_deref() != Some(name)) {
-            return Err(nonsense());
+        match &renamed.asked {
+            Some(asked) if asked.next_name.as_deref() != Some(name) => return Err(nonsense()),
+            Some(_) => {
+                store::remove(&store.vms_dir().join(name))?;
+                fs_err::rename(store.vms_dir().join(old_name), store.vms_dir().join(name))?;
+                known = Some(renamed);
+            }
+            // A spare that was seen while it was being taken.
+            None => store::remove(&store.vms_dir().join(old_name))?,
         }
-        store::remove(&store.vms_dir().join(name))?;
-        fs_err::rename(store.vms_dir().join(old_name), store.vms_dir().join(name))?;
-        known = Some(renamed);
     }
     let believed = believe(told, known.as_ref())?;
     if known.as_ref() != Some(&believed) {
@@ -96,7 +113,9 @@ pub fn admit(store: &Store, name: &str, told: Record) -> Result<Record> {
 pub fn admit_removed(store: &Store, told: Record) -> Result<Record> {
     let living = all(store)?.into_iter().map(|(_, known)| known).find(|known| known.id == told.id);
     let known = living.map_or_else(|| record::read(&removed_file(store, told.id)), |known| Ok(Some(known)))?;
-    believe(told, known.as_ref())
+    // An item has the record of its own time.
+    let notes = known.as_ref().map_or(told.notes.clone(), |known| known.notes.clone());
+    believe(Record { notes, ..told }, known.as_ref())
 }
 
 /// For a VM that the host no longer has. Its secrets go with it.
@@ -219,7 +238,10 @@ mod tests {
         assert!(admit(&store, "other", told.clone()).is_err());
         assert!(admit(&store, "asked", Record { notes: Some("restored-1".into()), ..told.clone() }).is_err());
         assert!(admit(&store, "renamed", told.clone()).unwrap().secrets.ssh_agent);
-        assert!(read(&store, "asked").unwrap().is_none() && has_folder(&store, &folder).unwrap());
+        assert!(read(&store, "asked").unwrap().is_none());
+
+        let item = Record { notes: Some("restored-1".into()), ..told.clone() };
+        assert_eq!(admit_removed(&store, item).unwrap().notes, told.notes);
 
         retire(&store, told.id, "renamed").unwrap();
         assert!(admit_removed(&store, told.clone()).unwrap().secrets.granted.is_empty());

@@ -7,8 +7,8 @@ use super::interface::Taken;
 use super::record::{Asked, Following, Secrets};
 use super::secrets::{self, deliver};
 use super::{
-    Effects, Lifecycle, Locked, Machines, Paper, Record, Refresh, Supplies, Token, Vm, agents, code, mirror, paper,
-    ports, ssh_config, step, system,
+    Chore, Effects, Lifecycle, Locked, Machines, Paper, Record, Refresh, Supplies, Token, Vm, agents, code, mirror,
+    paper, ports, ssh_config, step, system,
 };
 use crate::error::{Error, Result};
 use crate::helper::Helper;
@@ -70,8 +70,10 @@ impl Machines {
             Some(vm) => {
                 let mut vm =
                     hold(Vm { machines: self, name: vm.name.clone(), record: vm.record.clone() }, token, progress)?;
-                let outcome = note_wish(&mut vm, step, supplies);
-                let outcome = outcome.and_then(|()| step::take(&mut vm, step, supplies, &mut effects, progress));
+                let outcome = step::take(&mut vm, step, supplies, &mut effects, progress);
+                // The host finds a VM by its folder, and may have missed an earlier attempt.
+                let amended = (*step == Step::Adopt).then(|| Chore::Amend(vm.record.clone().into()));
+                let outcome = outcome.and_then(|()| amended.map_or(Ok(()), |chore| vm.have_done(chore, progress)));
                 (vm, outcome)
             }
             None => {
@@ -152,15 +154,17 @@ fn note(vm: &mut Locked, change: impl FnOnce(&mut Record, &mut Asked)) -> Result
 }
 
 /// Before the host hears of it, so that what the host then says can be believed.
-fn note_wish(vm: &mut Locked, step: &Step, supplies: &Supplies) -> Result<()> {
+pub(super) fn note_wish(vm: &mut Locked, step: &Step, supplies: &Supplies) -> Result<()> {
     let begins_a_run = matches!(step, Step::Start | Step::Rebuild(_) | Step::StartToLook) && !vm.is_running();
     note(vm, |record, asked| match step {
         Step::SetAllowlist => record.allow.clone_from(&supplies.limits.allow),
-        Step::SetUntrusted(untrusted) => record.set_untrusted(*untrusted),
         Step::DeliverCode(repo) => asked.repo.clone_from(repo),
         Step::Rename { name, .. } => asked.next_name = Some(name.clone()),
         Step::Restore { .. } => asked.is_being_restored = true,
-        _ if begins_a_run => record.forwards.clear(),
+        Step::Start | Step::Rebuild(_) | Step::StartToLook => {
+            asked.is_stopped = false;
+            record.forwards.retain(|_| !begins_a_run);
+        }
         _ => {}
     })
 }
@@ -187,7 +191,13 @@ pub(super) fn take_afar(
     if keeps_the_disks {
         paper::deposit_notes(vm)?;
     }
+    let stops = matches!(step, Step::Stop | Step::Rest | Step::Suspend);
     match step {
+        _ if stops => vm.guest()?.disconnect()?,
+        Step::Connect if vm.record.asked.as_ref().is_some_and(|asked| asked.is_stopped) => {
+            let error = Error::in_the_way(format!("you have stopped {}, but its host says that it runs", vm.name));
+            return Err(error.hint(format!("`bothy restart {}` starts it anew", vm.name)));
+        }
         Step::Fork { .. } => return fork(vm, token, step, supplies, effects, progress),
         Step::Rename { name, .. } if *name != vm.name => code::drop_remote(vm, progress),
         _ => {}
@@ -206,9 +216,14 @@ pub(super) fn take_afar(
         before.record.lease.iter().try_for_each(|lease| machines.refill(&lease.pool))?;
         return mirror::retire(&machines.store, vm.record.id, &vm.name);
     }
-    // Whatever the host says, it then has neither the agent nor a port of this machine.
-    if vm.name != before.name || matches!(step, Step::Stop | Step::Rest | Step::Suspend) {
+    if vm.name != before.name {
         vm.guest()?.disconnect()?;
+    }
+    if taken.failure.is_none() {
+        note(vm, |record, asked| match step {
+            Step::SetUntrusted(untrusted) => record.set_untrusted(*untrusted),
+            _ => asked.is_stopped |= stops,
+        })?;
     }
     let caught_up = catch_up(vm, taken.is_connected, effects);
     taken.failure.map_or(caught_up, Err)?;
@@ -265,6 +280,7 @@ fn fork(
 
 /// Gives this machine what it needs for the VM as the host has left it: its notes and, if it `is_connected`, a helper.
 fn catch_up(vm: &mut Locked, is_connected: bool, effects: &mut Effects) -> Result<()> {
+    let is_connected = is_connected && !vm.record.asked.as_ref().is_some_and(|asked| asked.is_stopped);
     if !vm.workspace_notes().exists() {
         paper::collect_notes(vm)?;
     }

@@ -92,6 +92,8 @@ pub struct Asked {
     /// While it is being renamed.
     pub next_name: Option<String>,
     pub is_being_restored: bool,
+    /// By the user. It then gets no port and no agent, whatever the host says.
+    pub is_stopped: bool,
     /// It has yet to get the secrets that wait for its folder, and those of its source.
     pub is_new: bool,
     pub grants_of: Option<Uuid>,

@@ -79,8 +79,11 @@ pub fn take(
     effects: &mut Effects,
     progress: &dyn Progress,
 ) -> Result<()> {
-    if let Some(token) = vm.token.clone().filter(|_| !near::is_taken_here(step)) {
-        return near::take_afar(vm, &token, step, supplies, effects, progress);
+    if let Some(token) = vm.token.clone() {
+        near::note_wish(vm, step, supplies)?;
+        if !near::is_taken_here(step) {
+            return near::take_afar(vm, &token, step, supplies, effects, progress);
+        }
     }
     let checkout = supplies.folder.as_ref().map(|folder| &*folder.path);
     let names = |machines| supplies.names.iter().map(|token| redeem(machines, token)).collect::<Result<Vec<_>>>();

@@ -5,10 +5,9 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::tether;
-use crate::engine::mirror;
 use crate::error::{Error, Kind, Result, unknown_name};
 use crate::progress::Silent;
-use crate::project::{Folder, check_name};
+use crate::project::check_name;
 use crate::store::{self, HOST_FILE, Store, record};
 
 /// What this machine is called wherever a host is named.
@@ -93,10 +92,4 @@ pub fn forget(store: &Store) -> Result<()> {
     store::remove(&store.host_dir().join(HOST_FILE))?;
     change_client(store, |client| drop(client.usual.take_if(|usual| Some(&*usual) == store.host.as_ref())))?;
     tether::cut(store)
-}
-
-/// That of the host on which the folder has its VM. It asks no host.
-pub fn of_folder(store: &Store, folder: &Folder) -> Result<Option<Store>> {
-    let mut stores = store.host_names()?.into_iter().map(|name| store.on(Some(&name))).chain([store.on(None)]);
-    Ok(stores.find(|store| mirror::has_folder(store, folder).unwrap_or(false)))
 }

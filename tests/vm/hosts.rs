@@ -142,6 +142,12 @@ fn snapshots_forks_and_the_trash_work(Both { project, .. }: &Both) {
     project.guest("touch ~/later");
     project.bothy("snapshot restore before --vm t-far --yes").ok();
     assert_eq!(project.guest("test ! -e ~/later; cat README"), "fourth");
+    project.bothy("snapshot restore before --vm t-far --yes").ok();
+    let first = string(&project.bothy("trash ls --json").ok().json()["items"][0]["id"]);
+    project.bothy(&format!("trash restore {first} --as t-undone")).ok();
+    project.bothy("exec --vm t-undone -- test -e /home/dev/later").ok();
+    project.bothy("rm t-undone --yes --force --purge").ok();
+    project.scenario.bothy("--on local up t-far --yes").exits(5).says("another host");
     project.bothy("fork t-far t-twin --yes").ok();
     let twin = project.bothy("exec --vm t-twin -- sh -c").arg("cat README; echo ${T_TOKEN-none}");
     assert_eq!(twin.ok().text(), "fourth\nnone");
