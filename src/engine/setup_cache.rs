@@ -285,3 +285,38 @@ fn copy(vm: &Vm, keeping: &Keeping) -> Result<String> {
     note_use(&folder)?;
     cache.publish(&entry).map(|()| entry.id)
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::progress::Silent;
+    use crate::settings::Settings;
+    use crate::store::Store;
+
+    #[test]
+    fn an_entry_goes_when_its_image_is_refreshed() {
+        let home = tempfile::tempdir().unwrap();
+        let machines = Machines::new(Store::under(home.path()), Settings::load(home.path()).unwrap());
+        let publish = |id: &str, key: &str, parent: Option<&str>| {
+            let setup = parent.map(|_| {
+                json!({
+                    "data_disk": "data", "size": {"cpus": 1, "memory": 1 << 30, "disk": 1 << 30}, "locked": false,
+                    "pack_state": crate::guest::wake::PackState::default(), "placeholders_of": uuid::Uuid::nil(),
+                    "shares_caches": true, "took": Duration::ZERO,
+                })
+            });
+            let build = json!({
+                "id": id, "key": key, "name": id, "backend": "qemu", "parent": parent, "disk": id,
+                "created": Timestamp::now(), "hosts": {}, "complete": true, "setup": setup,
+            });
+            machines.cache().publish(&serde_json::from_value(build).unwrap()).unwrap();
+            machines.trim_setups(&Silent).unwrap();
+            machines.cache().build_ids().unwrap()
+        };
+        publish("old", "image", None);
+        assert_eq!(publish("entry", "inputs", Some("old")), ["entry", "old"]);
+        assert_eq!(publish("new", "image", None), ["new"]);
+    }
+}

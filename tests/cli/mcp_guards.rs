@@ -233,3 +233,11 @@ fn no_program_that_a_repository_names_is_run() {
     git(&world, "shop", "status");
     assert!(sprung.exists(), "plain git should have run the trap");
 }
+
+#[test]
+fn a_plan_for_an_agent_never_writes_the_lockfile() {
+    let world = World::with_file("tools: {node: 22}");
+    assert!(world.bothy("up --preview").exits(0).stdout.contains(".project.lock"));
+    let plan = Client::start(&world, "").succeeds("project_plan", json!({})).to_string();
+    assert!(plan.contains("node") && !plan.contains(".project.lock"), "{plan}");
+}

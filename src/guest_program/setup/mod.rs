@@ -1,5 +1,6 @@
 //! What `setup` takes from the checkout, and what it makes of it.
 
+pub mod git_runs;
 mod observe;
 mod outputs;
 mod trace;

@@ -13,6 +13,7 @@ use std::time::Duration;
 use rustix::fs::inotify;
 use rustix::io::ioctl_fionread;
 
+use super::git_runs;
 use super::outputs::Originals;
 use super::trace::{Event, Kind, Trace};
 use crate::guest_program::cgroup::{self, Group};
@@ -39,6 +40,7 @@ pub fn run(home: &Path, copy: &Copy) -> io::Result<()> {
     let personal = take_stock(copy.personal_folders.iter().flat_map(|folder| all_in(home.join(folder))));
     let units_before = units();
 
+    git_runs::begin()?;
     let (trace, briefing) = (Trace::begin()?, watch_briefing()?);
     write_answer(&mut output, None::<()>)?;
     let mut seen = watch(trace, &stock)?;
@@ -82,14 +84,15 @@ fn watch_briefing() -> io::Result<OwnedFd> {
 /// Until the host says that `setup` has ended.
 fn watch(mut trace: Trace, stock: &Stock) -> io::Result<BTreeSet<(PathBuf, Use)>> {
     let paths = HashMap::<u64, &Path>::from_iter(stock.iter().map(|(path, found)| (found.ino(), &**path)));
-    let (mut seen, mut bystanders) = (BTreeSet::new(), HashMap::new());
+    let (mut seen, mut heads, mut bystanders) = (BTreeSet::new(), BTreeSet::new(), HashMap::new());
     let mut note = |Event { pid, inode, kind }: Event| {
         let Some(&path) = paths.get(&inode) else { return };
         seen.insert(match (kind, *bystanders.entry(pid).or_insert_with(|| is_a_bystander(pid))) {
             (Kind::Look(name), true) => (path.join(OsStr::from_bytes(name)), Use::Glanced),
             (Kind::Look(name), false) => (path.join(OsStr::from_bytes(name)), Use::LookedFor),
             (_, true) => return,
-            (Kind::Open, false) => (path.to_owned(), Use::Opened),
+            (Kind::OpenByGit, false) if path.ends_with(".git/HEAD") => return heads.extend([(pid, path)]),
+            (Kind::Open | Kind::OpenByGit, false) => (path.to_owned(), Use::Opened),
             (Kind::List, false) => (path.to_owned(), Use::Listed),
         });
     };
@@ -99,7 +102,10 @@ fn watch(mut trace: Trace, stock: &Stock) -> io::Result<BTreeSet<(PathBuf, Use)>
         trace.drain(&mut note)?;
     }
     end.join().map_err(|_| io::Error::other("the guest program has a fault"))??;
-    trace.pause().and_then(|()| trace.drain(&mut note)).map(|()| seen)
+    trace.pause().and_then(|()| trace.drain(&mut note))?;
+    let blind = git_runs::end()?;
+    seen.extend(heads.iter().filter(|(pid, _)| !blind.contains(pid)).map(|(_, head)| (head.into(), Use::Opened)));
+    Ok(seen)
 }
 
 /// A daemon or a container may work for `setup`, and so may a process that is gone by now.

@@ -15,7 +15,7 @@ use crate::guest_program::kernel;
 const TRACING: &str = "/run/bothy/tracing";
 const PROBES: [&str; 3] = [
     "look ext4_lookup disk=dir->i_sb->s_dev:u32 inode=dir->i_ino:u64 name=dentry->d_name.name:string",
-    "open ext4_file_open disk=inode->i_sb->s_dev:u32 inode=inode->i_ino:u64",
+    "open ext4_file_open disk=inode->i_sb->s_dev:u32 inode=inode->i_ino:u64 by=$comm",
     "list ext4_readdir disk=file->f_inode->i_sb->s_dev:u32 inode=file->f_inode->i_ino:u64",
 ];
 /// A line begins with the process's name, in this many bytes and a dash.
@@ -33,6 +33,7 @@ pub enum Kind<'a> {
     /// For this name, in that folder.
     Look(&'a [u8]),
     Open,
+    OpenByGit,
     List,
 }
 
@@ -115,7 +116,11 @@ fn parse(line: &[u8]) -> Option<Event<'_>> {
     let has = |word: &str| split(&rest[..before], word).is_some();
     let name = split(rest, " name=\"").and_then(|(_, name)| rest[name..].strip_suffix(b"\"\n"));
     // A name that is broken over lines could be any.
-    let kind = if has(": open: ") { Kind::Open } else { name.map_or(Kind::List, Kind::Look) };
+    let kind = match has(": open: ") {
+        true if rest.ends_with(b" by=\"git\"\n") => Kind::OpenByGit,
+        true => Kind::Open,
+        false => name.map_or(Kind::List, Kind::Look),
+    };
     Some(Event { pid: number(rest)?.try_into().ok()?, inode: number(&rest[inode..])?, kind })
 }
 
@@ -133,7 +138,9 @@ mod tests {
         assert_eq!(kind(&format!("{look}\"a\"")).unwrap(), "523 7 Look([97])");
         assert!(kind(&format!("{look}\": open: inode=9\"")).unwrap().starts_with("523 7 Look([58, 32"));
         assert_eq!(kind(&format!("{look}\"cut")).unwrap(), "523 7 List");
-        assert_eq!(kind("open: (ext4_file_open+0x4/0x370) disk=1 inode=8").unwrap(), "523 8 Open");
+        let open = "open: (ext4_file_open+0x4/0x370) disk=1 inode=8 by=";
+        assert_eq!(kind(&format!("{open}\"sh\"")).unwrap(), "523 8 Open");
+        assert_eq!(kind(&format!("{open}\"git\"")).unwrap(), "523 8 OpenByGit");
         assert_eq!(parse(b"short\"\n"), None);
     }
 }

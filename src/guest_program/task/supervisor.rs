@@ -18,6 +18,7 @@ use super::log::{self, await_input};
 use super::mask::{Mask, Stream};
 use super::output::Output;
 use super::{end, file, is_held, log_path, within_grace};
+use crate::guest_program::setup::git_runs;
 use crate::guest_program::{enter, region, system_path};
 use crate::protocol::task::{Request, Task, Work};
 use crate::protocol::{Entry, PROGRAM, Tool, message};
@@ -93,7 +94,8 @@ pub fn become_program(task: &Task) -> io::Error {
             Work::Script { project, .. } => enter::script(&file(task, "sh"), &home()?.join(project)),
         }
     };
-    command().map_or_else(|error| error, |mut command| command.stdin(Stdio::null()).exec())
+    let watched = Some(git_runs::VARIABLE).filter(|_| *task == Task::Setup);
+    command().map_or_else(|error| error, |mut command| command.envs(watched).stdin(Stdio::null()).exec())
 }
 
 fn home() -> io::Result<PathBuf> {

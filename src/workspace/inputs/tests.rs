@@ -65,6 +65,8 @@ fn a_commit_counts_only_if_git_has_looked_it_up() {
         ([(".git/HEAD", Use::Opened), (".git/config", Use::Changed)], [(".git/packed-refs", Use::Opened)]);
     assert_eq!(after(&settings, "git commit -q --allow-empty -m b"), (true, String::new()));
     assert_eq!(after(&settings, "git switch -qc other"), (false, String::new()));
+    assert_eq!(after(&settings[1..], "git switch -qc other"), (true, String::new()));
+    assert_eq!(after(&settings[1..], "git config core.autocrlf input"), (false, String::new()));
     assert_eq!(after(&commit, "echo 2 >app"), (true, String::new()));
     assert_eq!(after(&commit, "git tag v1"), (false, String::new()));
     assert_eq!(after(&commit, "git commit -q --allow-empty -m b"), (false, "the commit".to_owned()));

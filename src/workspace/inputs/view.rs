@@ -30,10 +30,10 @@ pub enum Aspect {
     /// Those in a folder, each with a slash after it.
     Names,
     Content,
-    /// This and the next two are of the repository at the path.
+    /// This and the next three are of the repository at the path.
     Commit,
-    /// What every run of git reads: the branch and the settings.
     Branch,
+    Settings,
     /// The other refs, and the index.
     Refs,
 }
@@ -79,10 +79,11 @@ impl<'a> View<'a> {
                 names.iter().map(|name| String::from_utf8_lossy(name) + "/").collect()
             }
             Aspect::Commit => self.head(path)?.and_then(|head| head.commit).unwrap_or_default(),
-            Aspect::Branch => {
-                let config = repository().map(|it| Config::of(&it)).transpose()?.map(|config| config.for_copy());
-                // A detached `HEAD` holds the commit itself.
-                digest(&serde_json::to_vec(&(self.head(path)?.map(|head| head.branch.or(head.commit)), config))?)
+            // A detached `HEAD` holds the commit itself.
+            Aspect::Branch => self.head(path)?.and_then(|head| head.branch.or(head.commit)).unwrap_or_default(),
+            Aspect::Settings => {
+                let config = repository().map(|it| Config::of(&it)).transpose()?;
+                digest(config.map(|config| config.for_copy()).unwrap_or_default().as_bytes())
             }
             Aspect::Refs => repository().map(|it| refs_and_index(&it)).transpose()?.unwrap_or_default(),
         })

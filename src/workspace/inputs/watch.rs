@@ -16,6 +16,8 @@ use crate::store::{self, record};
 use crate::workspace::Workspace;
 use crate::workspace::sent::Sent;
 
+const DOUBTS_OF_GIT: [Aspect; 3] = [Aspect::Branch, Aspect::Settings, Aspect::Refs];
+
 /// A run of `setup` that is being watched.
 pub struct Watch {
     guest: BufReader<Box<dyn Conversation>>,
@@ -34,7 +36,7 @@ impl Workspace<'_> {
         let mut guest = BufReader::new(self.shell.converse(&Tool::Setup(request))?);
         let told = write_answer(&mut std::io::BufWriter::new(guest.get_mut()), sent.files.keys());
         let (view, mut of_git) = (View::of_record(&sent), BTreeMap::new());
-        for (path, aspect) in sent.heads.keys().flat_map(|path| [(path, Aspect::Branch), (path, Aspect::Refs)]) {
+        for (path, aspect) in sent.heads.keys().flat_map(|path| DOUBTS_OF_GIT.map(|aspect| (path, aspect))) {
             of_git.insert((path.into(), aspect), view.value(path.as_ref(), aspect)?);
         }
         match told.and_then(|()| read_answer::<()>(&mut guest)) {
@@ -95,14 +97,17 @@ pub(super) fn questions(Sighting { path, kind }: &Sighting) -> Vec<((PathBuf, As
         (None, Use::Listed) if git_folder.is_none() => (path, &[Aspect::Names]),
         (None, Use::Opened | Use::Changed) => (path, &[Aspect::Content]),
         (Some(git), Use::Opened | Use::Changed) => {
-            let is_always_read =
-                ["HEAD", "config", "hooks", "info"].iter().any(|name| path.starts_with(git.join(name)));
-            let aspects = &[Aspect::Branch, Aspect::Commit, Aspect::Refs];
-            (git.parent().unwrap_or(git), if is_always_read { &aspects[..1] } else { aspects })
+            let is_in = |name| path.starts_with(git.join(name));
+            let aspects: &[_] = match () {
+                () if is_in("HEAD") => &[Aspect::Branch],
+                () if ["config", "hooks", "info"].into_iter().any(is_in) => &[Aspect::Settings],
+                () => &[Aspect::Branch, Aspect::Commit, Aspect::Refs],
+            };
+            (git.parent().unwrap_or(git), aspects)
         }
         // Every copy's `.git` has the same shape.
         _ => return Vec::new(),
     };
-    let is_doubt = |aspect| *kind == Use::Glanced || matches!(aspect, Aspect::Size | Aspect::Branch | Aspect::Refs);
+    let is_doubt = |aspect| *kind == Use::Glanced || aspect == Aspect::Size || DOUBTS_OF_GIT.contains(&aspect);
     aspects.iter().map(|&aspect| ((path.to_owned(), aspect), is_doubt(aspect))).collect()
 }

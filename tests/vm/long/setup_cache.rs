@@ -6,6 +6,7 @@ const FILE: &str = "packs: [python, postgres]
 setup: |
   python3 -m venv .venv
   .venv/bin/pip install --quiet --editable .
+  git config core.hooksPath \"$(git rev-parse --show-cdup).hooks\"
   psql -qc \"create table made as select gen_random_uuid()\"";
 const MANIFEST: &str = "[project]\nname = 'greeting'\nversion = '1'\n[tool.setuptools]\npackages = ['greeting']\n";
 
@@ -27,6 +28,7 @@ fn an_editable_install_and_a_database_work_under_another_name() {
     second.bothy("up --yes").ok().says("from the cache");
     second.write("greeting/words.py", "print('second')\n");
     assert_eq!(second.guest("cd /; ~/code/t-second/.venv/bin/python -m greeting.words"), "second");
+    assert_eq!(second.guest("git config core.hooksPath; git branch --show-current"), ".hooks\nother");
     let made = "psql -Atc 'table made'";
     assert_eq!(second.guest(made), first.guest(made));
     assert_ne!(second.bothy("run --setup -- sh -c").arg(made).ok().text(), first.guest(made));
@@ -56,4 +58,27 @@ fn only_a_result_that_any_vm_may_have_is_kept_and_only_up_to_the_cap() {
     scenario.await_setups(1);
     scenario.bothy("gc --json").env("BOTHY_SETUP_CACHE", "1MiB").ok();
     scenario.await_setups(0);
+}
+
+#[test]
+#[ignore = "needs VM tools"]
+fn the_branch_counts_only_if_setup_has_learned_it() {
+    let scenario = Scenario::begin().with_the_setup_cache();
+    let first = scenario.checkout("t-first", "");
+    let second = first.worktree("t-second");
+    second.host("git switch -qc other");
+    for (entries, (setup, is_a_hit)) in [
+        ("git config a.b c", true),
+        ("git branch --show-current >~/branch", false),
+        ("bash -c 'read -r head <.git/HEAD; exec git config a.b \"$head\"'", false),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        [&first, &second].iter().for_each(|project| project.describe(&format!("setup: |\n  {setup}")));
+        first.bothy("run -- true").ok();
+        scenario.await_setups(entries + 1);
+        first.bothy("up --preview").ok().says("from the cache");
+        assert_eq!(second.bothy("up --preview").ok().text().contains("from the cache"), is_a_hit, "{setup}");
+    }
 }
