@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 
 /// The name of a checkpoint's memory, in the folder of whatever keeps it.
 pub const MEMORY_FILE: &str = "memory";
+/// Beside it, the part that clones share.
+pub const SHARED_MEMORY_FILE: &str = "ram";
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Checkpoint {

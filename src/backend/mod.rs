@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 
 pub use self::accel::Accelerator;
 pub use self::boot::{Alive, start_and_reach, watch, with_logs};
-pub use self::checkpoint::{Checkpoint, MEMORY_FILE};
+pub use self::checkpoint::{Checkpoint, MEMORY_FILE, SHARED_MEMORY_FILE};
 use crate::error::Result;
 use crate::host::Arch;
 use crate::host::programs::Program;
@@ -219,8 +219,9 @@ pub trait Memory {
     /// Why this file cannot be loaded into that machine here. One that `has_programs` keeps its accelerator.
     fn misfit(&self, instance: &Instance, file: &Path, has_programs: bool) -> Option<String>;
     fn pause(&self, instance: &Instance) -> Result<()>;
-    /// Leaves the guest paused. Until the file is synced, a power cut may damage it.
-    fn save(&self, instance: &Instance, file: &Path, progress: &dyn Progress) -> Result<fs_err::File>;
+    /// Leaves the guest paused. Until the file is synced, a power cut may damage it. With `for_forks`, those who
+    /// start from it share the [`SHARED_MEMORY_FILE`] beside it, which may be deleted once they run.
+    fn save(&self, instance: &Instance, file: &Path, for_forks: bool, progress: &dyn Progress) -> Result<fs_err::File>;
 }
 
 /// Changing the layers under a guest, which may be running.

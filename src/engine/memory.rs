@@ -40,7 +40,7 @@ pub fn put_to_rest(vm: &Vm, progress: &dyn Progress) -> Result<bool> {
     let (Ok(memory), instance, file) = (saver(vm), vm.instance(), file_of(vm)) else { return Ok(false) };
     let packs = &vm.record.system.pack_state;
     let saved = vm.guest()?.park(packs, packs.databases()).and_then(|()| {
-        let saved = memory.save(&instance, &file, progress).and_then(|file| Ok(file.sync_all()?));
+        let saved = memory.save(&instance, &file, false, progress).and_then(|file| Ok(file.sync_all()?));
         saved.inspect_err(|_| drop(cancel::shielded(|| vm.backend().unpause(&instance))))
     });
     if let Err(error) = &saved {
@@ -63,7 +63,7 @@ pub fn suspend(vm: &mut Locked, progress: &dyn Progress) -> Result<()> {
     vm.guest()?.disconnect()?;
     // The disks must be whole by themselves, as a rebuild or a resize drops the memory.
     vm.guest()?.flush()?;
-    let saved = memory.save(&instance, &file, progress).and_then(|file| Ok(file.sync_all()?));
+    let saved = memory.save(&instance, &file, false, progress).and_then(|file| Ok(file.sync_all()?));
     if let Err(error) = saved.and_then(|()| vm.update(|record| record.lifecycle = Lifecycle::Suspended)) {
         store::remove(&file)?;
         cancel::shielded(|| backend.unpause(&instance).and_then(|()| connect::reconnect(vm, progress)))?;

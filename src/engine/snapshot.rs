@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::record::{KeptMemory, NextDisks, Snapshot, System};
 use super::{Lifecycle, Locked, Vm, memory, power, trash};
-use crate::backend::{Instance, Layers, MEMORY_FILE, Memory};
+use crate::backend::{Instance, Layers, MEMORY_FILE, Memory, SHARED_MEMORY_FILE};
 use crate::error::{Context, Error, Result, unknown_name};
 use crate::guest::program;
 use crate::host::cancel;
@@ -125,7 +125,8 @@ fn take_snapshot(
     if let Some(layers) = layers.filter(|_| vm.is_running()) {
         vm.update(|record| record.next_disks = Some(NextDisks { may_be_live: true, ..next.clone() }))?;
         let instance = instance_on(vm, &next);
-        match saver.map(|saver| switch_and_save(vm, (layers, saver), &instance, &file, progress)).transpose()? {
+        let target = (&*file, snapshot.tag.is_none());
+        match saver.map(|saver| switch_and_save(vm, (layers, saver), &instance, target, progress)).transpose()? {
             None => vm.guest()?.while_frozen(&|| layers.switch(&instance))?,
             Some(Ok(saved)) => {
                 snapshot.tag.iter().try_for_each(|_| saved.sync_all())?;
@@ -149,12 +150,13 @@ fn switch_and_save(
     vm: &Vm,
     (layers, saver): (&dyn Layers, &dyn Memory),
     next: &Instance,
-    file: &Path,
+    (file, for_forks): (&Path, bool),
     progress: &dyn Progress,
 ) -> Result<Result<fs_err::File>> {
     let guest = vm.guest()?;
     let switched = guest.hold().and_then(|()| saver.pause(next)).and_then(|()| layers.switch(next));
-    let saved = switched.map(|()| saver.save(next, file, progress).inspect_err(|_| drop(store::remove(file))));
+    let saved =
+        switched.map(|()| saver.save(next, file, for_forks, progress).inspect_err(|_| drop(store::remove(file))));
     cancel::shielded(|| vm.backend().unpause(next).and_then(|()| guest.release())).and(saved)
 }
 
@@ -308,6 +310,7 @@ pub(super) fn copy_notes_and_memory(from: &Path, to: &Path) -> Result<()> {
 
 pub(super) fn copy_notes(from: &Path, to: &Path) -> Result<()> {
     store::create_private_dir(to)?;
-    let files = store::names_in(from)?.into_iter().filter(|name| name != MEMORY_FILE && from.join(name).is_file());
+    let is_a_note = |name: &String| ![MEMORY_FILE, SHARED_MEMORY_FILE].contains(&&**name) && from.join(name).is_file();
+    let files = store::names_in(from)?.into_iter().filter(is_a_note);
     files.into_iter().try_for_each(|name| Ok(fs_err::copy(from.join(&name), to.join(&name)).map(drop)?))
 }

@@ -117,7 +117,8 @@ impl Builder<'_> {
             })?;
             if boots { self.shut_down(&instance, &helper) } else { helper.stop() }
         };
-        let save = |memory: &dyn Memory| memory.save(&instance, &file, &Silent).and_then(|file| Ok(file.sync_all()?));
+        let save =
+            |memory: &dyn Memory| memory.save(&instance, &file, false, &Silent).and_then(|file| Ok(file.sync_all()?));
         let outcome = boot().map(|()| memory.map_or(Ok(()), save));
         let stopped = self.dismiss(&instance);
         // Only now: the boot may have shown that another accelerator is needed, for which there may be memory already.

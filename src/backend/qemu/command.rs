@@ -3,9 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use super::fit::Hardware;
-use super::{AGENT_SOCKET, CONSOLE_LOG, QMP_SOCKET, SEED, memory, pool, relative};
+use super::memory::LOW_BLOCK;
+use super::{AGENT_SOCKET, CONSOLE_LOG, QMP_SOCKET, SEED, pool, relative};
 use crate::backend::accel::Accel;
-use crate::backend::{Arch, INITRD, Instance, KERNEL, Launch, Origin};
+use crate::backend::{Arch, INITRD, Instance, KERNEL, Launch, Origin, SHARED_MEMORY_FILE};
 use crate::error::{Error, Result};
 
 const OLDEST_VERSION: (u32, u32) = (7, 2);
@@ -62,7 +63,7 @@ pub fn arguments(platform: &Platform, instance: &Instance, launch: Launch) -> Ve
     add("-object", &format!("{ordinary},id=ram,size={}M", mib - hardware.low_mib));
     if hardware.low_mib > 0 {
         let in_file = |file: &Path, share: &str| {
-            let file = file.with_file_name(memory::RAM);
+            let file = file.with_file_name(SHARED_MEMORY_FILE);
             format!("memory-backend-file,mem-path={},share={share}", relative(&file, state_dir))
         };
         let low = match launch.origin {
@@ -73,9 +74,9 @@ pub fn arguments(platform: &Platform, instance: &Instance, launch: Launch) -> Ve
             Origin::BootToShare(file) => in_file(file, "on"),
             Origin::Boot | Origin::FirstBoot(_) => ordinary.to_owned(),
         };
-        add("-object", &format!("{low},id=low,size={}M", hardware.low_mib));
+        add("-object", &format!("{low},id={LOW_BLOCK},size={}M", hardware.low_mib));
         // The guest fills the node of its processors first.
-        add("-numa", &format!("node,memdev=low,cpus=0-{}", instance.size.cpus - 1));
+        add("-numa", &format!("node,memdev={LOW_BLOCK},cpus=0-{}", instance.size.cpus - 1));
         add("-numa", "node,memdev=ram");
     }
     if !launch.origin.boots() {

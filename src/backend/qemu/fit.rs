@@ -45,6 +45,9 @@ pub struct Fit {
     pub qemu: (u32, u32),
     pub processor: String,
     pub kernel: String,
+    /// It was bothy that took the shared block out of the stream, which QEMU reads as a whole one.
+    #[serde(default)]
+    pub is_split: bool,
 }
 
 impl Fit {
@@ -52,7 +55,7 @@ impl Fit {
         // An emulated processor is the same everywhere. Each kernel saves its own list of a real one's registers.
         let (processor, kernel) =
             if hardware.accel == Accel::Tcg { Default::default() } else { (host_processor(), kernel_release()) };
-        Self { hardware, size, qemu, processor, kernel }
+        Self { hardware, size, qemu, processor, kernel, is_split: false }
     }
 
     /// Also returns the stream that follows.

@@ -3,7 +3,7 @@
 //! The migration stream passes through bothy on a Unix socket. That works on every supported QEMU, lets QEMU run
 //! without the right to start programs, and makes a full disk an error that is seen.
 
-use std::io::{Read, Write};
+use std::io::{BufReader, BufWriter, Read, Write};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
@@ -13,9 +13,10 @@ use fs_err::os::unix::fs::OpenOptionsExt;
 use serde_json::json;
 
 use super::fit::{Fit, Hardware};
+use super::split::split;
 use super::{Qemu, command, relative};
 use crate::backend::qmp::Qmp;
-use crate::backend::{Instance, Launch, Memory, Origin};
+use crate::backend::{Instance, Launch, Memory, Origin, SHARED_MEMORY_FILE};
 use crate::error::{Context, Error, Result};
 use crate::host::programs::Program;
 use crate::host::{cancel, wait};
@@ -23,13 +24,14 @@ use crate::progress::Progress;
 use crate::size::Size;
 use crate::store::{self, record};
 
-/// The shared block, beside the file with the rest.
-pub const RAM: &str = "ram";
+/// The name of the block that clones can share.
+pub const LOW_BLOCK: &str = "low";
 const STREAM_SOCKET: &str = "memory.sock";
 /// Has the [`Hardware`] of its last start.
 const LAST_START: &str = "start.json";
 /// Holds what a boot leaves in memory. QEMU cannot take a page of a shared file back, so the rest is ordinary memory.
 const SHARED_MIB: u64 = 256;
+const BUFFER_BYTES: usize = 1 << 20;
 const STALL_LIMIT: Duration = Duration::from_secs(120);
 
 impl Memory for Qemu {
@@ -66,7 +68,7 @@ impl Memory for Qemu {
         self.qmp(instance)?.execute("stop").map(drop)
     }
 
-    fn save(&self, instance: &Instance, file: &Path, progress: &dyn Progress) -> Result<fs_err::File> {
+    fn save(&self, instance: &Instance, file: &Path, for_forks: bool, progress: &dyn Progress) -> Result<fs_err::File> {
         let mut qmp = self.qmp(instance)?;
         let running = qmp.execute("query-version")?["qemu"].take();
         let version = serde_json::from_value(json!([running["major"], running["minor"]]))?;
@@ -74,16 +76,24 @@ impl Memory for Qemu {
         let machine = machine.as_str().and_then(|name| name.strip_suffix("-machine")).map(str::to_owned);
         let last = self.last_hardware(instance);
         let has_balloon = Some(last.has_balloon.unwrap_or(command::returns_memory(version)));
-        let fit = Fit::here(Hardware { machine, has_balloon, ..last }, instance.size, version);
+        let (is_split, was_shared, low_mib) = (for_forks && last.low_mib > 0, last.is_shared, last.low_mib);
+        let hardware = Hardware { machine, has_balloon, is_shared: was_shared || is_split, ..last };
 
-        // Others may have a link to the old one.
-        store::remove(file)?;
-        let mut saved = fs_err::OpenOptions::new().write(true).create_new(true).mode(0o600).open(file)?;
-        writeln!(saved, "{}", json!(fit))?;
-        leave_shared_out(&mut qmp, fit.hardware.is_shared)?;
-        self.write_stream(&mut qmp, instance, &mut saved, progress)?;
-        if fit.hardware.is_shared {
-            fs_err::File::open(file.with_file_name(RAM))?.sync_all()?;
+        let shared = file.with_file_name(SHARED_MEMORY_FILE);
+        let (mut saved, low) = (create_anew(file)?, is_split.then(|| create_anew(&shared)).transpose()?);
+        writeln!(saved, "{}", json!(Fit { is_split, ..Fit::here(hardware, instance.size, version) }))?;
+        leave_shared_out(&mut qmp, was_shared)?;
+        self.receive_stream(&mut qmp, instance, |stream| {
+            let mut stream = BufReader::with_capacity(BUFFER_BYTES, stream);
+            if let Some(low) = &low {
+                low.set_len(low_mib << 20)?;
+                let [rest, pages] = [&saved, low].map(|file| BufWriter::with_capacity(BUFFER_BYTES, file));
+                split(&mut stream, rest, (LOW_BLOCK, pages))?;
+            }
+            copy(&mut stream, &mut saved, progress)
+        })?;
+        if was_shared {
+            fs_err::File::open(shared)?.sync_all()?;
         }
         Ok(saved)
     }
@@ -117,7 +127,7 @@ impl Qemu {
     /// Feeds a QEMU that waits for its memory.
     pub(super) fn load_memory(&self, qmp: &mut Qmp, instance: &Instance, file: &Path) -> Result<()> {
         let (fit, mut saved) = Fit::read(file)?;
-        leave_shared_out(qmp, fit.is_some_and(|fit| fit.hardware.is_shared))?;
+        leave_shared_out(qmp, fit.is_some_and(|fit| fit.hardware.is_shared && !fit.is_split))?;
         qmp.execute_with("migrate-incoming", json!({"uri": self.fresh_stream_uri(instance)?}))?;
         let mut stream = UnixStream::connect(self.socket(instance, STREAM_SOCKET)?)?;
         stream.set_write_timeout(Some(STALL_LIMIT))?;
@@ -130,12 +140,11 @@ impl Qemu {
         wait::until_true("QEMU to load memory", STALL_LIMIT, || Ok(qmp.run_state()? != "inmigrate"))
     }
 
-    fn write_stream(
+    fn receive_stream(
         &self,
         qmp: &mut Qmp,
         instance: &Instance,
-        file: &mut dyn Write,
-        progress: &dyn Progress,
+        keep: impl FnOnce(UnixStream) -> Result<()>,
     ) -> Result<()> {
         let uri = self.fresh_stream_uri(instance)?;
         let listener = UnixListener::bind(self.socket(instance, STREAM_SOCKET)?)?;
@@ -144,11 +153,10 @@ impl Qemu {
         qmp.execute_with("migrate-set-parameters", json!({"max-bandwidth": 1u64 << 40}))?;
         qmp.execute_with("migrate", json!({"uri": uri}))?;
 
-        let (mut stream, _) = wait::until("QEMU to send memory", STALL_LIMIT, || Ok(listener.accept().ok()))?;
+        let (stream, _) = wait::until("QEMU to send memory", STALL_LIMIT, || Ok(listener.accept().ok()))?;
         stream.set_nonblocking(false)?;
         stream.set_read_timeout(Some(STALL_LIMIT))?;
-        let copied = copy(&mut stream, file, progress);
-        drop(stream);
+        let copied = keep(stream);
         // Even after a failure: the guest cannot carry on until QEMU has given up too.
         let outcome = cancel::shielded(|| {
             wait::until("QEMU to save memory", STALL_LIMIT, || {
@@ -167,6 +175,12 @@ impl Qemu {
     }
 }
 
+/// Others may have a link to the old one.
+fn create_anew(file: &Path) -> Result<fs_err::File> {
+    store::remove(file)?;
+    Ok(fs_err::OpenOptions::new().write(true).create_new(true).mode(0o600).open(file)?)
+}
+
 /// A block with a file of its own need not be in the stream.
 fn leave_shared_out(qmp: &mut Qmp, state: bool) -> Result<()> {
     let capabilities = json!({"capabilities": [{"capability": "x-ignore-shared", "state": state}]});
@@ -174,7 +188,7 @@ fn leave_shared_out(qmp: &mut Qmp, state: bool) -> Result<()> {
 }
 
 fn copy(from: &mut dyn Read, to: &mut dyn Write, progress: &dyn Progress) -> Result<()> {
-    let mut buffer = vec![0; 1 << 20];
+    let mut buffer = vec![0; BUFFER_BYTES];
     let mut done = 0;
     loop {
         cancel::check()?;

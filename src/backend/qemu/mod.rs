@@ -8,6 +8,7 @@ mod layers;
 mod memory;
 mod pool;
 mod seed;
+mod split;
 
 use std::net::Ipv4Addr;
 use std::os::unix::fs::MetadataExt;
@@ -195,7 +196,7 @@ impl Backend for Qemu {
         }
         match launch.origin {
             Origin::FirstBoot(public_key) => seed::write(&run_dir.join(SEED), public_key)?,
-            Origin::BootToShare(file) => store::remove(&file.with_file_name(memory::RAM))?,
+            Origin::BootToShare(file) => store::remove(&file.with_file_name(super::SHARED_MEMORY_FILE))?,
             _ => {}
         }
 

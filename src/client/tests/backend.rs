@@ -230,7 +230,7 @@ impl Memory for FakeBackend {
         self.on_machine("pause", instance, |machine, _| Ok(Machine { is_paused: true, ..machine }))
     }
 
-    fn save(&self, instance: &Instance, file: &Path, _: &dyn Progress) -> Result<fs_err::File> {
+    fn save(&self, instance: &Instance, file: &Path, _: bool, _: &dyn Progress) -> Result<fs_err::File> {
         self.on_machine("save", instance, |machine, world| {
             store::remove(file)?;
             fs_err::write(file, json!([fit(world, instance)?, (&machine.start, &machine.services)]).to_string())?;

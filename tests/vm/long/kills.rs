@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::support::{Cmd, Machinery, Scenario, Signal, on_lima, string};
+use crate::support::{Cmd, Machinery, Scenario, Signal, eventually, on_lima, string};
 
 /// Lands at different depths of a step from one step to the next, and the same in every run.
 const DELAYS_MS: [u64; 5] = [150, 900, 40, 400, 2000];
@@ -200,6 +200,41 @@ fn during_a_restore_and_a_fork() {
         scenario.bothy("rm t-fork --yes --force").run();
     });
     assert_all_can_be_cleared(&scenario, "t-saved", &files);
+}
+
+#[test]
+#[ignore = "needs VM tools"]
+fn while_setup_is_kept_and_during_a_live_fork() {
+    let scenario = tidy_scenario(&[""]).with_the_setup_cache();
+    let files = scenario.state_files();
+    let project = scenario.checkout("t-kept", "setup: cat README >~/installed\nstart: exec sleep 7005");
+    for delay in [0, 300, 1500].map(Duration::from_millis) {
+        let mut up = project.bothy("up --yes --setup").start();
+        eventually("setup to be kept", || up.stderr().contains("Keeping setup"));
+        std::thread::sleep(delay);
+        up.signal(Signal::KILL);
+        up.wait();
+        project.up();
+        assert_eq!(project.bothy("run -- cat /home/dev/installed").ok().text(), "first");
+        scenario.bothy("rm t-kept --yes --force --purge").ok();
+    }
+    project.up();
+    let process = || project.guest("pgrep -fx 'sleep 7005'");
+    let before = process();
+    for (step, delay) in if on_lima() { vec![] } else { vec![(1, 40), (1, 300), (1, 700), (2, 40), (2, 900)] } {
+        let blow = Blow { step, delay: Duration::from_millis(delay), signal: Signal::KILL };
+        strike(project.bothy("fork t-kept t-fork --live --yes"), &blow);
+        assert_eq!(process(), before);
+        scenario.bothy("rm t-fork --yes --force --purge").run();
+    }
+    scenario.bothy("rm t-kept --yes --force --purge").ok();
+    let has_an_entry = |file: &PathBuf| file.starts_with("builds") && !files.contains(file);
+    eventually("the entries to go", || {
+        scenario.bothy("gc --yes").env("BOTHY_SETUP_CACHE", "1MiB").ok();
+        !scenario.state_files().iter().any(|file| has_an_entry(file) && file.ends_with("build.json"))
+    });
+    scenario.assert_state_files(&files);
+    scenario.assert_no_process_uses_the_home();
 }
 
 #[test]
