@@ -53,6 +53,14 @@ redirects() {
   }'
 }
 
+# The guest's own servers and containers are not the host's to dial. The gateway carries the rest of these ranges.
+direct=.localhost,0.0.0.0,172.16.0.0/12,192.168.0.0/16
+if [ -s /etc/bothy/no-proxy ] && [[ $(</etc/bothy/no-proxy) =~ ^[A-Za-z0-9.-]+$ ]]; then direct+=,${BASH_REMATCH[0]}; fi
+# shellcheck disable=SC2016 # for the login's shell
+printf 'export no_proxy=$no_proxy,%s\nexport NO_PROXY=$no_proxy\n' "$direct" >/run/bothy/no-proxy.sh
+# It must not outlast the gateway, which most builds do without.
+ln -sf /run/bothy/no-proxy.sh /etc/profile.d/bothy-no-proxy.sh
+
 #% if enforces
 filter >"$firewall"
 #% else

@@ -106,6 +106,9 @@ fn a_container_has_the_same_network((project, _): World) {
         ip netns exec box {RAW} far.test:7000; ip netns exec box {RAW} near.test:7000 || echo \" $?\""
     );
     assert_eq!(project.bothy("exec -- sudo sh -ec").arg(script).ok().text(), "203.0.113.10:7000 7");
+    project.bothy("exec --bg -- sudo ip netns exec box sh -c").arg(SERVER.replace("127.0.0.1", "172.30.0.2")).ok();
+    project.bothy("exec --bg -- sh -c").arg(SERVER.replace("8080", "8081")).ok();
+    project.await_guest("curl -fs 172.30.0.2:8080 app.localhost:8081 0.0.0.0:8081 || true", "apiapiapi");
 }
 
 /// As Kubernetes does with a service's.
