@@ -5,6 +5,7 @@ mod app;
 mod bare_lima;
 mod bare_qemu;
 mod follow;
+mod hosts;
 mod memory;
 mod network;
 mod parallel;
@@ -21,35 +22,36 @@ use std::process::ExitCode;
 
 use self::support::{Scenario, backend};
 
-type Part = (&'static str, fn(&Scenario));
+type Part = (&'static str, fn(Scenario));
 
 const PARTS: &[Part] = &[
-    ("check", parts::check),
-    ("draft", parts::draft),
-    ("sandbox", sandbox::start_up),
-    ("exec", parts::exec),
-    ("disk", parts::disk),
-    ("sync", parts::sync),
-    ("follow", follow::usual),
-    ("ls", parts::ls),
-    ("rebuild", parts::rebuild),
-    ("suspend", parts::suspend),
-    ("boot", parts::boot),
-    ("new-vm", parts::new_vm),
-    ("secret", parts::secret),
-    ("proxy", network::proxy),
-    ("public", network::public),
-    ("snapshot", parallel::snapshot),
-    ("run", parallel::run),
-    ("fork", parallel::fork),
-    ("app", app::ready_to_work),
-    ("app-network", app::network),
-    ("cp", parallel::cp),
-    ("memory", memory::memory),
-    ("earlier", scale::against_an_earlier_release),
-    ("many-files", scale::files),
-    ("follow-many", follow::tenfold),
-    ("many-bytes", scale::bytes),
+    ("check", |it| parts::check(&it)),
+    ("draft", |it| parts::draft(&it)),
+    ("sandbox", |it| sandbox::start_up(&it)),
+    ("exec", |it| parts::exec(&it)),
+    ("disk", |it| parts::disk(&it)),
+    ("sync", |it| parts::sync(&it)),
+    ("follow", |it| follow::usual(&it)),
+    ("ls", |it| parts::ls(&it)),
+    ("rebuild", |it| parts::rebuild(&it)),
+    ("suspend", |it| parts::suspend(&it)),
+    ("boot", |it| parts::boot(&it)),
+    ("new-vm", |it| parts::new_vm(&it)),
+    ("secret", |it| parts::secret(&it)),
+    ("proxy", |it| network::proxy(&it)),
+    ("public", |it| network::public(&it)),
+    ("snapshot", |it| parallel::snapshot(&it)),
+    ("run", |it| parallel::run(&it)),
+    ("fork", |it| parallel::fork(&it)),
+    ("app", |it| app::ready_to_work(&it)),
+    ("app-network", |it| app::network(&it)),
+    ("hosts", hosts::round_trips),
+    ("cp", |it| parallel::cp(&it)),
+    ("memory", |it| memory::memory(&it)),
+    ("earlier", |it| scale::against_an_earlier_release(&it)),
+    ("many-files", |it| scale::files(&it)),
+    ("follow-many", |it| follow::tenfold(&it)),
+    ("many-bytes", |it| scale::bytes(&it)),
 ];
 
 fn main() -> ExitCode {
@@ -69,7 +71,7 @@ fn main() -> ExitCode {
     for &(name, measure) in PARTS {
         if names.is_empty() || names.iter().any(|wanted| wanted == name) {
             println!("\n{name}");
-            measure(&Scenario::begin());
+            measure(Scenario::begin());
         }
     }
     ExitCode::SUCCESS

@@ -4,7 +4,7 @@ mod accel;
 mod boot;
 mod checkpoint;
 mod lima;
-mod qcow2;
+pub mod qcow2;
 mod qemu;
 mod qmp;
 mod share;
@@ -185,6 +185,8 @@ pub trait Backend: Sync {
 
     /// Makes the instance's system disk from a base.
     fn import(&self, instance: &Instance, base: &BaseDisk) -> Result<()>;
+    /// Makes a disk of a qcow2 file from another host, which it may use up. A system disk comes with its instance.
+    fn take_in(&self, disk: &str, file: &BaseDisk, backing: Option<&str>, system_of: Option<&Instance>) -> Result<()>;
     /// Makes the instance's system disk as a copy of `parent`, which never changes again.
     fn clone_system(&self, instance: &Instance, parent: &str) -> Result<()>;
     /// Makes a data disk: blank, or a copy of `parent`.

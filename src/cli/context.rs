@@ -60,7 +60,13 @@ impl<'a> Context<'a> {
     pub fn host_of(&self, name: &str) -> Result<&Machines> {
         let is_open = !self.is_host_named && !self.others.is_empty();
         let hosts = if is_open { mirror::hosts_with(&self.machines.store, name)? } else { Vec::new() };
-        Ok(self.every_host().find(|machines| hosts.contains(&machines.store.host)).unwrap_or(&self.machines))
+        Ok(self.every_host().find(|machines| hosts.last() == Some(&machines.store.host)).unwrap_or(&self.machines))
+    }
+
+    /// The VMs of the host that the user has called this.
+    pub fn on(&self, host: &str) -> Result<&Machines> {
+        let store = hosts::named(&self.machines.store, host)?;
+        Ok(self.every_host().find(|machines| machines.store.host == store.host).unwrap_or(&self.machines))
     }
 
     pub fn named(&self, name: &str) -> Result<Vm<'_>> {

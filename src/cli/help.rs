@@ -20,7 +20,7 @@ const GROUPS: [(&str, &[&str]); 9] = [
     ),
     ("Network and secrets", &["network", "link", "secrets", "ssh-agent", "ports", "forward"]),
     ("Trying things", &["run", "snapshot", "fork", "sandbox"]),
-    ("Many VMs", &["pool", "acquire", "renew", "release", "leases", "runners", "host", "engine"]),
+    ("Many VMs", &["pool", "acquire", "renew", "release", "leases", "runners", "host", "move", "engine"]),
     ("Jobs and files", &["jobs", "wait", "kill", "cp", "remote"]),
     ("Coding agents", &["attach", "prompt", "sessions", "mcp", "claude"]),
     ("About bothy", &["help", "version", "completions", "man"]),

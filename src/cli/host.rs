@@ -1,11 +1,14 @@
 use serde_json::json;
 
 use super::{Context, doctor};
-use crate::engine::mirror;
+use crate::client;
+use crate::engine::{Machines, mirror};
 use crate::error::Result;
+use crate::host::programs;
 use crate::progress::Progress;
 use crate::remote::hosts::{self, Host, LOCAL};
 use crate::remote::{self, install};
+use crate::settings::Settings;
 use crate::store::Store;
 
 /// Name other machines that run your VMs
@@ -26,6 +29,9 @@ enum Command {
         /// Install this bothy there without a question
         #[arg(short, long)]
         yes: bool,
+        /// Install the programs that it lacks with its package manager, without a question
+        #[arg(long)]
+        install_deps: bool,
     },
     /// List the hosts, without connecting to any
     Ls {
@@ -52,7 +58,7 @@ enum Command {
 
 /// Serve a client that has named this machine as a host
 #[derive(clap::Args)]
-#[group(id = "mode", required = true, args = ["stdio", "protocol"])]
+#[group(id = "mode", required = true, args = ["stdio", "protocol", "install_deps"])]
 pub struct EngineArgs {
     /// Speak on stdin and stdout
     #[arg(long, requires = "client")]
@@ -63,11 +69,19 @@ pub struct EngineArgs {
     /// Print the version that a client has to have too
     #[arg(long)]
     protocol: bool,
+    /// Install the programs that VMs need with the package manager
+    #[arg(long)]
+    install_deps: bool,
 }
 
 pub fn engine(args: EngineArgs, ui: &super::Ui) -> Result<()> {
     match args.client.filter(|_| args.stdio) {
         Some(client) => remote::become_engine(&Store::locate()?, &client)?,
+        None if args.install_deps => {
+            let store = Store::locate()?;
+            let machines = Machines::new(store.clone(), Settings::load(&store.config_dir)?);
+            programs::install(&client::host_programs(&machines)?)?;
+        }
         None => ui.print(&install::version()),
     }
     Ok(())
@@ -77,7 +91,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     let (ui, store) = (context.ui, &context.machines.store);
     let far = |name: &str| hosts::named(store, name).and_then(|store| Ok((hosts::read(&store)?, store)));
     match args.command {
-        Command::Add { name, destination, yes } => add(&name, destination, yes, context)?,
+        Command::Add { name, destination, yes, install_deps } => add(&name, destination, (yes, install_deps), context)?,
         Command::Ls { json } => list(json, context)?,
         Command::Use { name } => {
             hosts::set_usual(store, hosts::named(store, &name)?.host.as_deref())?;
@@ -106,7 +120,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     Ok(())
 }
 
-fn add(name: &str, destination: String, yes: bool, context: &Context) -> Result<()> {
+fn add(name: &str, destination: String, (yes, install_deps): (bool, bool), context: &Context) -> Result<()> {
     let (ui, store) = (context.ui, context.machines.store.on(Some(name)));
     hosts::check_new(&store, name, &destination)?;
     ui.step(&format!("Looking at {destination}"));
@@ -122,9 +136,20 @@ fn add(name: &str, destination: String, yes: bool, context: &Context) -> Result<
         },
         Ok,
     )?;
-    hosts::write(&store, &Host { destination, program })?;
-    let findings = remote::examine(&store)?;
+    let host = Host { destination, program };
+    hosts::write(&store, &host)?;
+    let mut findings = remote::examine(&store)?;
     ui.finish();
+    if let Some(lack) = findings.iter().find(|finding| finding.may_lack_programs()) {
+        let asks = ui.can_ask() && !yes && !install_deps;
+        if asks {
+            ui.list(&format!("On {name}, {}", lack.message), &lack.fix);
+        }
+        if install_deps || (asks && ui.confirm("Install what is missing there?")?) {
+            install::install_programs(&host, ui.can_ask())?;
+            findings = remote::examine(&store)?;
+        }
+    }
     ui.say(&format!("{name} is added. To use it: bothy --on {name} up"));
     doctor::show(&findings, false, ui)
 }

@@ -49,7 +49,6 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
 /// Each with its host. The VMs of one that does not answer are listed as they were last known, with no state.
 fn gather(context: &Context) -> Result<Vec<(String, Row)>> {
     if context.is_host_named {
-        context.machines.tell_notices(context.ui);
         return Ok(on(&context.machines, context.machines.engine().list()?).collect());
     }
     let ask = |machines: &Machines| {
@@ -63,7 +62,6 @@ fn gather(context: &Context) -> Result<Vec<(String, Row)>> {
     let (asked, deadline) = (Vec::from_iter(far.iter().map(|it| ask(it))), Instant::now() + HOST_LIMIT);
     let mut rows = Vec::new();
     for machines in local {
-        machines.tell_notices(context.ui);
         rows.extend(on(machines, machines.engine().list()?));
     }
     for (machines, answered) in far.into_iter().zip(asked) {

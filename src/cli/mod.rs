@@ -39,6 +39,7 @@ mod ports;
 mod ps;
 mod rebuild;
 mod recipes;
+mod relocate;
 mod remote;
 mod restart;
 mod rm;
@@ -131,6 +132,7 @@ enum Command {
     Leases(lease::ListArgs),
     Runners(runners::Args),
     Host(host::Args),
+    Move(relocate::Args),
     Engine(host::EngineArgs),
     Jobs(jobs::Args),
     Wait(jobs::WaitArgs),
@@ -221,12 +223,20 @@ fn run(Cli { globals, command }: Cli, ui: &Ui) -> Result<()> {
     }
     let context = &Context::new(&globals, ui)?;
     // Not where stderr belongs to a program of the user's, or to a timer.
-    if matches!(
-        command,
-        Command::Up(_) | Command::Ps(_) | Command::Rm(_) | Command::Trash(_) | Command::Gc(_) | Command::Pool(_)
-    ) {
+    use Command::{Gc, Ls, Pool, Ps, Rm, Trash, Up};
+    if !matches!(command, Up(_) | Ps(_) | Ls(_) | Rm(_) | Trash(_) | Gc(_) | Pool(_)) {
+        return dispatch(command, globals.parent, context);
+    }
+    context.machines.tell_notices(ui);
+    let outcome = dispatch(command, globals.parent, context);
+    // Those of a named host come with its answers.
+    if context.every_host().count() > 1 {
         context.machines.tell_notices(ui);
     }
+    outcome
+}
+
+fn dispatch(command: Command, outer_project: bool, context: &Context) -> Result<()> {
     match command {
         Command::Up(args) => up::run(args, context),
         Command::Down(args) => down::run(args, context),
@@ -274,7 +284,7 @@ fn run(Cli { globals, command }: Cli, ui: &Ui) -> Result<()> {
         Command::Network(args) => network::run(args, context),
         Command::Secrets(args) => secrets::run(args, context),
         Command::SshAgent(args) => ssh_agent::run(args, context),
-        Command::Sandbox(args) => sandbox::run(args, globals.parent, context),
+        Command::Sandbox(args) => sandbox::run(args, outer_project, context),
         Command::Mcp(args) => mcp::run(args, context),
         Command::Claude(args) => claude::run(args, context),
         Command::Check(args) => check::run(args, context),
@@ -283,6 +293,7 @@ fn run(Cli { globals, command }: Cli, ui: &Ui) -> Result<()> {
         Command::Images(args) => images::run(args, context),
         Command::Space(args) => space::run(args, context),
         Command::Gc(args) => gc::run(args, context),
+        Command::Move(args) => relocate::run(args, context),
         Command::Host(args) => host::run(args, context),
         Command::About(_) | Command::Engine(_) => unreachable!("it was handled above"),
     }

@@ -110,7 +110,9 @@ impl Proposal<'_> {
             _ => return Err(Error::failed("this plan was made only to be looked at")),
         };
         supplies.names.extend(name_lock.as_ref().map(|name| name.token.clone()));
-        vm.only(Step::WatchExpiry, progress)?;
+        if vm.record.expiry.is_some() {
+            vm.only(Step::WatchExpiry, progress)?;
+        }
         cancel::check()?;
 
         let mut effects = Effects::default();
@@ -142,8 +144,9 @@ pub fn carry_out_with(
 ) -> Result<Effects> {
     let standing = vm.standing()?;
     let plan_for = |in_file| plan::plan_operation(operation.clone(), &standing, in_file);
-    let in_file =
-        if plan_for(StartInFile::Same).powers_on() { checkout::start_in_file(vm) } else { Ok(StartInFile::Same) };
+    let usual = plan_for(StartInFile::Same);
+    let may_run_start = usual.powers_on() || usual.steps.iter().any(|step| matches!(step, Step::LaunchStart(_)));
+    let in_file = if may_run_start { checkout::start_in_file(vm) } else { Ok(StartInFile::Same) };
     let plan = plan_for(in_file.clone().unwrap_or(StartInFile::Unreadable));
     let (supplies, mut effects) = (Supplies { limits: plan.limits.clone(), ..supplies }, Effects::default());
     let catches_up = plan.powers_on() || plan.steps.iter().any(Step::runs_the_project);

@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use super::Flags;
-use super::claim::{Grip, free_name, of_folder};
+use super::claim::{free_name, lock_folder, of_folder};
 use super::consent::consent;
 use super::remembered::Remembered;
-use crate::engine::{Claim, Machines, Record, Supplies, Vm, find, mirror};
+use crate::engine::{Machines, Record, Supplies, Vm, find, mirror};
 use crate::error::{Error, Result};
 use crate::plan::{StartInFile, Step};
 use crate::progress::Progress;
@@ -69,7 +69,7 @@ pub fn checkout_of(vm: &Vm) -> Result<Option<Checkout>> {
 pub fn adopt(vm: Vm, root: &Path, progress: &dyn Progress, approve: impl FnOnce(&Vm) -> Result<()>) -> Result<()> {
     let folder = Folder::at(root)?;
     mirror::refuse_a_second_vm(&vm.machines.store, &folder)?;
-    let _folder_lock = Grip::on(vm.machines, Claim::Folder(folder.clone()), progress)?;
+    let _folder_lock = lock_folder(vm.machines, &folder, progress)?;
     let mut vm = vm.locked(progress)?;
     let has_folder = |record: &Record| record.folder.as_ref().is_some_and(|known| known.same_identity(&folder));
     for (name, record) in vm.machines.records()? {

@@ -1,10 +1,11 @@
 //! Finding VMs, and holding the engine's locks on them.
 
 use crate::engine::{Claim, Dropped, Effects, Fate, Key, Lifecycle, Machines, Supplies, Token, Vm, mirror};
-use crate::error::{Error, Result};
+use crate::error::{Error, Kind, Result};
 use crate::plan::Step;
 use crate::progress::{Progress, Silent};
 use crate::project::{self, Folder, MAX_NAME_LENGTH};
+use crate::store::{self, lock::Lock};
 
 pub fn find<'a>(machines: &'a Machines, key: Key) -> Result<Option<Vm<'a>>> {
     Ok(machines.engine().find(&key)?.map(|(name, record)| Vm { machines, name, record }))
@@ -16,6 +17,12 @@ pub fn named<'a>(machines: &'a Machines, name: &str) -> Result<Option<Vm<'a>>> {
 
 pub fn of_folder<'a>(machines: &'a Machines, folder: &Folder) -> Result<Option<Vm<'a>>> {
     find(machines, Key::Folder(folder.clone()))
+}
+
+/// Held while a folder gets a VM, so that it gets only one on all hosts.
+pub(super) fn lock_folder(machines: &Machines, folder: &Folder, progress: &dyn Progress) -> Result<Lock> {
+    let digest = store::digest(&[folder.path.as_os_str().as_encoded_bytes()]);
+    machines.store.on(None).lock(&format!("folder-{}", &digest[..16]), "another bothy in this folder", progress)
 }
 
 /// A lock that the engine holds until this is dropped.
@@ -53,7 +60,9 @@ impl<'a> Grip<'a> {
     /// For a VM that has to get exactly this name.
     pub(super) fn on_new_name(machines: &'a Machines, name: &str) -> Result<Self> {
         project::check_name(name)?;
-        let is_free = || matches!((named(machines, name), is_taken_elsewhere(machines, name)), (Ok(None), Ok(false)));
+        let is_free = || {
+            matches!((named(machines, name), mirror::is_taken_elsewhere(&machines.store, name)), (Ok(None), Ok(false)))
+        };
         Self::unless_busy(machines, name)?.filter(|_| is_free()).ok_or_else(|| {
             Error::in_the_way(format!("there is already a VM named {name}"))
                 .hint(format!("choose another name, or `bothy rm {name}` first"))
@@ -62,10 +71,15 @@ impl<'a> Grip<'a> {
 
     /// Reads the VM of its name again, and clears up after an interrupted command. `None` if that leaves no VM.
     pub(super) fn claim(self, seen: &Vm, progress: &dyn Progress) -> Result<Option<Claimed<'a>>> {
-        let now = named(self.machines, &seen.name)?.filter(|now| now.record.id == seen.record.id);
-        let mut now = now.map(|vm| Claimed { vm, grip: self });
-        now.iter_mut().try_for_each(|vm| vm.only(Step::Recover, progress))?;
-        Ok(now.filter(|vm| vm.record.lifecycle != Lifecycle::Creating))
+        let known = self.machines.read(&seen.name)?.filter(|known| known.record.id == seen.record.id);
+        let Some(mut now) = known.map(|vm| Claimed::new(vm, self)) else { return Ok(None) };
+        match now.only(Step::Recover, progress) {
+            // A named host no longer has it. Listing its VMs clears this machine's copy away.
+            Err(error) if error.kind == Kind::NotFound && named(now.machines, &seen.name)?.is_none() => {
+                now.machines.records().map(|_| None)
+            }
+            recovered => recovered.map(|()| Some(now).filter(|vm| vm.record.lifecycle != Lifecycle::Creating)),
+        }
     }
 
     /// Takes a step that gives its name a VM.
@@ -74,7 +88,7 @@ impl<'a> Grip<'a> {
         taken.effects.warnings.iter().for_each(|warning| progress.warn(warning));
         taken.failure.map_or(Ok(()), Err)?;
         let (name, record) = taken.vm.ok_or_else(|| Error::failed("no VM was made"))?;
-        Ok(Claimed { vm: Vm { machines: self.machines, name, record }, grip: self })
+        Ok(Claimed::new(Vm { machines: self.machines, name, record }, self))
     }
 }
 
@@ -82,6 +96,8 @@ impl<'a> Grip<'a> {
 pub struct Claimed<'a> {
     pub(super) vm: Vm<'a>,
     pub(super) grip: Grip<'a>,
+    /// When it was claimed.
+    pub(super) was_connected: bool,
 }
 
 impl<'a> std::ops::Deref for Claimed<'a> {
@@ -92,7 +108,11 @@ impl<'a> std::ops::Deref for Claimed<'a> {
     }
 }
 
-impl Claimed<'_> {
+impl<'a> Claimed<'a> {
+    pub(super) fn new(vm: Vm<'a>, grip: Grip<'a>) -> Self {
+        Self { vm, grip, was_connected: false }
+    }
+
     pub(super) fn take(
         &mut self,
         step: &Step,
@@ -104,6 +124,7 @@ impl Claimed<'_> {
         if let Some(now) = taken.vm {
             (self.vm.name, self.vm.record) = now;
         }
+        self.was_connected |= *step == Step::Recover && taken.is_connected;
         effects.absorb(taken.effects);
         taken.failure.map_or(Ok(()), Err)
     }
@@ -149,7 +170,7 @@ impl<'a> Vm<'a> {
 /// The wanted name, or the first with a suffix that no VM has. If it `reserves`, the name is also locked.
 pub fn free_name<'a>(machines: &'a Machines, wanted: &str, reserves: bool) -> Result<(String, Option<Grip<'a>>)> {
     for name in std::iter::once(wanted.to_owned()).chain((2..=u16::MAX).map(|number| with_suffix(wanted, number))) {
-        if named(machines, &name)?.is_none() && !is_taken_elsewhere(machines, &name)? {
+        if named(machines, &name)?.is_none() && !mirror::is_taken_elsewhere(&machines.store, &name)? {
             let grip = if reserves { Grip::unless_busy(machines, &name)? } else { None };
             // The second look is for a VM that was made between the first and the reservation.
             if !reserves || (grip.is_some() && named(machines, &name)?.is_none()) {
@@ -158,11 +179,6 @@ pub fn free_name<'a>(machines: &'a Machines, wanted: &str, reserves: bool) -> Re
         }
     }
     Err(Error::in_the_way(format!("too many VMs are named {wanted}")))
-}
-
-/// A name is all that ssh, a git remote and most commands know a VM by.
-pub(super) fn is_taken_elsewhere(machines: &Machines, name: &str) -> Result<bool> {
-    Ok(mirror::hosts_with(&machines.store, name)?.iter().any(|host| *host != machines.store.host))
 }
 
 fn with_suffix(name: &str, number: u16) -> String {

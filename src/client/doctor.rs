@@ -9,7 +9,8 @@ use super::{Access, Flags, Proposal, Request, Target, propose, ssh_include};
 use crate::engine::Machines;
 use crate::error::{Error, Kind, Result};
 use crate::host::process::run;
-use crate::host::{programs, user_namespaces};
+use crate::host::programs::{self, Program};
+use crate::host::user_namespaces;
 use crate::image::Contents;
 use crate::plan::{Outcome, Setup};
 use crate::progress::Silent;
@@ -20,6 +21,7 @@ use crate::size::Bytes;
 /// Room for a base, a few packs and one saved memory.
 const COMFORTABLE_SPACE: Bytes = Bytes::gib(10);
 const MINIMUM_SPACE: Bytes = Bytes::gib(2);
+const BACKEND_CHECK: &str = "backend";
 
 #[derive(Deserialize, Serialize)]
 pub struct Finding {
@@ -27,6 +29,12 @@ pub struct Finding {
     pub status: Health,
     pub message: String,
     pub fix: Vec<String>,
+}
+
+impl Finding {
+    pub fn may_lack_programs(&self) -> bool {
+        self.check == BACKEND_CHECK && self.status == Health::Failed
+    }
 }
 
 #[derive(Clone, Copy, Deserialize, PartialEq, Eq, Serialize)]
@@ -75,16 +83,19 @@ pub fn examine(machines: &Machines, of_host: Result<Vec<Finding>>, checkout: Res
     findings.0
 }
 
+/// Those that it takes to make a first VM.
+pub fn host_programs(machines: &Machines) -> Result<Vec<Program>> {
+    let contents = Contents { base: machines.settings.defaults.base.clone(), ..Contents::default() };
+    let recipe = machines.recipe(contents, machines.settings.backend)?;
+    Ok(machines.programs_for(&recipe, machines.cache().cached_depth(&recipe)?))
+}
+
 /// The machine that this runs on, as one that runs VMs.
 pub fn examine_host(machines: &Machines) -> Vec<Finding> {
     let mut findings = Findings::default();
     let backend = machines.host.backend(machines.settings.backend);
-    let has_programs = || {
-        let contents = Contents { base: machines.settings.defaults.base.clone(), ..Contents::default() };
-        let recipe = machines.recipe(contents, backend.kind())?;
-        programs::require(&machines.programs_for(&recipe, machines.cache().cached_depth(&recipe)?))
-    };
-    findings.add("backend", Health::Failed, has_programs().and_then(|()| backend.describe_version()));
+    let has_programs = || programs::require(&host_programs(machines)?);
+    findings.add(BACKEND_CHECK, Health::Failed, has_programs().and_then(|()| backend.describe_version()));
     let accelerator = backend.accelerator();
     let fix = "make hardware virtualization available, or set `accel: tcg` to accept this";
     let acceleration = accelerator.fallback_notice().map_or(Ok(accelerator.describe()), |why| problem(why, fix));

@@ -36,7 +36,9 @@ pub fn await_expiry(machines: &Machines, name: &str, progress: &dyn Progress) ->
 
 /// For those whose watcher a reboot has ended.
 pub fn expire_overdue(machines: &Machines, progress: &dyn Progress) {
-    machines.readable_vms().unwrap_or_default().iter().for_each(|vm| expire_if_due(vm, progress));
+    if machines.recall_all().unwrap_or_default().iter().any(|vm| vm.record.expiry.is_some()) {
+        machines.readable_vms().unwrap_or_default().iter().for_each(|vm| expire_if_due(vm, progress));
+    }
 }
 
 pub(super) fn expire_if_due(vm: &Vm, progress: &dyn Progress) {

@@ -41,7 +41,7 @@ pub fn remove_unseen(
     approve(&fate)?;
     progress.step(&format!("Removing {name}"));
     match vm {
-        Ok(Some(vm)) => remove(Claimed { vm, grip }, &fate, progress),
+        Ok(Some(vm)) => remove(Claimed::new(vm, grip), &fate, progress),
         Ok(None) => Ok(None),
         Err(_) => machines.engine().take(&grip.token, &Step::Forget, &Supplies::default(), progress).map(|_| None),
     }
@@ -54,7 +54,7 @@ pub fn inspect<'a>(vm: Vm<'a>, progress: &dyn Progress) -> Result<Inspection<'a>
     // Only under the lock does a half-made VM differ from one that is being made.
     let is_half_made = |now: &Vm| now.record.id == vm.record.id && now.record.lifecycle == Lifecycle::Creating;
     if let Some(vm) = named(machines, &name)?.filter(is_half_made) {
-        return Ok(Inspection { vm: Claimed { vm, grip }, unsaved: None, was_suspended: false });
+        return Ok(Inspection { vm: Claimed::new(vm, grip), unsaved: None, was_suspended: false });
     }
     look_for_work(grip.claim(&vm, progress)?.ok_or_else(|| machines.no_such_vm(&name))?, progress)
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 
 use super::{checkout, claim};
-use crate::engine::{Machines, Wish};
+use crate::engine::{Machines, Vm, Wish};
 use crate::error::{Error, Result, unknown_name};
 use crate::host::programs;
 use crate::progress::Progress;
@@ -26,6 +26,18 @@ pub struct Moved {
     pub tool: String,
     pub from: Option<String>,
     pub to: Option<String>,
+}
+
+/// Gives the project the file's versions, and else those of its VM. Returns the tools that are to be written down.
+pub(super) fn pin(lock: &LockFile, project: &mut Project, vm: Option<&Vm>, how: Locking) -> Result<BTreeSet<String>> {
+    let due = match how {
+        Locking::Read => BTreeSet::new(),
+        Locking::Write => lock.due_for(project),
+        Locking::Frozen => lock.demand_fresh().map(|()| BTreeSet::new())?,
+    };
+    vm.inspect(|vm| project.pin_to(&vm.record.system.contents.pins));
+    project.pin_to(&lock.pins);
+    Ok(due)
 }
 
 /// Pins these tools of the project that `wish` stands for, and writes them down. Returns the key of its image then.

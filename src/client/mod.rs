@@ -18,6 +18,7 @@ mod operations;
 mod patch;
 mod pool;
 mod propose;
+mod relocate;
 mod remembered;
 mod runners;
 mod secrets;
@@ -31,7 +32,7 @@ mod trash;
 
 pub use self::agents::export_history;
 pub use self::checkout::{adopt, checkout_of, name_to_come, of_checkout, project_of, project_to_build};
-pub use self::doctor::{Finding, Health, examine, examine_host};
+pub use self::doctor::{Finding, Health, examine, examine_host, host_programs};
 pub use self::expiry::{await_expiry, expire_overdue, stop_if_idle};
 pub use self::inspection::{Inspection, inspect, remove_unseen};
 pub use self::lock::{Locking, update};
@@ -44,6 +45,7 @@ pub use self::operations::{
 pub use self::patch::{Patched, patch};
 pub use self::pool::{MAX_POOL_SIZE, acquire, leased, refill, release, remove_pool, renew, set_pool};
 pub use self::propose::{Access, Flags, Overrides, Proposal, Request, Target, propose};
+pub use self::relocate::{Mover, relocate};
 pub use self::runners::Runners;
 pub use self::secrets::{
     SecretRow, describe_grants, exposed_grants, remove_secret, remove_shared_secret, secret_rows, set_secret,

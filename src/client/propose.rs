@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::claim::{self, Claimed, Grip};
 use super::setup_cache::{self, Sharing};
-use super::{Locking, Purpose, checkout, consent, follow};
+use super::{Locking, Purpose, checkout, consent, follow, lock};
 use crate::engine::system::rebuild_advice;
 use crate::engine::{Claim, Lifecycle, Machines, PATIENCE, Vm, Wish, mirror};
 use crate::error::{Error, Result};
@@ -15,6 +15,7 @@ use crate::plan::{self, Desired, Observed, Plan, SetupChoice, Step, Ttl};
 use crate::progress::Progress;
 use crate::project::{Checkout, Folder, LockFile, Port, Project, Workspace};
 use crate::size::Bytes;
+use crate::store::lock::Lock;
 use crate::workspace::{self, Head};
 
 #[derive(Clone)]
@@ -95,7 +96,7 @@ pub struct Proposal<'a> {
     pub(super) head: Option<Head>,
     /// Reserves the name of a new or renamed VM.
     pub(super) name_lock: Option<Grip<'a>>,
-    pub(super) _folder_lock: Option<Grip<'a>>,
+    pub(super) _folder_lock: Option<Lock>,
     pub(super) owner: Option<Grip<'a>>,
 }
 
@@ -121,7 +122,7 @@ struct Subject<'a> {
     project: Project,
     vm: Option<Hold<'a>>,
     folder: Option<Folder>,
-    folder_lock: Option<Grip<'a>>,
+    folder_lock: Option<Lock>,
     /// For a VM that must get exactly this name.
     name_lock: Option<Grip<'a>>,
 }
@@ -145,7 +146,7 @@ pub fn propose<'a>(
     // A broken system is the very reason for a rebuild, and must not stand in its way.
     let (rebuilds, looks) = (request.flags.force_rebuild, access == Access::Look);
     let unreached = match &mut vm {
-        Some(Hold::Locked(vm)) if !rebuilds => vm.only(Step::ConnectIfDue, progress).err(),
+        Some(Hold::Locked(vm)) if !rebuilds && !vm.was_connected => vm.only(Step::ConnectIfDue, progress).err(),
         _ => None,
     };
     cancel::check()?;
@@ -161,49 +162,42 @@ pub fn propose<'a>(
     for rule in project.network.iter().flat_map(|network| network.allow.iter().flatten()).filter(|_| vm.is_none()) {
         crate::project::allow_rule(rule, &project.packs, &machines.catalog)?;
     }
-    let path = folder.as_ref().map(|folder| &*folder.path);
-    let (mut project, mut consent, lost_to_the_lock) =
-        consent::consent(machines, project, path, vm.as_deref(), (&request.flags, !looks), progress)?;
-    progress.finish();
-    if for_one_command {
-        consent::lend_grants(&mut consent, grants_from.as_ref())?;
-    }
-    let lock = path.map(|path| LockFile::read(path, &project)).transpose()?;
-    let mut tools_to_lock = Default::default();
-    if let Some(lock) = &lock {
-        match request.flags.locking {
-            Locking::Read => {}
-            Locking::Write => tools_to_lock = lock.due_for(&project),
-            Locking::Frozen => lock.demand_fresh()?,
+    // The folder has its say on a runner's policy and tools, and nothing more of the user's goes in.
+    let (is_for_others, place) = (purpose == Some(Purpose::Runner), folder.as_ref().map(|folder| folder.path.clone()));
+    let folder = folder.filter(|_| !is_for_others);
+    let (path, present) = (folder.as_ref().map(|folder| &*folder.path), vm.as_deref());
+    let find_what_is_wanted = || {
+        let (mut project, mut consent, lost_to_the_lock) =
+            consent::consent(machines, project, place.as_deref(), present, (&request.flags, !looks), progress)?;
+        progress.finish();
+        if for_one_command {
+            consent::lend_grants(&mut consent, grants_from.as_ref())?;
         }
-        // Where the file is silent, the VM keeps the versions that it has.
-        vm.iter().for_each(|vm| project.pin_to(&vm.record.system.contents.pins));
-        project.pin_to(&lock.pins);
-    }
-    // The folder has had its say on the policy and the tools, and nothing more of the user's goes in.
-    consent.is_for_others = purpose == Some(Purpose::Runner);
-    let folder = folder.clone().filter(|_| !consent.is_for_others);
-    let path = folder.as_ref().map(|folder| &*folder.path);
-    consent.copy_agent_files &= !consent.is_for_others;
-    let wish = Wish {
-        contents: (&project).into(),
-        vm: vm.as_ref().map(|vm| vm.name.clone()),
-        folder: path.map(ToOwned::to_owned),
-        mounts: project.workspace == Workspace::Mount,
+        (consent.is_for_others, consent.copy_agent_files) = (is_for_others, consent.copy_agent_files && !is_for_others);
+        let lock = place.as_ref().map(|path| LockFile::read(path, &project)).transpose()?;
+        let due = lock.as_ref().map(|lock| lock::pin(lock, &mut project, present, request.flags.locking));
+        let tools_to_lock = due.transpose()?.unwrap_or_default();
+        let wish = Wish {
+            contents: (&project).into(),
+            vm: present.map(|vm| vm.name.clone()),
+            folder: path.map(ToOwned::to_owned),
+            mounts: project.workspace == Workspace::Mount,
+        };
+        let outlook = machines.engine().outlook(&wish)?;
+        Ok((project, consent, lost_to_the_lock, lock, tools_to_lock, wish, outlook))
     };
-    let outlook = machines.engine().outlook(&wish)?;
-    let head = folder
-        .as_ref()
-        .filter(|_| vm.is_some())
-        .map(|folder| workspace::host_head(&folder.path))
-        .transpose()?
-        .flatten();
-    if let Some(vm) = vm.as_ref().filter(|vm| vm.record.setup.is_some() && unreached.is_none() && !rebuilds) {
-        // An input of `setup` may have been saved a moment ago.
-        follow::settle(vm, progress)?;
-    }
-    let patience = if rebuilds || looks { PATIENCE } else { Duration::MAX };
-    let seen = vm.as_ref().map(|vm| vm.observe((folder.as_ref(), head.as_ref()), patience)).transpose()?;
+    let observe = || {
+        let Some(vm) = present else { return Ok((None, None)) };
+        let head = path.map(workspace::host_head).transpose()?.flatten();
+        if vm.record.setup.is_some() && unreached.is_none() && !rebuilds {
+            // An input of `setup` may have been saved a moment ago.
+            follow::settle(vm, progress)?;
+        }
+        let patience = if rebuilds || looks { PATIENCE } else { Duration::MAX };
+        vm.observe((folder.as_ref(), head.as_ref()), patience).map(|seen| (head, Some(seen)))
+    };
+    let ((project, consent, lost_to_the_lock, lock, tools_to_lock, wish, outlook), (head, seen)) =
+        machines.both(find_what_is_wanted, observe)?;
     let (observed, silence) = seen.unzip();
     let silence = unreached.or(silence.flatten().map(|error| error.context("the guest does not answer")));
     // A VM for one command has no plan that anybody sees.
@@ -308,11 +302,16 @@ fn subject_of_checkout<'a>(
 ) -> Result<Subject<'a>> {
     let project = checkout::project_of(machines, checkout)?;
     let folder = Folder::at(&checkout.root)?;
-    let folder_lock =
-        (access == Access::Change).then(|| Grip::on(machines, Claim::Folder(folder.clone()), progress)).transpose()?;
-    let vm = match claim::of_folder(machines, &folder)? {
-        Some(vm) if access == Access::Change => claim::claim(&vm, progress)?.map(Hold::Locked),
-        vm => vm.map(Hold::Seen),
+    let changes = access == Access::Change;
+    let folder_lock = changes.then(|| claim::lock_folder(machines, &folder, progress)).transpose()?;
+    let take_hold = |vm: Option<Vm<'a>>| match vm {
+        Some(vm) if changes => claim::claim(&vm, progress).map(|vm| vm.map(Hold::Locked)),
+        vm => Ok(vm.map(Hold::Seen)),
+    };
+    // A named host is asked only for a VM that this machine does not know of, since claiming one asks it anyway.
+    let vm = match take_hold(changes.then(|| machines.recall_of(&folder)).flatten())? {
+        None => take_hold(claim::of_folder(machines, &folder)?)?,
+        known => known,
     };
     if vm.is_none() {
         mirror::refuse_a_second_vm(&machines.store, &folder)?;
@@ -341,7 +340,7 @@ fn subject_without_file<'a>(
             None => (None, Some(lock)),
         };
     }
-    if vm.is_none() && claim::is_taken_elsewhere(machines, name)? {
+    if vm.is_none() && mirror::is_taken_elsewhere(&machines.store, name)? {
         return Err(Error::in_the_way(format!("another host has a VM named {name}")).hint("`bothy ls` lists them"));
     }
     let remembered = vm.as_ref().map(|vm| vm.record.as_project());

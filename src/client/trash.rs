@@ -1,10 +1,10 @@
 //! Taking an item out of the trash.
 
 use super::apply::carry_out;
-use super::claim::{Grip, find, of_folder};
+use super::claim::{Grip, find, lock_folder, of_folder};
 use crate::engine::snapshot::free_tag;
 use crate::engine::trash::Item;
-use crate::engine::{Claim, Dropped, Fate, Key, Machines, Supplies, Vm};
+use crate::engine::{Dropped, Fate, Key, Machines, Supplies, Vm};
 use crate::error::{Error, Result};
 use crate::plan::{Operation, Step, Work, plan_return};
 use crate::progress::Progress;
@@ -73,7 +73,7 @@ fn restore_vm<'a>(
     progress: &dyn Progress,
 ) -> Result<Vm<'a>> {
     let folder = item.record.folder.as_ref().filter(|_| new_name.is_none());
-    let _folder_lock = folder.map(|folder| Grip::on(machines, Claim::Folder(folder.clone()), progress)).transpose()?;
+    let _folder_lock = folder.map(|folder| lock_folder(machines, folder, progress)).transpose()?;
     let name = Grip::on_new_name(machines, new_name.unwrap_or(item.name())).map_err(|error| match new_name {
         None => {
             Error { hints: vec![format!("give it another name: bothy trash restore {} --as NEW", item.id)], ..error }

@@ -13,7 +13,9 @@ macro_rules! engine_calls {
             size_of(vm: str as String) -> Bytes;
             snapshots(vm: str as String) -> Vec<SnapshotRow>;
             paper(vm: str as String, paper: Paper as Paper) -> Option<String>;
-            take_notices() -> Vec<String>;
+            architecture(backend: BackendKind as BackendKind) -> String;
+            manifest(token: Token as Token; progress) -> Manifest;
+            lacking(manifest: Manifest as Manifest; progress) -> BTreeSet<String>;
             standing(vm: str as String) -> Standing;
             run_dir(vm: str as String) -> Option<PathBuf>;
             lock(claim: Claim as Claim; progress) -> Option<Token>;
@@ -60,13 +62,13 @@ pub mod types {
     pub use super::super::system::{Order, Source};
     pub use super::super::trash::Item;
     pub use super::super::{
-        Candidate, Chore, Claim, Dropped, Fate, Garbage, Image, Key, LeaseRow, Leftover, Paper, Pool, PoolRow, Pulse,
-        Record, Row, SetupWish, Space, Supplies, Token, Wish,
+        Candidate, Chore, Claim, Dropped, Fate, Garbage, Image, Key, LeaseRow, Leftover, Manifest, Paper, Pool,
+        PoolRow, Pulse, Record, Row, SetupWish, Space, Supplies, Token, Wish,
     };
     pub use crate::image::Contents;
     pub use crate::network::destination::Destination;
     pub use crate::plan::{Standing, State, Step};
     pub use crate::project::Pins;
-    pub use crate::settings::Enforcement;
+    pub use crate::settings::{BackendKind, Enforcement};
     pub use crate::size::{Bytes, Size};
 }

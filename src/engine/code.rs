@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::record::Code;
-use super::{Locked, Supplies, Vm};
+use super::{Locked, Supplies, Vm, mirror};
 use crate::error::{Context, Error, Result};
 use crate::guest::home::Report;
 use crate::progress::{Progress, Silent};
@@ -172,6 +172,10 @@ pub fn fast_forward(vm: &mut Locked, checkout: &Path, to: &Head, progress: &dyn 
 /// The remote would lead nowhere once the VM's name is gone. What it fetched stays.
 /// Without a checkout it needs the VM's notes, so it comes before the VM's folder goes.
 pub fn drop_remote(vm: &Vm, progress: &dyn Progress) {
+    // It has moved, or has failed to.
+    if mirror::is_taken_elsewhere(&vm.machines.store, &vm.name).unwrap_or(false) {
+        return;
+    }
     let home = workspace::home_repository(&vm.workspace_notes(), vm.checkout_root());
     if let Err(error) = home.and_then(|home| home.map_or(Ok(()), |home| workspace::remove_remote(&home, &vm.name))) {
         progress.warn(&format!("cannot remove the VM's git remote: {error}"));

@@ -45,11 +45,18 @@ impl Machines {
         self.read(name)?.ok_or_else(|| self.no_such_vm(name))
     }
 
+    pub fn recall_of(&self, folder: &Folder) -> Option<Vm<'_>> {
+        let is_its = |vm: &Vm| vm.record.folder.as_ref().is_some_and(|known| known.same_identity(folder));
+        // One that was only asked for has no id yet.
+        self.recall_all().ok()?.into_iter().find(|vm| is_its(vm) && !vm.record.id.is_nil())
+    }
+
     pub fn recall_all(&self) -> Result<Vec<Vm<'_>>> {
         Ok(store::names_in(&self.store.vms_dir())?.iter().filter_map(|name| self.read(name).ok().flatten()).collect())
     }
 
-    fn read(&self, name: &str) -> Result<Option<Vm<'_>>> {
+    /// As [`Self::recall`], for a name that is known to be sound.
+    pub fn read(&self, name: &str) -> Result<Option<Vm<'_>>> {
         let record = record::read::<Record>(&self.record_file(name)).map_err(|error| {
             error.hint(format!("{name} is left as it is; `bothy rm {name} --force` gives it up, with all its work"))
         })?;

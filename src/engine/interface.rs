@@ -1,6 +1,7 @@
 //! What a client asks of an engine. Each argument and answer is plain data, so the two need not share a process.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io::{Read, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,8 +16,8 @@ use super::snapshot::SnapshotRow;
 use super::system::{self, Order, Source};
 use super::trash::{Fate, Item, TrashRow, restore};
 use super::{
-    Candidate, Chore, Effects, LeaseRow, Leftover, Locked, Machines, Paper, Pool, PoolRow, Record, Reserved, Row,
-    SetupWish, Space, Supplies, expiry, listing, memory, observe, remove, step,
+    Candidate, Chore, Effects, LeaseRow, Leftover, Locked, Machines, Manifest, Paper, Pool, PoolRow, Record, Reserved,
+    Row, SetupWish, Space, Supplies, arrival, cargo, expiry, listing, memory, observe, remove, step,
 };
 use crate::error::{Error, Result};
 use crate::host::locked;
@@ -26,7 +27,7 @@ use crate::network::destination::Destination;
 use crate::plan::{Standing, State, Step};
 use crate::progress::Progress;
 use crate::project::{Folder, Pins};
-use crate::settings::Enforcement;
+use crate::settings::{BackendKind, Enforcement};
 use crate::size::{Bytes, Size};
 use crate::store;
 
@@ -45,8 +46,6 @@ pub trait Engine: Send + Sync {
     fn size_of(&self, vm: &str) -> Result<Bytes>;
     fn snapshots(&self, vm: &str) -> Result<Vec<SnapshotRow>>;
     fn paper(&self, vm: &str, paper: &Paper) -> Result<Option<String>>;
-    /// What its background processes have to tell, each once.
-    fn take_notices(&self) -> Result<Vec<String>>;
     fn standing(&self, vm: &str) -> Result<Standing>;
     /// The folder with the socket that leads to its guest, if that is connected.
     fn run_dir(&self, vm: &str) -> Result<Option<PathBuf>>;
@@ -91,6 +90,13 @@ pub trait Engine: Send + Sync {
     /// Has that done in the background.
     fn refill_pool(&self, id: &str) -> Result<()>;
 
+    /// That of its guests. Fails unless VMs on this backend can come and go.
+    fn architecture(&self, backend: &BackendKind) -> Result<String>;
+    /// Of a VM that has no power.
+    fn manifest(&self, token: &Token, progress: &dyn Progress) -> Result<Manifest>;
+    /// The names of those of its pieces that have to be sent here.
+    fn lacking(&self, manifest: &Manifest, progress: &dyn Progress) -> Result<BTreeSet<String>>;
+
     fn space(&self) -> Result<Space>;
     fn leftovers(&self) -> Result<Vec<Leftover>>;
     fn fate(&self, vm: &str, dropped: &Dropped) -> Result<Fate>;
@@ -98,6 +104,13 @@ pub trait Engine: Send + Sync {
     /// The one with this id, or else the newest of the VM with this name.
     fn item(&self, wanted: &str) -> Result<Item>;
     fn delete(&self, garbage: &Garbage, progress: &dyn Progress) -> Result<()>;
+}
+
+/// What an engine does beside its calls: the files of a VM that moves are too large for one.
+pub trait Dock: Engine {
+    fn send(&self, token: &Token, pieces: &BTreeSet<String>, sink: &mut dyn Write) -> Result<()>;
+    /// They are kept for the VM that is to arrive under the token's name.
+    fn receive(&self, token: &Token, source: &mut dyn Read) -> Result<()>;
 }
 
 pub type Records = Vec<(String, Result<Record>)>;
@@ -154,8 +167,6 @@ pub enum Claim {
     /// Whether or not a VM has it.
     Name(String),
     NameUnlessBusy(String),
-    /// Held while a folder gets a VM, so that it gets only one.
-    Folder(Folder),
     /// Held by the command that a throwaway VM of this name serves.
     Owner(String),
     /// Of the pool with this id, unless it is leased. It does not wait.
@@ -186,7 +197,7 @@ pub struct Taken {
     pub vm: Option<(String, Record)>,
     pub effects: Effects,
     pub failure: Option<Error>,
-    /// Only a named host says so.
+    /// A named host says so after each step, and this machine after [`Step::Recover`].
     pub is_connected: bool,
 }
 
@@ -242,10 +253,6 @@ impl Engine for Machines {
         self.named(vm)?.read_paper(*paper)
     }
 
-    fn take_notices(&self) -> Result<Vec<String>> {
-        Ok(self.notices().take())
-    }
-
     fn standing(&self, vm: &str) -> Result<Standing> {
         let vm = self.named(vm)?;
         let (limits, work) = (vm.record.limits(), vm.record.work());
@@ -265,11 +272,6 @@ impl Engine for Machines {
             Claim::NameUnlessBusy(name) => (&**name, self.try_lock_name(name)?),
             Claim::Owner(name) => ("", Some(store::lock::Lock::acquire(&self.owner_file(name), || {})?)),
             Claim::Seat(pool, seat) => ("", self.try_lock_seat(pool, *seat)?),
-            Claim::Folder(folder) => {
-                let digest = store::digest(&[folder.path.as_os_str().as_encoded_bytes()]);
-                let file = format!("folder-{}", &digest[..16]);
-                ("", Some(self.store.lock(&file, "another bothy in this folder", progress)?))
-            }
         };
         let (Some(lock), token) = (lock, Token { id: store::new_id(), name: name.to_owned() }) else { return Ok(None) };
         locked(&self.locks).insert(token.clone(), (name.to_owned(), Arc::new(lock)));
@@ -286,12 +288,16 @@ impl Engine for Machines {
         crate::project::check_name(&name)?;
         let is_free = !self.record_file(&name).exists();
         let made = |vm: Locked, effects| {
-            let is_connected = self.serves_a_client && vm.guest().is_ok_and(|guest| guest.is_connected());
+            let is_connected =
+                (self.serves_a_client || *step == Step::Recover) && vm.guest().is_ok_and(|guest| guest.is_connected());
             Taken { vm: Some((vm.vm.name, vm.vm.record)), effects, failure: None, is_connected }
         };
         let vm = match step {
             Step::Forget => return remove::forget(self, &name, progress).map(|()| Taken::default()),
             Step::Create(_) if is_free => system::create(self, (name, lock), supplies, progress)?,
+            Step::Arrive if is_free && let (Some(like), Some(manifest)) = (&supplies.like, &supplies.manifest) => {
+                arrival::arrive(self, (name, lock), like, manifest, progress)?
+            }
             Step::RestoreVm { item, place } if is_free => {
                 restore::restore_vm(self, (name, lock), item, *place, progress)?
             }
@@ -385,6 +391,18 @@ impl Engine for Machines {
         Machines::refill_pool(self, id, true)
     }
 
+    fn architecture(&self, backend: &BackendKind) -> Result<String> {
+        cargo::architecture(self.host.backend(*backend))
+    }
+
+    fn manifest(&self, token: &Token, progress: &dyn Progress) -> Result<Manifest> {
+        Manifest::of(&self.named(&redeem(self, token)?.0)?, progress)
+    }
+
+    fn lacking(&self, manifest: &Manifest, progress: &dyn Progress) -> Result<BTreeSet<String>> {
+        arrival::lacking(self, manifest, progress)
+    }
+
     fn space(&self) -> Result<Space> {
         Machines::space(self)
     }
@@ -422,5 +440,15 @@ impl Engine for Machines {
             }
         }
         Ok(())
+    }
+}
+
+impl Dock for Machines {
+    fn send(&self, token: &Token, pieces: &BTreeSet<String>, sink: &mut dyn Write) -> Result<()> {
+        cargo::send(&self.named(&redeem(self, token)?.0)?, pieces, sink)
+    }
+
+    fn receive(&self, token: &Token, source: &mut dyn Read) -> Result<()> {
+        arrival::receive(self, &redeem(self, token)?.0, source)
     }
 }

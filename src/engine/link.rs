@@ -40,6 +40,8 @@ pub(super) const USER_KEY: &str = "user_key";
 pub(super) const KNOWN_HOSTS: &str = "known_hosts";
 /// The manager's key of the VM that a fork was made from.
 const SOURCE_KEY: &str = "source_key";
+/// Those of them that are private keys have a `.pub` beside them.
+pub(super) const KEY_FILES: [&str; 5] = [HOST_KEY, USER_KEY, MANAGER_KEY, SOURCE_KEY, KNOWN_HOSTS];
 /// A guest that takes longer to stop its programs is shut down instead.
 const PARK_LIMIT: Duration = Duration::from_secs(60);
 const FREEZE_LIMIT: Duration = Duration::from_secs(60);

@@ -10,7 +10,7 @@ use uuid::Uuid;
 
 use super::record::{Code, Secrets, short_id};
 use super::secrets::vault_of;
-use super::{RECORD_FILE, Record};
+use super::{Lifecycle, RECORD_FILE, Record};
 use crate::error::{Error, Result};
 use crate::helper::Helper;
 use crate::network::allowlist::Allowlist;
@@ -45,11 +45,19 @@ pub fn all(store: &Store) -> Result<Vec<(String, Record)>> {
 /// The store of the host, or of this machine, on which the folder has its VM. It asks no host.
 pub fn host_of(store: &Store, folder: &Folder) -> Result<Option<Store>> {
     let is_it = |known: &Folder| known.same_identity(folder) || known.path == folder.path;
-    let has_it =
-        |store: &Store| all(store).unwrap_or_default().iter().any(|(_, it)| it.folder.as_ref().is_some_and(is_it));
+    let its_vm = |store: Store| {
+        let (_, record) = all(&store).ok()?.into_iter().find(|(_, it)| it.folder.as_ref().is_some_and(is_it))?;
+        Some((precedence(&record), store))
+    };
     let names = store.host_names()?;
     let local = (!names.is_empty()).then(|| store.on(None));
-    Ok(names.iter().map(|name| store.on(Some(name))).chain(local).find(has_it))
+    let stores = names.iter().map(|name| store.on(Some(name))).chain(local);
+    Ok(stores.filter_map(its_vm).max_by_key(|(precedence, _)| *precedence).map(|(_, store)| store))
+}
+
+/// A move that was cut short leaves a VM on two hosts. The new one counts once it has run.
+fn precedence(record: &Record) -> (bool, jiff::Timestamp) {
+    (record.lifecycle != Lifecycle::Creating, record.created)
 }
 
 /// A checkout has one VM, on whichever host.
@@ -64,14 +72,20 @@ pub(super) fn write(store: &Store, name: &str, record: &Record) -> Result<()> {
     lock(store).and_then(|_only_writer| record::write(&file_of(store, name), record))
 }
 
-/// The hosts, this machine among them, on which the user had a VM of this name when they were last asked.
+/// The hosts, this machine among them, on which the user had a VM of this name when they were last asked. The one
+/// that counts comes last.
 pub fn hosts_with(store: &Store, name: &str) -> Result<Vec<Option<String>>> {
-    let has_it = |host: &Option<String>| match read(&store.on(host.as_deref()), name) {
-        Ok(Some(record)) => host.is_none() || record.asked.is_some(),
-        Ok(None) => false,
-        Err(_) => host.is_none() && file_of(&store.on(None), name).exists(),
+    let if_it_has_one = |host: Option<String>| match read(&store.on(host.as_deref()), name) {
+        Ok(record) => record.filter(|it| host.is_none() || it.asked.is_some()).map(|it| (Some(precedence(&it)), host)),
+        Err(_) => (host.is_none() && file_of(&store.on(None), name).exists()).then_some((None, host)),
     };
-    Ok(store.host_names()?.into_iter().map(Some).chain([None]).filter(has_it).collect())
+    let hosts = BTreeSet::from_iter(store.host_names()?.into_iter().map(Some).chain([None]).filter_map(if_it_has_one));
+    Ok(hosts.into_iter().map(|(_, host)| host).collect())
+}
+
+/// A name is all that ssh, a git remote and most commands know a VM by.
+pub fn is_taken_elsewhere(store: &Store, name: &str) -> Result<bool> {
+    Ok(hosts_with(store, name)?.iter().any(|host| *host != store.host))
 }
 
 /// For a VM that is about to get this name, and its id with it.
@@ -140,7 +154,7 @@ pub fn loopback_ports(allow: Option<&Allowlist>) -> BTreeSet<u16> {
     allow.iter().flat_map(|allow| &allow.by_user).filter_map(loopback_port).collect()
 }
 
-fn loopback_port(rule: &Rule) -> Option<u16> {
+pub(super) fn loopback_port(rule: &Rule) -> Option<u16> {
     if let Rule::Service(service) = rule { service.is_host_alias().then_some(service.port) } else { None }
 }
 
@@ -148,21 +162,28 @@ fn nonsense() -> Error {
     Error::failed("the host's record of the VM makes no sense")
 }
 
-fn believe(mut told: Record, known: Option<&Record>) -> Result<Record> {
-    // These name files here, or go to git.
-    let is_plain = |name: &str| {
-        name.starts_with(|first: char| first.is_ascii_alphanumeric())
-            && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
-    };
+/// Its names go into paths here, or to git.
+pub(super) fn check_is_sound(told: &Record) -> Result<()> {
     let is_sound = |code: &Code| {
         code.dir.strip_prefix("code/").is_some_and(is_plain)
             && code.head.as_ref().is_none_or(|head| head.clone().if_sane().is_some())
             && code.blocked_commit.as_deref().is_none_or(is_plain)
     };
-    let notes_are_its_own = told.notes.as_deref().is_none_or(|notes| notes.starts_with("restored-") && is_plain(notes));
-    if told.id.is_nil() || !notes_are_its_own || !told.earlier_code.iter().chain([&told.code]).all(is_sound) {
-        return Err(nonsense());
-    }
+    let of_snapshots = told.snapshots.iter().flat_map(|it| it.earlier_code.iter().chain([&it.code]));
+    let is_whole = !told.id.is_nil()
+        && told.notes.as_deref().is_none_or(|notes| notes.starts_with("restored-") && is_plain(notes))
+        && told.earlier_code.iter().chain([&told.code]).chain(of_snapshots).all(is_sound)
+        && told.kept_systems().all(|system| is_plain(&system.image.key));
+    if is_whole { check_name(&told.wanted_name) } else { Err(nonsense()) }
+}
+
+fn is_plain(name: &str) -> bool {
+    name.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
+}
+
+fn believe(mut told: Record, known: Option<&Record>) -> Result<Record> {
+    check_is_sound(&told)?;
     told.asked = known.and_then(|known| known.asked.clone());
     // Other notes may let files go that the present ones hold back.
     if told
@@ -173,7 +194,6 @@ fn believe(mut told: Record, known: Option<&Record>) -> Result<Record> {
     {
         return Err(nonsense());
     }
-    check_name(&told.wanted_name)?;
 
     let Secrets { named, granted, ssh_agent, .. } = known.map(|known| known.secrets.clone()).unwrap_or_default();
     told.secrets = Secrets { named, granted, ssh_agent, ..told.secrets };

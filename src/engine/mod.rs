@@ -3,11 +3,14 @@
 //! A client observes a VM, and has the steps of a plan taken on it, through [`Engine`].
 
 pub mod agents;
+mod arrival;
 mod background;
 pub mod calls;
+mod cargo;
 mod chore;
 mod code;
 mod connect;
+mod departure;
 mod enforcement;
 pub mod expiry;
 pub mod find;
@@ -51,12 +54,14 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+pub use self::background::Notices;
+pub use self::cargo::Manifest;
 pub use self::chore::Chore;
 pub use self::expiry::EXPIRE_COMMAND;
 use self::guest::{Guest, Site};
 use self::host::Host;
 pub use self::images::Image;
-pub use self::interface::{Claim, Dropped, Engine, Garbage, Key, Pulse, Token, Wish};
+pub use self::interface::{Claim, Dock, Dropped, Engine, Garbage, Key, Pulse, Token, Wish};
 pub use self::lifecycle::Lifecycle;
 pub use self::listing::Row;
 pub use self::near::ATTEND_COMMAND;
@@ -75,6 +80,7 @@ pub use self::trash::{Fate, TIDY_COMMAND, TrashRow};
 use crate::backend::{Backend, Backends, Instance};
 use crate::catalog::Catalog;
 use crate::error::Result;
+use crate::host::{cancel, joined};
 use crate::image::{Cache, Contents, Recipe};
 use crate::network::log::Log;
 use crate::progress::Progress;
@@ -96,7 +102,7 @@ pub struct Machines {
     pub catalog: Catalog,
     pub host: Box<dyn Host>,
     /// What a client calls in place of this.
-    pub stand_in: Option<Box<dyn Engine>>,
+    pub stand_in: Option<Box<dyn Dock>>,
     /// The user's files, ports and secrets are on another machine, which takes the steps that need them.
     serves_a_client: bool,
     /// Those that are held for a client.
@@ -117,12 +123,27 @@ impl Machines {
     }
 
     /// That of the named host on which these VMs are.
-    fn far(&self) -> Option<&dyn Engine> {
+    fn far(&self) -> Option<&dyn Dock> {
         self.stand_in.as_deref().filter(|_| self.store.host.is_some())
     }
 
-    pub fn engine(&self) -> &dyn Engine {
+    pub fn engine(&self) -> &dyn Dock {
         self.stand_in.as_deref().unwrap_or(self)
+    }
+
+    /// Side by side where each would wait for a named host.
+    pub fn both<A, B: Send>(
+        &self,
+        first: impl FnOnce() -> Result<A>,
+        second: impl FnOnce() -> Result<B> + Send,
+    ) -> Result<(A, B)> {
+        if self.far().is_none() {
+            return Ok((first()?, second()?));
+        }
+        std::thread::scope(|scope| {
+            let second = scope.spawn(cancel::inherited(second));
+            Ok((first()?, joined(second)?))
+        })
     }
 
     pub fn cache(&self) -> Cache<'_> {

@@ -79,12 +79,13 @@ impl Machines {
             None => {
                 let mut vm = make(self, token, step, supplies, &mut effects, progress)?;
                 let then = if let Step::ForkItem { then, .. } = step { &then[..] } else { &[] };
-                let outcome = catch_up(&mut vm, !matches!(step, Step::RestoreVm { .. }), &mut effects);
+                let outcome = catch_up(&mut vm, !matches!(step, Step::RestoreVm { .. } | Step::Arrive), &mut effects);
                 let outcome = outcome.and_then(|()| step::take_all(&mut vm, then, &mut effects, progress));
                 (vm, outcome)
             }
         };
-        Ok(Taken { vm: Some((vm.vm.name, vm.vm.record)), effects, failure: outcome.err(), is_connected: false })
+        let is_connected = vm.is_connected();
+        Ok(Taken { vm: Some((vm.vm.name, vm.vm.record)), effects, failure: outcome.err(), is_connected })
     }
 }
 
@@ -92,6 +93,7 @@ impl Machines {
 fn first_record(machines: &Machines, name: &str, step: &Step, supplies: &Supplies) -> Result<Record> {
     Ok(match (step, &supplies.like) {
         (Step::ForkItem { .. }, Some(like)) => as_a_fork(like.clone(), name, false),
+        (Step::Arrive, Some(like)) => like.clone(),
         (Step::RestoreVm { item, place }, _) => {
             let old = machines.engine().item(item)?.record;
             let named = old.secrets.named.iter().filter(|_| *place == Place::InItsFolder).cloned().collect();
@@ -160,6 +162,7 @@ pub(super) fn note_wish(vm: &mut Locked, step: &Step, supplies: &Supplies) -> Re
         Step::SetAllowlist => record.allow.clone_from(&supplies.limits.allow),
         Step::DeliverCode(repo) => asked.repo.clone_from(repo),
         Step::Rename { name, .. } => asked.next_name = Some(name.clone()),
+        Step::TakeOver => record.lifecycle.settle(),
         Step::Restore { .. } => asked.is_being_restored = true,
         Step::Start | Step::Rebuild(_) | Step::StartToLook => {
             asked.is_stopped = false;

@@ -1,17 +1,19 @@
 //! The files of a VM on a named host that its client reads.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use super::link::{KNOWN_HOSTS, USER_KEY};
-use super::{Chore, Locked, Vm, setup};
+use super::snapshot::names_of_notes;
+use super::{Chore, Locked, Record, Vm, setup};
+
 use crate::error::{Error, Result};
 use crate::progress::Silent;
-use crate::store::{self, record};
+use crate::store::{self, Store, record};
 
-const SEALED_NOTES: &str = "sealed";
+pub(super) const SEALED_NOTES: &str = "sealed";
 const SEAL_KEY: &str = "seal";
 
 #[derive(Clone, Copy, Deserialize, Serialize)]
@@ -28,9 +30,47 @@ pub enum Paper {
 /// What `sync` remembers says which ignored files may be sent, so a host must not be able to write it.
 #[derive(Deserialize, Serialize)]
 struct Sealed {
-    /// By name, in hex.
-    files: BTreeMap<String, String>,
+    files: Notes,
     seal: String,
+}
+
+/// Small files by name, in hex.
+pub(super) type Notes = BTreeMap<String, String>;
+
+pub(super) fn read_notes(folder: &Path) -> Result<Notes> {
+    let read = |name: String| Ok((name.clone(), hex::encode(fs_err::read(folder.join(name))?)));
+    names_of_notes(folder)?.into_iter().map(read).collect()
+}
+
+pub(super) fn write_notes(folder: &Path, notes: &Notes) -> Result<()> {
+    store::create_private_dir(folder)?;
+    let mut plain = notes.iter().filter(|(name, _)| Path::new(name).file_name() == Some(name.as_ref()));
+    plain.try_for_each(|(name, bytes)| record::replace(&folder.join(name), &from_hex(bytes)?))
+}
+
+pub(super) fn from_hex(text: &str) -> Result<Vec<u8>> {
+    hex::decode(text).map_err(|error| Error::failed(error.to_string()))
+}
+
+/// For the VM with this record, on the host that `store` is for.
+pub(super) fn seal(store: &Store, record: &Record, files: Notes) -> Result<String> {
+    Ok(serde_json::to_string(&Sealed { seal: seal_for(store, record, &files)?, files })?)
+}
+
+/// Those of another lineage are of no use, and the copy then counts as unknown.
+pub(super) fn unseal(store: &Store, record: &Record, text: &[u8]) -> Result<Notes> {
+    let Sealed { files, seal } = serde_json::from_slice(text)?;
+    Ok(if seal_for(store, record, &files)? == seal { files } else { Notes::new() })
+}
+
+fn seal_for(store: &Store, record: &Record, files: &Notes) -> Result<String> {
+    let _only_maker = store.lock(SEAL_KEY, "a key", &Silent)?;
+    let key = store.host_dir().join(SEAL_KEY);
+    if !key.exists() {
+        record::replace(&key, uuid::Uuid::new_v4().as_bytes())?;
+    }
+    let lineage = record.asked.as_ref().map(|asked| &asked.lineage);
+    Ok(store::digest(&[&fs_err::read(key)?, &serde_json::to_vec(&(lineage, files))?]))
 }
 
 impl Vm<'_> {
@@ -60,17 +100,6 @@ impl Vm<'_> {
         let (text, file) = (self.machines.engine().paper(&self.name, &paper)?, self.place_of(paper));
         text.map_or(Ok(()), |text| record::replace(&file, text.as_bytes())).map(|()| file)
     }
-
-    fn seal_for(&self, files: &BTreeMap<String, String>) -> Result<String> {
-        let (store, record) = (&self.machines.store, &self.record);
-        let _only_maker = store.lock(SEAL_KEY, "a key", &Silent)?;
-        let key = store.host_dir().join(SEAL_KEY);
-        if !key.exists() {
-            record::replace(&key, uuid::Uuid::new_v4().as_bytes())?;
-        }
-        let lineage = record.asked.as_ref().map(|asked| &asked.lineage);
-        Ok(store::digest(&[&fs_err::read(key)?, &serde_json::to_vec(&(lineage, files))?]))
-    }
 }
 
 pub(super) fn keep_sealed_notes(vm: &Vm, text: &str) -> Result<()> {
@@ -79,11 +108,7 @@ pub(super) fn keep_sealed_notes(vm: &Vm, text: &str) -> Result<()> {
 
 /// Before the host keeps the VM's disks as they are. No sync may be under way.
 pub(super) fn deposit_notes(vm: &mut Locked) -> Result<()> {
-    let folder = vm.workspace_notes();
-    let names = store::names_in(&folder)?.into_iter().filter(|name| folder.join(name).is_file());
-    let files = names.map(|name| Ok((name.clone(), hex::encode(fs_err::read(folder.join(name))?))));
-    let files = files.collect::<Result<_>>()?;
-    let sealed = serde_json::to_string(&Sealed { seal: vm.seal_for(&files)?, files })?;
+    let sealed = seal(&vm.machines.store, &vm.record, read_notes(&vm.workspace_notes())?)?;
     vm.have_done(Chore::KeepSealedNotes(sealed), &Silent)
 }
 
@@ -91,15 +116,7 @@ pub(super) fn deposit_notes(vm: &mut Locked) -> Result<()> {
 pub(super) fn collect_notes(vm: &Vm) -> Result<()> {
     let (engine, draft) = (vm.machines.engine(), tempfile::tempdir_in(vm.dir())?);
     if let Some(text) = engine.paper(&vm.name, &Paper::SealedNotes)? {
-        let Sealed { files, seal } = serde_json::from_str(&text)?;
-        // Those of another lineage are of no use, and the copy then counts as unknown.
-        let is_ours = vm.seal_for(&files)? == seal;
-        for (name, bytes) in files.iter().filter(|_| is_ours) {
-            record::replace(
-                &draft.path().join(name),
-                &hex::decode(bytes).map_err(|it| Error::failed(it.to_string()))?,
-            )?;
-        }
+        write_notes(draft.path(), &unseal(&vm.machines.store, &vm.record, text.as_bytes())?)?;
     } else if let Some(inputs) = engine.paper(&vm.name, &Paper::CachedInputs)? {
         record::replace(&draft.path().join(setup::CACHED_INPUTS), inputs.as_bytes())?;
         vm.fetch(Paper::SetupLog)?;

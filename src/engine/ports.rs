@@ -83,7 +83,7 @@ fn open_exactly(vm: &mut Locked, of_project: &[Port], extra: &[Port], reclaims: 
 
 /// The host ports that it must leave alone even if they are free. No stand-in is a port that some VM asks for.
 fn reserved(vm: &Vm, wanted: &[Forward], reclaimed: &[Port]) -> Result<BTreeSet<u16>> {
-    let mut others = vm.machines.readable_vms()?;
+    let mut others = vm.machines.recall_all()?;
     others.retain(|other| other.record.id != vm.record.id && !other.record.ports.is_empty());
     let of_others = others.iter().flat_map(|other| &other.record.ports);
     let mut reserved = BTreeSet::from_iter(of_others.chain(wanted).map(|port| port.wanted));

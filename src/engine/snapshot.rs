@@ -310,7 +310,12 @@ pub(super) fn copy_notes_and_memory(from: &Path, to: &Path) -> Result<()> {
 
 pub(super) fn copy_notes(from: &Path, to: &Path) -> Result<()> {
     store::create_private_dir(to)?;
-    let is_a_note = |name: &String| ![MEMORY_FILE, SHARED_MEMORY_FILE].contains(&&**name) && from.join(name).is_file();
-    let files = store::names_in(from)?.into_iter().filter(is_a_note);
-    files.into_iter().try_for_each(|name| Ok(fs_err::copy(from.join(&name), to.join(&name)).map(drop)?))
+    names_of_notes(from)?.into_iter().try_for_each(|name| Ok(fs_err::copy(from.join(&name), to.join(&name)).map(drop)?))
+}
+
+/// Of the files in a folder, but for saved memory.
+pub(super) fn names_of_notes(folder: &Path) -> Result<Vec<String>> {
+    let mut names = store::names_in(folder)?;
+    names.retain(|name| ![MEMORY_FILE, SHARED_MEMORY_FILE].contains(&&**name) && folder.join(name).is_file());
+    Ok(names)
 }

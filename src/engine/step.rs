@@ -9,8 +9,9 @@ use super::secrets::{self, deliver};
 use super::system::{self, Outset, Source};
 use super::trash::{self, restore};
 use super::{
-    Following, Locked, Record, Refresh, Reserved, SetupWish, Token, agents, code, connect, expiry, fork, images,
-    memory, mount, near, network, packages, pool, ports, power, remove, services, setup, snapshot, ssh_config,
+    Following, Locked, Manifest, Record, Refresh, Reserved, SetupWish, Token, agents, arrival, code, connect, expiry,
+    fork, images, memory, mount, near, network, packages, pool, ports, power, remove, services, setup, snapshot,
+    ssh_config,
 };
 use crate::error::{Error, Result};
 use crate::host::{cancel, locked};
@@ -33,8 +34,9 @@ pub struct Supplies {
     pub outset: Option<Outset>,
     /// For a new VM whose `setup` may be cached.
     pub setup: Option<SetupWish>,
-    /// Gives a VM that is made of an item its size and network policy.
+    /// Gives a VM that is made of an item its size and network policy, and one that arrives all of its record.
     pub like: Option<Record>,
+    pub manifest: Option<Manifest>,
     /// The project's, with its commit.
     pub folder: Option<Folder>,
     pub head: Option<Head>,
@@ -88,7 +90,7 @@ pub fn take(
     let checkout = supplies.folder.as_ref().map(|folder| &*folder.path);
     let names = |machines| supplies.names.iter().map(|token| redeem(machines, token)).collect::<Result<Vec<_>>>();
     match step {
-        Step::Create(_) | Step::RestoreVm { .. } | Step::ForkItem { .. } | Step::Forget => {
+        Step::Create(_) | Step::Arrive | Step::RestoreVm { .. } | Step::ForkItem { .. } | Step::Forget => {
             return Err(Error::failed(format!("{} exists already", vm.name)));
         }
         Step::RememberLimits | Step::RememberTrust | Step::AddAgentFiles => {
@@ -99,6 +101,7 @@ pub fn take(
             cancel::check()?;
             taken.and(take_all(vm, then, effects, progress))?;
         }
+        Step::TakeOver => arrival::take_over(vm)?,
         Step::Recover => power::recover(vm, progress)?,
         Step::WatchExpiry => expiry::watch_expiry(vm)?,
         Step::Conclude { image, has_started } => {

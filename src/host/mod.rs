@@ -4,6 +4,7 @@ mod arch;
 pub mod cancel;
 pub mod certificates;
 pub mod claude_desktop;
+pub mod counted;
 pub mod detach;
 pub mod download;
 pub mod files;

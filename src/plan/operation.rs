@@ -13,6 +13,8 @@ use crate::project::{Services, with_needs};
 pub enum Operation {
     Restart,
     RestartService(String),
+    /// For a VM that has just been started on its new host.
+    TakeUpWork,
     SaveSnapshot {
         tag: String,
         live: bool,
@@ -139,6 +141,7 @@ pub fn plan_operation(operation: Operation, vm: &Standing, in_file: StartInFile)
             let names = with_needs(&work.services, &name);
             vec![Step::EndServices([name].into()), Step::LaunchServices(names.clone()), Step::AwaitServices(names)]
         }
+        Operation::TakeUpWork => work.steps(),
         Operation::SaveSnapshot { tag, live } => save(Some(tag), if live { Keep::Programs } else { Keep::Disks }),
         Operation::Restore { tag, is_locked, to_trash } => restore(tag, is_locked, to_trash),
         Operation::RestoreItem { item, is_locked, to_trash } => {

@@ -92,6 +92,9 @@ pub enum Step {
         item: String,
         then: Vec<Step>,
     },
+    /// Makes and starts a VM from what another host has sent. It counts as half made until the next step.
+    Arrive,
+    TakeOver,
 
     /// Without a tag, it serves the fork that follows.
     SaveSnapshot(Option<String>, Keep),

@@ -1,6 +1,6 @@
 //! A named host's engine, as its client calls it.
 
-use std::io::Read;
+use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
 use std::sync::Mutex;
 
@@ -10,13 +10,13 @@ use serde_json::{Value, json};
 use super::tether;
 use super::vetting::Vetted;
 use super::wire::{self, Door};
-use crate::engine::Engine;
 use crate::engine::calls::engine_calls;
 use crate::engine::calls::types::*;
+use crate::engine::{Dock, Engine};
 use crate::error::{Error, Result};
 use crate::host::locked;
 use crate::progress::{Progress, Silent};
-use crate::settings::{BackendKind, Settings};
+use crate::settings::Settings;
 use crate::store::{self, Store};
 
 /// The folders of the user's settings from which images are made.
@@ -59,6 +59,12 @@ impl Caller {
     fn call<T: DeserializeOwned>(&self, method: &str, arguments: Value, progress: &dyn Progress) -> Result<T> {
         let door = Door::Call { session: self.session()?, method: method.to_owned(), arguments };
         wire::await_answer(&self.store, &tether::open(&self.store, &door)?, progress)
+    }
+
+    /// Nothing waits for the host to have heard it.
+    pub fn post(&self, method: &str, arguments: Value) -> Result<()> {
+        tether::open(&self.store, &Door::Post { session: self.session()?, method: method.to_owned(), arguments })
+            .map(drop)
     }
 
     /// Gives the host the user's own packs, presets and bases, unless it has them.
@@ -104,4 +110,20 @@ macro_rules! vetted {
 
 impl Engine for Remote {
     engine_calls!(vetted);
+}
+
+impl Dock for Remote {
+    fn send(&self, token: &Token, pieces: &BTreeSet<String>, sink: &mut dyn Write) -> Result<()> {
+        let door = Door::Send { session: self.0.session()?, token: token.clone(), pieces: pieces.clone() };
+        Ok(std::io::copy(&mut tether::open(&self.0.store, &door)?, sink).map(drop)?)
+    }
+
+    fn receive(&self, token: &Token, source: &mut dyn Read) -> Result<()> {
+        let door = Door::Receive { session: self.0.session()?, token: token.clone() };
+        let mut stream = tether::open(&self.0.store, &door)?;
+        // The host has the reason if it has stopped reading.
+        let _ = std::io::copy(source, &mut stream);
+        let _ = stream.shutdown(std::net::Shutdown::Write);
+        wire::await_answer(&self.0.store, &stream, &Silent)
+    }
 }

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use super::tether::ssh;
+use super::hosts::Host;
+use super::tether::{ssh, ssh_with};
 use super::wire;
 use crate::catalog::script::render;
 use crate::error::{Error, Result};
@@ -55,4 +56,12 @@ pub fn upload(destination: &str) -> Result<String> {
     let uploaded = run(&mut ssh(destination, &["sh", "-c", script])?).stdin(program).limit(UPLOAD_LIMIT).text();
     uploaded.map_err(|error| Error { message: "cannot install this bothy there".into(), ..error }.hint(by_hand()))?;
     survey(destination)?.program.ok_or_else(|| Error::failed("the bothy that was installed does not answer"))
+}
+
+/// On the user's terminal, if there is one, where sudo can ask. As for this machine's own, there is no deadline.
+pub fn install_programs(host: &Host, has_terminal: bool) -> Result<()> {
+    let options = Vec::from_iter(has_terminal.then_some("RequestTTY=yes"));
+    let mut ssh = ssh_with(&options, &host.destination, &[&host.program, "engine", "--install-deps"])?;
+    let status = process::spawn(ssh.stdout(std::io::stderr()))?.wait()?;
+    if status.success() { Ok(()) } else { Err(Error::failed("the host is added, but it still lacks programs")) }
 }

@@ -6,6 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::{Component, Path};
 use std::process::Command;
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -16,12 +17,12 @@ use super::wire::{self, CLEAN_UP_LIMIT, Door, GREETING, Reporter};
 use crate::client;
 use crate::engine::calls::engine_calls;
 use crate::engine::calls::types::*;
-use crate::engine::{CLIENT_MARK, Engine, Machines};
+use crate::engine::{CLIENT_MARK, Dock, Engine, Machines, Notices};
 use crate::error::{Error, Result};
 use crate::guest::link::allow_open_files;
 use crate::helper::Helper;
 use crate::host::{cancel, locked, process, wait};
-use crate::progress::Progress;
+use crate::progress::{Progress, Silent};
 use crate::project::check_name;
 use crate::protocol::mux::{Mux, Side, Stream};
 use crate::settings::{self, Settings};
@@ -31,8 +32,8 @@ use crate::store::{self, Store, record};
 
 /// The hidden command that runs [`serve`].
 pub const SERVE_COMMAND: &str = "_serve";
-/// A call may overtake the stream that opens its session.
-const SESSION_LIMIT: Duration = Duration::from_secs(30);
+/// For a stream that was opened earlier to say what it is for.
+const TURN_LIMIT: Duration = Duration::from_secs(10);
 
 /// Each client has a home of its own here, with the settings of this account.
 pub fn become_engine(account: &Store, client: &str) -> Result<()> {
@@ -61,9 +62,12 @@ pub fn serve(store: Store) -> Result<()> {
     writeln!(io::stdout(), "{GREETING} {}", wire::version())?;
 
     let server = Arc::new(Server { store, sessions: Mutex::default() });
+    let mut last = mpsc::channel().1;
     let accept = |_: &Mux, stream: Stream| {
         let (Ok((ours, theirs)), server) = (UnixStream::pair(), server.clone()) else { return };
-        std::thread::spawn(move || server.attend(theirs));
+        let (turn, next) = mpsc::channel();
+        let before = std::mem::replace(&mut last, next);
+        std::thread::spawn(move || server.attend(theirs, &before, turn));
         tokio::spawn(async move {
             ours.set_nonblocking(true)?;
             stream.splice(tokio::net::UnixStream::from_std(ours)?).await
@@ -87,13 +91,18 @@ fn standard_streams() -> Result<UnixStream> {
 }
 
 impl Server {
-    fn attend(&self, stream: UnixStream) -> Result<()> {
-        let reporter = Reporter(Mutex::new(&stream));
-        match wire::receive_first(&stream)? {
-            Door::Session { id, backend } => {
-                let mut machines = self.machines()?;
-                backend.into_iter().for_each(|backend| machines.settings.set_backend_from_flag(backend));
-                locked(&self.sessions).insert(id.clone(), machines.into());
+    /// Streams begin in the order in which they were opened: the next one once `turn` is dropped.
+    fn attend(&self, stream: UnixStream, before: &Receiver<()>, turn: Sender<()>) -> Result<()> {
+        let (reporter, door) = (Reporter(Mutex::new(&stream)), wire::receive_first(&stream));
+        if let Ok(Door::Session { id, backend }) = &door {
+            let mut machines = self.machines()?;
+            backend.inspect(|backend| machines.settings.set_backend_from_flag(*backend));
+            locked(&self.sessions).insert(id.clone(), machines.into());
+        }
+        let _ = before.recv_timeout(TURN_LIMIT);
+        let _until_it_is_done = matches!(door, Ok(Door::Post { .. })).then_some(turn);
+        match door? {
+            Door::Session { id, .. } => {
                 let _ = (&stream).read(&mut [0]);
                 locked(&self.sessions).remove(&id);
             }
@@ -101,7 +110,17 @@ impl Server {
                 let (token, mut client) = (cancel::Token::default(), stream.try_clone()?);
                 let hang_up = token.clone();
                 std::thread::spawn(move || (client.read(&mut [0]), hang_up.cancel()));
-                reporter.answer(token.govern(|| call(&*self.session(&session)?, &method, arguments, &reporter)));
+                let answer = token.govern(|| call(&*self.session(&session)?, &method, arguments, &reporter));
+                reporter.pass_on(&Notices::of(&self.store));
+                reporter.answer(answer);
+            }
+            Door::Post { session, method, arguments } => {
+                _ = call(&*self.session(&session)?, &method, arguments, &Silent)?
+            }
+            Door::Tidy => self.machines()?.delete(&Garbage::Overdue, &Notices::of(&self.store))?,
+            Door::Send { session, token, pieces } => self.session(&session)?.send(&token, &pieces, &mut &stream)?,
+            Door::Receive { session, token } => {
+                reporter.answer(self.session(&session).and_then(|it| it.receive(&token, &mut &stream)));
             }
             Door::Attach(vm) => {
                 let helper = self.helper(&vm).and_then(|helper| Ok((helper.run_mark()?, helper)));
@@ -123,10 +142,9 @@ impl Server {
     }
 
     fn session(&self, id: &str) -> Result<Arc<Machines>> {
-        let found = || locked(&self.sessions).get(id).cloned();
+        let found = locked(&self.sessions).get(id).cloned();
         // Its settings may be what keeps it from opening.
-        found()
-            .map_or_else(|| self.machines().and_then(|_| wait::until("the session", SESSION_LIMIT, || Ok(found()))), Ok)
+        found.map_or_else(|| self.machines().and(Err(Error::failed("the session has ended"))), Ok)
     }
 
     /// Of a VM that is connected.

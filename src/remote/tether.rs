@@ -42,9 +42,14 @@ const SSH_OPTIONS: [&str; 10] = [
 
 /// Runs these words on a host. Each login shell reads them alike.
 pub fn ssh(destination: &str, words: &[&str]) -> Result<Command> {
+    ssh_with(&[], destination, words)
+}
+
+/// These options come before bothy's usual ones, and so count.
+pub fn ssh_with(options: &[&str], destination: &str, words: &[&str]) -> Result<Command> {
     let line = shlex::try_join(words.iter().copied()).map_err(|error| Error::failed(error.to_string()))?;
     let mut ssh = programs::command("ssh");
-    ssh.args(SSH_OPTIONS.iter().flat_map(|option| ["-o", option])).args(["--", destination, &line]);
+    ssh.args(options.iter().chain(&SSH_OPTIONS).flat_map(|option| ["-o", option])).args(["--", destination, &line]);
     Ok(ssh)
 }
 

@@ -1,6 +1,10 @@
-//! The answers of a named host that could steer this machine, and what is believed of each.
+//! The answers of a named host that could steer this machine, and what is believed of each. Some calls need none.
+
+use serde_json::json;
 
 use super::engine::Caller;
+use super::tether;
+use super::wire::Door;
 use crate::engine::calls::types::*;
 use crate::engine::{Engine, mirror};
 use crate::error::Result;
@@ -66,6 +70,26 @@ impl Vetted<'_> {
             token.name.clone_from(name);
         }
         Ok(token)
+    }
+
+    pub fn unlock(&self, token: &Token) -> Result<()> {
+        self.post("unlock", json!([token]))
+    }
+
+    /// A command need not wait to hear of a VM whose link is open.
+    pub fn pulse(&self, vm: &str, is_used: &bool) -> Result<Pulse> {
+        if !is_used || self.run_dir(vm)?.is_none() {
+            return self.0.pulse(vm, is_used);
+        }
+        self.post("pulse", json!([vm, is_used]))?;
+        Ok(Pulse { is_running: true, is_connected: true, is_due: false, idle: Some(Duration::ZERO) })
+    }
+
+    pub fn delete(&self, garbage: &Garbage, progress: &dyn Progress) -> Result<()> {
+        match garbage {
+            Garbage::Overdue => tether::open(&self.store, &Door::Tidy).map(drop),
+            _ => self.0.delete(garbage, progress),
+        }
     }
 
     pub fn take(&self, token: &Token, step: &Step, supplies: &Supplies, progress: &dyn Progress) -> Result<Taken> {

@@ -1,6 +1,6 @@
 //! What a client and a named host's engine say on a stream of the tether: a first message, then lines of JSON.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::sync::Mutex;
@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::engine::{Notices, Token};
 use crate::error::{Error, Kind, Result};
 use crate::host::{cancel, locked};
 use crate::progress::Progress;
@@ -17,7 +18,7 @@ use crate::settings::BackendKind;
 use crate::store::Store;
 
 /// Raised with any change of [`Door`], or of an argument or answer of the engine.
-const WIRE_VERSION: u32 = 1;
+const WIRE_VERSION: u32 = 2;
 pub const GREETING: &str = "bothy engine";
 /// Room for what `sync` remembers of a large checkout.
 const MAX_LINE_BYTES: u64 = 256 << 20;
@@ -44,6 +45,25 @@ pub enum Door {
         method: String,
         arguments: Value,
     },
+    /// A quick call that has no answer. It is done before any later stream is served.
+    Post {
+        session: String,
+        method: String,
+        arguments: Value,
+    },
+    /// Deletes what is overdue. It has no answer.
+    Tidy,
+    /// Answered with these pieces of the VM, as a tree.
+    Send {
+        session: String,
+        token: Token,
+        pieces: BTreeSet<String>,
+    },
+    /// A tree follows.
+    Receive {
+        session: String,
+        token: Token,
+    },
     /// Answered with the run's mark. The stream is then a link to the VM's guest.
     Attach(String),
     /// The stream is one to the VM's helper.
@@ -63,6 +83,8 @@ enum Said {
     Output(String),
     Note(String),
     Warning(String),
+    /// From a process in the background, for a command that shows such.
+    Notice(String),
     Answer(Result<Value>),
 }
 
@@ -90,6 +112,10 @@ pub struct Reporter<'a>(pub Mutex<&'a UnixStream>);
 impl Reporter<'_> {
     pub fn answer(&self, answer: Result<impl Serialize>) {
         self.say(&Said::Answer(answer.and_then(|answer| Ok(serde_json::to_value(answer)?))));
+    }
+
+    pub fn pass_on(&self, notices: &Notices) {
+        notices.take().into_iter().for_each(|notice| self.say(&Said::Notice(notice)));
     }
 
     fn say(&self, said: &Said) {
@@ -163,6 +189,7 @@ pub fn await_answer<T: DeserializeOwned>(store: &Store, stream: &UnixStream, pro
             Said::Output(line) => progress.output(&line),
             Said::Note(message) => progress.note(&message),
             Said::Warning(message) => progress.warn(&message),
+            Said::Notice(message) => Notices::of(store).note(&message),
             Said::Answer(Err(error @ Error { kind: Kind::Status(_), .. })) => return Err(Error::failed(error.message)),
             Said::Answer(answer) => return Ok(serde_json::from_value(answer?)?),
         }

@@ -7,9 +7,13 @@ const FILE: &str = "setup: echo set up\nservices: {once: {run: echo served, read
 #[test]
 #[ignore = "needs VM tools"]
 fn the_official_client_drives_a_vm() {
-    let python = std::env::var_os("BOTHY_TEST_PYTHON").expect("BOTHY_TEST_PYTHON names a Python that has `mcp`");
     let scenario = Scenario::begin();
     scenario.build_image("");
+    drive(&scenario);
+}
+
+pub fn drive(scenario: &Scenario) {
+    let python = std::env::var_os("BOTHY_TEST_PYTHON").expect("BOTHY_TEST_PYTHON names a Python that has `mcp`");
     let project = scenario.checkout("t-mcp", FILE);
     write(scenario.dir.join("token"), "a token");
     // The user who runs the VMs may be unable to read the source.

@@ -167,6 +167,13 @@ impl Lima {
         if launch.confined && !uses_qemu { mac::note_confinement(&folder) } else { Ok(()) }
     }
 
+    fn fill(&self, data_disk: &str, from: &Path) -> Result<()> {
+        // APFS shares blocks only with a file that is new.
+        store::remove(&self.disk_path(data_disk))?;
+        fs_err::copy(from, self.disk_path(data_disk))?;
+        Ok(fs_err::File::open(self.disk_path(data_disk))?.sync_all()?)
+    }
+
     fn with_cause(&self, name: &str, failure: &str) -> String {
         self.home.qemu_errors(name).last().map_or_else(|| failure.to_owned(), |cause| format!("{failure}: {cause}"))
     }
@@ -277,6 +284,17 @@ impl Backend for Lima {
         self.change(&lock, &["create", "--name", &instance.system_disk, &template.path().to_string_lossy()])
     }
 
+    fn take_in(&self, disk: &str, file: &BaseDisk, backing: Option<&str>, system_of: Option<&Instance>) -> Result<()> {
+        match (backing, system_of) {
+            (Some(_), _) => Err(Error::failed("a disk of Lima's rests on no other")),
+            (None, Some(instance)) => {
+                self.import(instance, file)?;
+                Ok(fs_err::File::open(self.disk_path(disk))?.sync_all()?)
+            }
+            (None, None) => self.create_data(disk, None, Bytes::gib(1)).and_then(|()| self.fill(disk, file.image)),
+        }
+    }
+
     fn clone_system(&self, instance: &Instance, parent: &str) -> Result<()> {
         // The size follows at the start; an edit that `clone` rejects would leave an unedited clone anyway.
         self.change(&self.lock(&instance.system_disk)?, &["clone", parent, &instance.system_disk])
@@ -284,13 +302,7 @@ impl Backend for Lima {
 
     fn create_data(&self, disk: &str, parent: Option<&str>, size: Bytes) -> Result<()> {
         self.change(&self.lock(disk)?, &["disk", "create", disk, "--size", &size.0.to_string()])?;
-        if let Some(parent) = parent {
-            // APFS shares blocks only with a file that is new.
-            store::remove(&self.disk_path(disk))?;
-            fs_err::copy(self.disk_path(parent), self.disk_path(disk))?;
-            fs_err::File::open(self.disk_path(disk))?.sync_all()?;
-        }
-        Ok(())
+        parent.map_or(Ok(()), |parent| self.fill(disk, &self.disk_path(parent)))
     }
 
     fn disks(&self) -> Result<Vec<String>> {

@@ -3,7 +3,7 @@
 //! The migration stream passes through bothy on a Unix socket. That works on every supported QEMU, lets QEMU run
 //! without the right to start programs, and makes a full disk an error that is seen.
 
-use std::io::{BufReader, BufWriter, Read, Write};
+use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
@@ -18,6 +18,7 @@ use super::{Qemu, command, relative};
 use crate::backend::qmp::Qmp;
 use crate::backend::{Instance, Launch, Memory, Origin, SHARED_MEMORY_FILE};
 use crate::error::{Context, Error, Result};
+use crate::host::counted::Counted;
 use crate::host::programs::Program;
 use crate::host::{cancel, wait};
 use crate::progress::Progress;
@@ -84,13 +85,13 @@ impl Memory for Qemu {
         writeln!(saved, "{}", json!(Fit { is_split, ..Fit::here(hardware, instance.size, version) }))?;
         leave_shared_out(&mut qmp, was_shared)?;
         self.receive_stream(&mut qmp, instance, |stream| {
-            let mut stream = BufReader::with_capacity(BUFFER_BYTES, stream);
+            let mut stream = BufReader::with_capacity(BUFFER_BYTES, Counted::new(stream, None, progress));
             if let Some(low) = &low {
                 low.set_len(low_mib << 20)?;
                 let [rest, pages] = [&saved, low].map(|file| BufWriter::with_capacity(BUFFER_BYTES, file));
                 split(&mut stream, rest, (LOW_BLOCK, pages))?;
             }
-            copy(&mut stream, &mut saved, progress)
+            io::copy(&mut stream, &mut saved).map(drop)
         })?;
         if was_shared {
             fs_err::File::open(shared)?.sync_all()?;
@@ -132,8 +133,7 @@ impl Qemu {
         let mut stream = UnixStream::connect(self.socket(instance, STREAM_SOCKET)?)?;
         stream.set_write_timeout(Some(STALL_LIMIT))?;
         // The kernel passes the file's pages on without a copy.
-        while std::io::copy(&mut (&mut saved).take(32 << 20), &mut stream).context("QEMU did not take the memory")? > 0
-        {
+        while io::copy(&mut (&mut saved).take(32 << 20), &mut stream).context("QEMU did not take the memory")? > 0 {
             cancel::check()?;
         }
         drop(stream);
@@ -144,7 +144,7 @@ impl Qemu {
         &self,
         qmp: &mut Qmp,
         instance: &Instance,
-        keep: impl FnOnce(UnixStream) -> Result<()>,
+        keep: impl FnOnce(UnixStream) -> io::Result<()>,
     ) -> Result<()> {
         let uri = self.fresh_stream_uri(instance)?;
         let listener = UnixListener::bind(self.socket(instance, STREAM_SOCKET)?)?;
@@ -164,7 +164,7 @@ impl Qemu {
                 Ok((status == "completed" || status == "failed").then_some(status))
             })
         })?;
-        copied?;
+        copied.map_err(Error::from).or_else(|error| cancel::check().and(Err(error)))?;
         if outcome == "completed" { Ok(()) } else { Err(Error::failed("QEMU could not save the guest's memory")) }
     }
 
@@ -185,22 +185,4 @@ fn create_anew(file: &Path) -> Result<fs_err::File> {
 fn leave_shared_out(qmp: &mut Qmp, state: bool) -> Result<()> {
     let capabilities = json!({"capabilities": [{"capability": "x-ignore-shared", "state": state}]});
     qmp.execute_with("migrate-set-capabilities", capabilities).map(drop)
-}
-
-fn copy(from: &mut dyn Read, to: &mut dyn Write, progress: &dyn Progress) -> Result<()> {
-    let mut buffer = vec![0; BUFFER_BYTES];
-    let mut done = 0;
-    loop {
-        cancel::check()?;
-        match from.read(&mut buffer) {
-            Ok(0) => return Ok(()),
-            Ok(count) => {
-                to.write_all(&buffer[..count])?;
-                done += count as u64;
-                progress.bytes(done, None);
-            }
-            Err(error) if error.kind() == std::io::ErrorKind::Interrupted => {}
-            Err(error) => return Err(error.into()),
-        }
-    }
 }

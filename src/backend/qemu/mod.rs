@@ -161,6 +161,10 @@ impl Backend for Qemu {
         self.pool.grow(&instance.system_disk, instance.size.disk)
     }
 
+    fn take_in(&self, disk: &str, file: &BaseDisk, backing: Option<&str>, _: Option<&Instance>) -> Result<()> {
+        self.pool.take_in(disk, file.image, backing)
+    }
+
     fn clone_system(&self, instance: &Instance, parent: &str) -> Result<()> {
         self.pool.create(&instance.system_disk, Some(parent), instance.size.disk)
     }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::backend::qcow2::Header;
+use crate::backend::qcow2::{EXTENSION, Header};
 use crate::error::Result;
 use crate::host::process::run;
 use crate::host::programs::Program;
@@ -11,7 +11,6 @@ use crate::size::Bytes;
 use crate::store::{self, Store};
 
 pub const FOLDER: &str = "pool";
-const EXTENSION: &str = ".qcow2";
 
 pub fn file_name(layer: &str) -> String {
     format!("{layer}{EXTENSION}")
@@ -39,6 +38,17 @@ impl Pool {
         let mut convert = self.qemu_img()?;
         run(convert.args(["convert", "-t", "writeback", "-O", "qcow2"]).arg(image).arg(file_name(layer))).text()?;
         Ok(())
+    }
+
+    pub fn take_in(&self, layer: &str, file: &Path, parent: Option<&str>) -> Result<()> {
+        let mut rename_parent = self.qemu_img()?;
+        if let Some(parent) = parent.map(file_name)
+            && Header::read(file)?.backing_file.as_ref() != Some(&parent)
+        {
+            run(rename_parent.args(["rebase", "-qu", "-f", "qcow2", "-F", "qcow2", "-b", &parent]).arg(file)).text()?;
+        }
+        fs_err::rename(file, self.path(layer))?;
+        Ok(fs_err::File::open(&self.folder)?.sync_all()?)
     }
 
     /// A new top layer, no smaller than its parent.

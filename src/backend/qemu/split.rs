@@ -9,6 +9,8 @@ const PAGE_BYTES: usize = 4096;
 const START: u8 = 1;
 const PART: u8 = 2;
 const END: u8 = 3;
+/// aarch64 adds one to the configuration.
+const SUBSECTION: u8 = 5;
 const CONFIGURATION: u8 = 7;
 const COMMAND: u8 = 8;
 const FOOTER: u8 = 0x7e;
@@ -42,11 +44,17 @@ struct Splitter<'a, R, W, P> {
 impl<R: BufRead, W: Write, P: Write + Seek> Splitter<'_, R, W, P> {
     /// Says whether it knew that one.
     fn section(&mut self) -> io::Result<bool> {
-        let Some(&kind @ (START | PART | END | CONFIGURATION | COMMAND | FOOTER)) = self.stream.fill_buf()?.first()
+        let Some(&kind @ (START | PART | END | SUBSECTION | CONFIGURATION | COMMAND | FOOTER)) =
+            self.stream.fill_buf()?.first()
         else {
             return Ok(false);
         };
         self.pass(1)?;
+        if kind == SUBSECTION {
+            return Ok(
+                self.name()? == b"configuration/target-page-bits" && self.number(8)? as u32 == PAGE_BYTES.ilog2()
+            );
+        }
         let first = self.number(4)?;
         match kind {
             CONFIGURATION => _ = self.pass(first as usize)?,
@@ -136,7 +144,8 @@ mod tests {
     fn only_the_pages_of_the_block_leave_the_stream() {
         let sizes = [&(0x8000 | SIZES).to_be_bytes()[..], b"\x03low\0\0\0\0\0\0\x40\0\x03ram\0\0\0\0\0\0\x40\0"];
         let end = [&LAST.to_be_bytes()[..], b"\x7e\0\0\0\x02"].concat();
-        let start = b"QEVM\0\0\0\x03\x07\0\0\0\x02pc\x01\0\0\0\x02\x03ram\0\0\0\0\0\0\0\x04";
+        let start = b"QEVM\0\0\0\x03\x07\0\0\0\x02pc\x05\x1econfiguration/target-page-bits\0\0\0\x01\0\0\0\x0c\
+                      \x01\0\0\0\x02\x03ram\0\0\0\0\0\0\0\x04";
         let before = [&start[..], &sizes.concat(), &end, b"\x08\0\x0b\0\0\x03\0\0\0\x02"].concat();
         let kept = [record(0, PAGE, b"\x03ram", 9), record(1, ZEROS | SAME_BLOCK, b"", 0)].concat();
         let low = [record(0, PAGE, b"\x03low", 1), record(1, ZEROS | SAME_BLOCK, b"", 0)].concat();

@@ -119,6 +119,10 @@ impl Backend for FakeBackend {
         unreachable!("its images are not built")
     }
 
+    fn take_in(&self, _: &str, _: &BaseDisk, _: Option<&str>, _: Option<&Instance>) -> Result<()> {
+        unreachable!("its disks are no files")
+    }
+
     fn clone_system(&self, instance: &Instance, parent: &str) -> Result<()> {
         self.fake.call("clone_system", |world| self.add_disk(world, &instance.system_disk, Some(parent)))
     }

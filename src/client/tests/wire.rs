@@ -8,11 +8,10 @@ use crate::engine::calls::engine_calls;
 use crate::engine::calls::types::*;
 use crate::engine::guest::{Guest, Site};
 use crate::engine::host::Host;
-use crate::engine::{Engine, Machines};
+use crate::engine::{Dock, Engine, Machines};
 use crate::error::Result;
 use crate::image::{Build, Builder, ImageMemory, Recipe};
 use crate::progress::Progress;
-use crate::settings::BackendKind;
 use crate::store::Store;
 
 pub struct Wire(pub Machines);
@@ -31,6 +30,16 @@ macro_rules! through_json {
 
 impl Engine for Wire {
     engine_calls!(through_json);
+}
+
+impl Dock for Wire {
+    fn send(&self, token: &Token, pieces: &BTreeSet<String>, sink: &mut dyn std::io::Write) -> Result<()> {
+        self.0.send(token, pieces, sink)
+    }
+
+    fn receive(&self, token: &Token, source: &mut dyn std::io::Read) -> Result<()> {
+        self.0.receive(token, source)
+    }
 }
 
 pub struct NoHost;

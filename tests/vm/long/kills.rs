@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::support::{Cmd, Machinery, Scenario, Signal, eventually, on_lima, string};
+use crate::support::{
+    Cmd, Machinery, SHORT_DEADLINE, Scenario, Signal, eventually, eventually_within, on_lima, string,
+};
 
 /// Lands at different depths of a step from one step to the next, and the same in every run.
 const DELAYS_MS: [u64; 5] = [150, 900, 40, 400, 2000];
@@ -229,7 +231,9 @@ fn while_setup_is_kept_and_during_a_live_fork() {
     }
     scenario.bothy("rm t-kept --yes --force --purge").ok();
     let has_an_entry = |file: &PathBuf| file.starts_with("builds") && !files.contains(file);
-    eventually("the entries to go", || {
+    // Each is first finished, in two boots.
+    eventually_within(SHORT_DEADLINE, "the entries to go", || {
+        std::thread::sleep(Duration::from_secs(2));
         scenario.bothy("gc --yes").env("BOTHY_SETUP_CACHE", "1MiB").ok();
         !scenario.state_files().iter().any(|file| has_an_entry(file) && file.ends_with("build.json"))
     });

@@ -7,6 +7,7 @@ mod cloud_image;
 mod crowd;
 mod every_pack;
 mod full_disk;
+mod hosts;
 mod hot_reload;
 mod kills;
 mod packs;
