@@ -8,7 +8,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::command::Running;
-use super::{Cmd, Scenario, backend, eventually, on_lima, read, read_json, string, write};
+use super::{Cmd, Scenario, backend, eventually, is_alive, on_lima, read, read_json, string, write};
 
 pub const FAR: &str = "big";
 
@@ -103,9 +103,11 @@ fn add_client(scenario: &Scenario, home: &Path) -> PathBuf {
 
 fn cut(tether_pid: &Path) {
     let lock = std::fs::File::open(tether_pid.with_extension("lock"));
-    if let Some(lock) = lock.ok().filter(|lock| lock.try_lock().is_err()) {
-        Cmd::new("kill").arg("-KILL").arg(read(tether_pid).trim()).run();
-        eventually("the tether to end", || lock.try_lock().is_ok());
+    if lock.is_ok_and(|lock| lock.try_lock().is_err()) {
+        // By its id, since the next one may have the lock at once.
+        let id = read(tether_pid).trim().to_owned();
+        Cmd::new("kill").arg("-KILL").arg(&id).run();
+        eventually("the tether to end", || !id.parse().is_ok_and(is_alive));
     }
 }
 
