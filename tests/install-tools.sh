@@ -83,19 +83,38 @@ install_virtiofsd() {
   rm -r "$folder"
 }
 
+# usage: from_conda_forge PROGRAM [PACKAGE...]
 from_conda_forge() {
-  [[ ! -x $conda_folder/$1/bin/$1 ]] || return 0
-  command -v micromamba >/dev/null || fail "install micromamba, to fetch $1"
-  timeout 600 micromamba create --quiet --yes --prefix "$conda_folder/$1" --channel conda-forge "$1"
+  local program=$1
+  [[ ! -x $conda_folder/$program/bin/$program ]] || return 0
+  command -v micromamba >/dev/null || fail "install micromamba, to fetch $program"
+  (($# == 1)) || shift
+  timeout 600 micromamba create --quiet --yes --prefix "$conda_folder/$program" --channel conda-forge "$@"
 }
 
-# Only the program: the package would also start a registry that listens on every address.
-install_registry() {
-  local folder=$conda_folder/registry
-  export PATH=$PATH:$folder/usr/bin
-  command -v docker-registry >/dev/null && return
+# Only the files of Debian's packages, which would otherwise start servers that listen on every address.
+# usage: unpack_packages PROGRAM PACKAGE...
+unpack_packages() {
+  local folder=$conda_folder/$1 package
+  export PATH=$PATH:$folder/usr/bin:$folder/usr/sbin:$folder/bin
+  [[ ! -x $folder/usr/bin/$1 ]] || return 0
   mkdir -p "$folder"
-  (cd "$folder" && apt-get download docker-registry && dpkg-deb --extract ./*.deb .)
+  (cd "$folder" && apt-get download "${@:2}" && for package in ./*.deb; do dpkg-deb --extract "$package" .; done)
+}
+
+install_registry() {
+  unpack_packages docker-registry docker-registry
+}
+
+install_buildah() {
+  command -v buildah >/dev/null || { apt_update && apt_install buildah; }
+}
+
+install_cluster() {
+  from_conda_forge kubectl kubernetes-{server,node,client} etcd
+  export PATH=$conda_folder/kubectl/bin:$PATH
+  install_buildah
+  unpack_packages containerd containerd runc containernetworking-plugins busybox-static
 }
 
 # For the long runs, unless BOTHY_MISE names one. conda-forge's build also runs on the guest's own libraries.

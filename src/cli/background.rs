@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use super::ui::Ui;
 use crate::client::follow;
@@ -37,7 +38,9 @@ pub enum Command {
     #[command(name = remote::REJOIN_COMMAND, hide = true)]
     Rejoin { name: String },
     #[command(name = remote::TETHER_COMMAND, hide = true)]
-    Tether,
+    Tether { berth: Option<String> },
+    #[command(name = remote::cluster::POD_COMMAND, hide = true)]
+    Pod { linger_seconds: u64 },
     #[command(name = remote::SERVE_COMMAND, hide = true)]
     Serve,
     #[command(name = TIDY_COMMAND, hide = true)]
@@ -74,7 +77,10 @@ pub fn run(command: Command, ui: &Ui) -> Result<()> {
         }
         Command::Attend { name } => remote::attend(&machines()?, &name),
         Command::Rejoin { name } => remote::rejoin(&machines()?, &name),
-        Command::Tether => remote::hold_tether(&store()?),
+        Command::Tether { berth } => remote::hold_tether(&remote::Line { store: store()?, berth }),
+        Command::Pod { linger_seconds } => {
+            remote::cluster::supervise(&store()?, Duration::from_secs(linger_seconds), ui)
+        }
         Command::Serve => remote::serve(Store::locate()?),
         Command::Tidy => machines().and_then(|machines| machines.watch_room(&machines.notices())),
         Command::Follow { name } => follow::serve(&machines()?, &name),

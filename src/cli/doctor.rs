@@ -4,6 +4,7 @@ use super::Context;
 use super::ui::{Ui, counted};
 use crate::client::{self, Finding, Health};
 use crate::error::{Error, Result};
+use crate::progress::Progress;
 use crate::remote;
 
 /// Look for what is amiss here, and say how to mend it
@@ -17,9 +18,10 @@ pub struct Args {
 pub fn run(args: Args, context: &Context) -> Result<()> {
     let machines = &context.machines;
     let of_host = match machines.store.host {
-        Some(_) => remote::examine(&machines.store),
+        Some(_) => remote::examine(&machines.store, &machines.settings, context.ui),
         None => Ok(client::examine_host(machines)),
     };
+    context.ui.finish();
     show(&client::examine(machines, of_host, context.find_checkout()), args.json, context.ui)
 }
 

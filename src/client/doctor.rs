@@ -100,9 +100,6 @@ pub fn examine_host(machines: &Machines) -> Vec<Finding> {
     let fix = "make hardware virtualization available, or set `accel: tcg` to accept this";
     let acceleration = accelerator.fallback_notice().map_or(Ok(accelerator.describe()), |why| problem(why, fix));
     findings.add("acceleration", Health::Warning, acceleration);
-    if cfg!(target_os = "linux") {
-        findings.add("namespaces", Health::Warning, namespaces());
-    }
 
     let folder = &machines.store.state_dir;
     let free = folder.ancestors().find_map(|folder| rustix::fs::statvfs(folder).ok());
@@ -116,6 +113,9 @@ pub fn examine_host(machines: &Machines) -> Vec<Finding> {
 }
 
 fn examine_own(machines: &Machines, findings: &mut Findings) {
+    if cfg!(target_os = "linux") {
+        findings.add("namespaces", Health::Warning, namespaces());
+    }
     let include = ssh_include::has_ssh_include(machines).and_then(|has_it| match has_it {
         true => Ok("`ssh NAME.bothy` works".to_owned()),
         false => problem("ssh and editors do not know the VMs", "bothy init"),

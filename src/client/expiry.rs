@@ -72,6 +72,12 @@ fn expire(found: &Vm, progress: &dyn Progress) -> Result<()> {
     carry_out(&mut vm, Operation::Expire, progress).map(drop)
 }
 
+/// For a host that is about to end. One that fails keeps no other running.
+pub fn shut_down_all(machines: &Machines, progress: &dyn Progress) -> Result<()> {
+    let shut_down = |vm: &Vm| claim(vm, progress)?.map_or(Ok(()), |mut vm| vm.only(Step::Stop, progress));
+    Vec::from_iter(machines.readable_vms()?.iter().filter(|vm| vm.is_running()).map(shut_down)).into_iter().collect()
+}
+
 /// Stops it if it has been of no use to anyone for this long. Else says why not.
 pub fn stop_if_idle(vm: Vm, limit: Duration, progress: &dyn Progress) -> Result<Option<String>> {
     let Some(grip) = Grip::unless_busy(vm.machines, &vm.name)? else {

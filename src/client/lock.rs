@@ -51,13 +51,13 @@ pub(super) fn settle(
     let (engine, mut names) = (machines.engine(), lock.due_for(project));
     names.retain(|name| project.tools.contains_key(name) && !project.pins.contains_key(name));
     if !names.is_empty() {
-        let outlook = engine.outlook(&wish)?;
+        let outlook = engine.outlook(&wish, progress)?;
         programs::require(&outlook.programs_to_build)?;
         project.pin_to(&engine.pin_tools(&outlook.image.key, &names, &afresh, progress)?);
     }
     lock.write(&project.pins)?;
     wish.contents = (&*project).into();
-    Ok(engine.outlook(&wish)?.image.key)
+    Ok(engine.outlook(&wish, progress)?.image.key)
 }
 
 /// Moves one tool, or all, to the newest version that the project file allows. Returns those that have moved.

@@ -33,7 +33,7 @@ mod trash;
 pub use self::agents::export_history;
 pub use self::checkout::{adopt, checkout_of, name_to_come, of_checkout, project_of, project_to_build};
 pub use self::doctor::{Finding, Health, examine, examine_host, host_programs};
-pub use self::expiry::{await_expiry, expire_overdue, stop_if_idle};
+pub use self::expiry::{await_expiry, expire_overdue, shut_down_all, stop_if_idle};
 pub use self::inspection::{Inspection, inspect, remove_unseen};
 pub use self::lock::{Locking, update};
 pub use self::logs::{Log, LogSource};

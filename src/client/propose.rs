@@ -183,7 +183,7 @@ pub fn propose<'a>(
             folder: path.map(ToOwned::to_owned),
             mounts: project.workspace == Workspace::Mount,
         };
-        let outlook = machines.engine().outlook(&wish)?;
+        let outlook = machines.engine().outlook(&wish, progress)?;
         Ok((project, consent, lost_to_the_lock, lock, tools_to_lock, wish, outlook))
     };
     let observe = || {

@@ -4,10 +4,9 @@ use std::collections::BTreeSet;
 
 use super::apply::carry_out;
 use super::claim::{Claimed, Grip, claim, lock_folder, named};
-use crate::engine::{Dropped, Fate, Machines, Manifest, Vm};
+use crate::engine::{self, Dropped, Fate, Machines, Manifest, Vm};
 use crate::error::{Error, Result};
-use crate::host::counted::Counted;
-use crate::host::{cancel, joined};
+use crate::host::cancel;
 use crate::plan::{Operation, State, Step};
 use crate::progress::Progress;
 
@@ -104,17 +103,7 @@ fn carry<'a>(
         progress.finish();
         mover.ask_for_hosts(&hosts)?;
     }
-    let pieces = to.engine().lacking(&manifest, progress)?;
-    progress.step("Sending them");
-    let (source, mut sink) = std::io::pipe()?;
-    std::thread::scope(|scope| {
-        let (engine, token, pieces) = (old.machines.engine(), &old.grip.token, &pieces);
-        let sending = scope.spawn(move || engine.send(token, pieces, &mut sink));
-        let received =
-            to.engine().receive(&name.token, &mut Counted::new(source, Some(manifest.bytes_of(pieces)), progress));
-        let sent = joined(sending);
-        cancel::check().and(received).map_err(|error| error.detail(sent.err().map(|it| it.message).unwrap_or_default()))
-    })?;
+    engine::carry((old.machines.engine(), &old.grip.token), (to.engine(), &name.token), &manifest, progress)?;
     let mut new = name.make(&Step::Arrive, &old.supplies_to_move(manifest, &to.store)?, progress)?;
     if let Err(error) = cancel::check().and_then(|()| old.vault().copy_to(&new.vault())) {
         // It counts as half made, so whatever stays now is cleared by the next command.

@@ -23,13 +23,15 @@ macro_rules! engine_calls {
             take(token: Token as Token, step: Step as Step, supplies: Supplies as Supplies; progress) -> Taken;
             assist(token: Token as Token, chore: Chore as Chore; progress) -> ();
             enforcement(vm: Option<String> as Option<String>, may_prove: bool as bool; progress) -> Enforcement;
-            outlook(wish: Wish as Wish) -> Outlook;
+            outlook(wish: Wish as Wish; progress) -> Outlook;
             prepare(image: str as String, order: Order as Order; progress) -> Source;
             pin_tools(image: str as String, names: BTreeSet<String> as BTreeSet<String>, afresh: bool as bool; progress) -> Pins;
             kept_setups(image: str as String, wish: SetupWish as SetupWish) -> Vec<Candidate>;
             build_image(contents: Contents as Contents, size: Size as Size, stale_before: Option<Timestamp> as Option<Timestamp>; progress) -> Vec<String>;
             mirrors(build: Option<String> as Option<String>) -> BTreeMap<String, BTreeSet<Destination>>;
             images(to_remove: Option<String> as Option<String>) -> Vec<Image>;
+            offer(goods: Goods as Goods) -> Offer;
+            fetch(offer: Offer as Offer, to_run: Option<Size> as Option<Size>; progress) -> ();
             room_for(size: Size as Size) -> usize;
             pools() -> Vec<PoolRow>;
             leases() -> Vec<LeaseRow>;
@@ -59,6 +61,7 @@ pub mod types {
     pub use super::super::images::Outlook;
     pub use super::super::interface::{Records, Seen, Taken, Trash};
     pub use super::super::snapshot::SnapshotRow;
+    pub use super::super::stock::{Goods, Offer};
     pub use super::super::system::{Order, Source};
     pub use super::super::trash::Item;
     pub use super::super::{

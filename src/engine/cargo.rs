@@ -10,19 +10,22 @@ use sha2::{Digest, Sha256};
 use super::link::KEY_FILES;
 use super::paper::{Notes, read_notes};
 use super::sweep::with_backing;
-use super::{Record, Vm, setup, snapshot};
+use super::{Dock, Record, Token, Vm, setup, snapshot};
 use crate::backend::{Backend, Hypervisor, INITRD, KERNEL};
 use crate::error::{Error, Result};
-use crate::host::{Arch, cancel, programs};
+use crate::host::counted::Counted;
+use crate::host::{Arch, cancel, joined, programs};
 use crate::image::Build;
 use crate::progress::Progress;
 use crate::protocol::tree::Writer;
 use crate::settings::BackendKind;
+use crate::size::Size;
 use crate::store;
 
-#[derive(Deserialize, Serialize)]
+#[derive(Clone, Deserialize, Serialize)]
 pub struct Manifest {
     pub(super) backend: BackendKind,
+    pub size: Size,
     /// The large files. A disk is named by its id, and a build's kernel as in [`kernel_files`].
     pub(super) pieces: BTreeMap<String, Piece>,
     /// Each disk with the one that it rests on, which comes before it.
@@ -38,7 +41,7 @@ pub struct Manifest {
     pub(super) notes: Vec<Notes>,
 }
 
-#[derive(Deserialize, Serialize)]
+#[derive(Clone, Deserialize, Serialize)]
 pub(super) struct Piece {
     pub digest: String,
     /// Without its holes.
@@ -70,10 +73,14 @@ impl Manifest {
         let of_snapshots = record.snapshots.iter().map(|snapshot| snapshot::notes_of(vm, snapshot));
         let notes = [vm.workspace_notes()].into_iter().chain(of_snapshots).map(|folder| read_notes(&folder));
         let (notes, kernels) = (notes.collect::<Result<_>>()?, kernels_of(record));
-        Ok(Self { backend: backend.kind(), pieces, layers, shared, builds, kernels, papers, notes })
+        Ok(Self { backend: backend.kind(), size: record.size, pieces, layers, shared, builds, kernels, papers, notes })
     }
 
-    pub fn bytes_of(&self, pieces: &BTreeSet<String>) -> u64 {
+    pub fn piece_names(&self) -> BTreeSet<String> {
+        self.pieces.keys().cloned().collect()
+    }
+
+    fn bytes_of(&self, pieces: &BTreeSet<String>) -> u64 {
         pieces.iter().filter_map(|name| self.pieces.get(name)).fold(0, |sum, piece| sum.saturating_add(piece.bytes))
     }
 
@@ -115,6 +122,24 @@ fn contents(vm: &Vm) -> Result<Contents> {
         files.extend(kernel_files(build).map(|(name, file)| (name, cache.build_dir(build).join(file))));
     }
     Ok((files, layers.into_iter().map(|(_, below, disk)| (disk, below)).collect(), builds.into_values().collect()))
+}
+
+/// Brings one engine the pieces that it lacks from another, through this process.
+pub fn carry(
+    (from, old): (&dyn Dock, &Token),
+    (to, new): (&dyn Dock, &Token),
+    manifest: &Manifest,
+    progress: &dyn Progress,
+) -> Result<()> {
+    let pieces = &to.lacking(manifest, progress)?;
+    progress.step("Sending its disks");
+    let (source, mut sink) = std::io::pipe()?;
+    std::thread::scope(|scope| {
+        let sending = scope.spawn(move || from.send(old, pieces, &mut sink));
+        let received = to.receive(new, &mut Counted::new(source, Some(manifest.bytes_of(pieces)), progress));
+        let sent = joined(sending);
+        cancel::check().and(received).map_err(|error| error.detail(sent.err().map(|it| it.message).unwrap_or_default()))
+    })
 }
 
 pub(super) fn send(vm: &Vm, pieces: &BTreeSet<String>, sink: &mut dyn Write) -> Result<()> {

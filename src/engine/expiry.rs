@@ -32,9 +32,13 @@ pub fn is_owned(machines: &Machines, name: &str) -> bool {
     lock::is_held(&machines.owner_file(name))
 }
 
+/// A throwaway whose command is gone.
+pub fn is_abandoned(vm: &Vm) -> bool {
+    vm.record.expiry.is_some_and(|expiry| expiry.at.is_none()) && !is_owned(vm.machines, &vm.name)
+}
+
 pub fn is_due(vm: &Vm) -> bool {
-    let has_come =
-        |at: Option<Timestamp>| at.map_or_else(|| !is_owned(vm.machines, &vm.name), |at| at <= Timestamp::now());
+    let has_come = |at: Option<Timestamp>| at.map_or_else(|| is_abandoned(vm), |at| at <= Timestamp::now());
     vm.record.expiry.is_some_and(|expiry| vm.far_pulse().map_or_else(|| has_come(expiry.at), |pulse| pulse.is_due))
 }
 

@@ -13,6 +13,7 @@ use super::images::{self, Image, Outlook};
 pub use super::observe::Seen;
 use super::record::Snapshot;
 use super::snapshot::SnapshotRow;
+use super::stock::{self, Goods, Offer};
 use super::system::{self, Order, Source};
 use super::trash::{Fate, Item, TrashRow, restore};
 use super::{
@@ -59,7 +60,7 @@ pub trait Engine: Send + Sync {
 
     /// For this VM, or a new one. With `may_prove` it boots guests to find out, if need be.
     fn enforcement(&self, vm: &Option<String>, may_prove: &bool, progress: &dyn Progress) -> Result<Enforcement>;
-    fn outlook(&self, wish: &Wish) -> Result<Outlook>;
+    fn outlook(&self, wish: &Wish, progress: &dyn Progress) -> Result<Outlook>;
     /// Builds what the image with an outlook's key lacks.
     fn prepare(&self, image: &str, order: &Order, progress: &dyn Progress) -> Result<Source>;
     /// The exact versions of these tools of that image. With `afresh`, the newest.
@@ -78,6 +79,10 @@ pub trait Engine: Send + Sync {
     fn mirrors(&self, build: &Option<String>) -> Result<BTreeMap<String, BTreeSet<Destination>>>;
     /// All of them, or those that go with the one whose key begins like `to_remove`, which no VM may need.
     fn images(&self, to_remove: &Option<String>) -> Result<Vec<Image>>;
+    /// To another engine of the same cluster.
+    fn offer(&self, goods: &Goods) -> Result<Offer>;
+    /// Takes what it lacks of that. For a VM that it is `to_run`, it takes only the memory that fits.
+    fn fetch(&self, offer: &Offer, to_run: &Option<Size>, progress: &dyn Progress) -> Result<()>;
 
     /// How many more VMs of this size it can run well. At least one.
     fn room_for(&self, size: &Size) -> Result<usize>;
@@ -162,7 +167,7 @@ pub enum Key {
     Folder(Folder),
 }
 
-#[derive(Deserialize, Serialize)]
+#[derive(Clone, Deserialize, Serialize)]
 pub enum Claim {
     /// Whether or not a VM has it.
     Name(String),
@@ -173,12 +178,25 @@ pub enum Claim {
     Seat(String, u32),
 }
 
+impl Claim {
+    /// The one that it lets steps be taken on.
+    pub fn name(&self) -> Option<&str> {
+        if let Self::Name(name) | Self::NameUnlessBusy(name) = self { Some(name) } else { None }
+    }
+}
+
 /// Stands for a lock that the engine holds for its client.
 #[derive(Clone, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 pub struct Token {
     id: String,
     /// That of a VM, if the lock was taken on one.
     pub name: String,
+}
+
+impl Token {
+    pub fn new(name: &str) -> Self {
+        Self { id: store::new_id(), name: name.to_owned() }
+    }
 }
 
 /// What a project wants of a host.
@@ -266,14 +284,14 @@ impl Engine for Machines {
     }
 
     fn lock(&self, claim: &Claim, progress: &dyn Progress) -> Result<Option<Token>> {
-        // Only the lock of a name lets a step be taken.
-        let (name, lock) = match claim {
-            Claim::Name(name) => (&**name, Some(self.lock_name(name, progress)?)),
-            Claim::NameUnlessBusy(name) => (&**name, self.try_lock_name(name)?),
-            Claim::Owner(name) => ("", Some(store::lock::Lock::acquire(&self.owner_file(name), || {})?)),
-            Claim::Seat(pool, seat) => ("", self.try_lock_seat(pool, *seat)?),
+        let lock = match claim {
+            Claim::Name(name) => Some(self.lock_name(name, progress)?),
+            Claim::NameUnlessBusy(name) => self.try_lock_name(name)?,
+            Claim::Owner(name) => Some(store::lock::Lock::acquire(&self.owner_file(name), || {})?),
+            Claim::Seat(pool, seat) => self.try_lock_seat(pool, *seat)?,
         };
-        let (Some(lock), token) = (lock, Token { id: store::new_id(), name: name.to_owned() }) else { return Ok(None) };
+        let name = claim.name().unwrap_or_default();
+        let (Some(lock), token) = (lock, Token::new(name)) else { return Ok(None) };
         locked(&self.locks).insert(token.clone(), (name.to_owned(), Arc::new(lock)));
         Ok(Some(token))
     }
@@ -329,7 +347,7 @@ impl Engine for Machines {
         super::enforcement::decide(self, vm.as_deref(), *may_prove, progress)
     }
 
-    fn outlook(&self, wish: &Wish) -> Result<Outlook> {
+    fn outlook(&self, wish: &Wish, _: &dyn Progress) -> Result<Outlook> {
         images::outlook(self, wish)
     }
 
@@ -365,6 +383,14 @@ impl Engine for Machines {
 
     fn images(&self, to_remove: &Option<String>) -> Result<Vec<Image>> {
         to_remove.as_ref().map_or_else(|| self.all_images(), |prefix| self.images_to_remove(prefix))
+    }
+
+    fn offer(&self, goods: &Goods) -> Result<Offer> {
+        stock::offer(self, goods)
+    }
+
+    fn fetch(&self, offer: &Offer, to_run: &Option<Size>, progress: &dyn Progress) -> Result<()> {
+        stock::fetch(self, offer, *to_run, progress)
     }
 
     fn room_for(&self, size: &Size) -> Result<usize> {

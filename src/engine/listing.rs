@@ -13,7 +13,7 @@ use crate::project::Presence;
 use crate::settings::BackendKind;
 use crate::size::Bytes;
 
-#[derive(Debug, Default, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct Row {
     pub name: String,
     pub state: Option<State>,

@@ -45,6 +45,7 @@ pub mod snapshot;
 mod space;
 pub mod ssh_config;
 mod step;
+pub mod stock;
 mod sweep;
 pub mod system;
 pub mod trash;
@@ -55,7 +56,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 pub use self::background::Notices;
-pub use self::cargo::Manifest;
+pub use self::cargo::{Manifest, carry};
 pub use self::chore::Chore;
 pub use self::expiry::EXPIRE_COMMAND;
 use self::guest::{Guest, Site};

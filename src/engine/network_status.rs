@@ -9,7 +9,7 @@ use crate::network::destination::Destination;
 use crate::network::rule::{Rule, joined};
 use crate::settings::Enforcement;
 
-#[derive(Debug, Deserialize, Serialize)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct NetworkStatus {
     /// `open`, `public`, `offline` or `allowlist`.
     pub mode: String,

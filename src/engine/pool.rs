@@ -50,6 +50,13 @@ pub struct PoolRow {
     pub leased: usize,
 }
 
+pub struct Seats {
+    pub pool: Pool,
+    pub unleased: usize,
+    /// By callers who are about to lease, and may have taken a spare already.
+    pub claimed: usize,
+}
+
 #[derive(Debug, Deserialize, Serialize)]
 pub struct LeaseRow {
     pub lease: String,
@@ -65,7 +72,7 @@ impl Record {
 
 impl Machines {
     fn pools_dir(&self) -> PathBuf {
-        self.store.state_dir.join("pools")
+        self.store.host_dir().join("pools")
     }
 
     pub(super) fn pool(&self, id: &str) -> Result<Option<Pool>> {
@@ -121,16 +128,12 @@ impl Machines {
     pub(super) fn fill_pool(&self, id: &str, supplies: &Supplies, progress: &dyn Progress) -> Result<()> {
         let (_only_keeper, mould) = (self.lock_pool(id, progress)?, mould_of(supplies)?);
         let (mut made, mut losses) = (BTreeSet::new(), 0);
-        while let Some(pool) = self.pool(id)?.filter(|pool| !pool.paused) {
+        while let Some(Seats { pool, unleased, claimed }) = self.free_seats(id)? {
             let fits = |spare: &Vm| is_ready(spare) && spare.record.spare.as_ref().is_some_and(|it| it.mould == mould);
             let (mut kept, stale): (Vec<_>, Vec<_>) = self.spares_of(id)?.into_iter().partition(fits);
             losses += stale.iter().filter(|spare| made.remove(&spare.name)).count();
-            let room = (pool.size as usize).saturating_sub(self.leased_from(id)?.len());
-            drop_spares(stale.into_iter().chain(kept.drain(room.min(kept.len())..)), progress)?;
-            // One who is about to lease may have taken a spare already.
-            let claimed =
-                (0..pool.size).filter(|seat| lock::is_held(&self.store.locks_dir().join(seat_lock(id, *seat))));
-            if kept.len() + claimed.count() >= room {
+            drop_spares(stale.into_iter().chain(kept.drain(unleased.min(kept.len())..)), progress)?;
+            if kept.len() + claimed >= unleased {
                 break;
             }
             if losses > MAX_LOSSES {
@@ -145,6 +148,15 @@ impl Machines {
             system::make(self, (name, lock), record, supplies, progress)?;
         }
         Ok(())
+    }
+
+    /// `None` for a pool that is to have no spares.
+    pub fn free_seats(&self, id: &str) -> Result<Option<Seats>> {
+        let Some(pool) = self.pool(id)?.filter(|pool| !pool.paused) else { return Ok(None) };
+        let is_claimed = |seat: &u32| lock::is_held(&self.store.locks_dir().join(seat_lock(id, *seat)));
+        // In this order, since a seat is let go only once its lease is in a record.
+        let claimed = (0..pool.size).filter(is_claimed).count();
+        Ok(Some(Seats { unleased: (pool.size as usize).saturating_sub(self.leased_from(id)?.len()), claimed, pool }))
     }
 
     /// In the background. One that is paused stays so, unless it has just been `used`.
@@ -216,13 +228,20 @@ fn is_ready(spare: &Vm) -> bool {
     spare.is_connected() && spare.is_running()
 }
 
-/// A digest of all that a VM has from its first start, and cannot be given later.
+impl Supplies {
+    /// A digest of all that a VM has from its first start, and cannot be given later.
+    pub fn mould(&self) -> Result<String> {
+        let (source, outset) = self.for_creation()?;
+        let start = json!([source.origin(), self.limits, self.enforcement, outset.untrusted, outset.mount]);
+        Ok(store::digest(&[start.to_string().as_bytes()]))
+    }
+}
+
+/// With what it has of this host.
 fn mould_of(supplies: &Supplies) -> Result<String> {
-    let (source, outset) = supplies.for_creation()?;
-    let start = json!([source.origin(), supplies.limits, supplies.enforcement, outset.untrusted, outset.mount]);
     let (network, region) = (Environment::of_this_process().for_the_network(), [region::locale(), region::time_zone()]);
     let host = json!([program::build()?, HostSettings::read()?.digest, network, region]);
-    Ok(store::digest(&[start.to_string().as_bytes(), host.to_string().as_bytes()]))
+    Ok(store::digest(&[supplies.mould()?.as_bytes(), host.to_string().as_bytes()]))
 }
 
 /// `None` if another command has it, or has had it meanwhile.

@@ -126,7 +126,7 @@ impl Machines {
     }
 
     /// The one that was last used comes first.
-    fn setups(&self) -> Result<Vec<Build>> {
+    pub(super) fn setups(&self) -> Result<Vec<Build>> {
         let cache = self.cache();
         let current = cache.keys()?.into_iter().filter_map(|key| cache.current(&key).ok().flatten());
         let mut entries = Vec::from_iter(current.filter(|build| build.setup.is_some()));
@@ -218,7 +218,9 @@ pub(super) fn keep(vm: &Vm, keeping: &Keeping, progress: &dyn Progress) -> Resul
             copied?
         }
     };
-    machines.host.start_in_background(&machines.store, &[FINISH_COMMAND, &id])
+    // A pod has room for one VM. Its client hands this on.
+    let finish = || machines.host.start_in_background(&machines.store, &[FINISH_COMMAND, &id]);
+    if super::stock::own_address().is_some() { Ok(()) } else { finish() }
 }
 
 fn check_is_clean(vm: &Vm, remains: &Remains) -> Result<()> {

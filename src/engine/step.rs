@@ -23,7 +23,7 @@ use crate::settings::Enforcement;
 use crate::workspace::Head;
 
 /// What was made ready for a plan's steps.
-#[derive(Default, Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize, Serialize)]
 pub struct Supplies {
     /// The plan's.
     pub limits: Limits,

@@ -7,6 +7,7 @@ use uuid::Uuid;
 use super::guest::Waking;
 use super::power::Start;
 use super::record::{Code, Expiry, Secrets, System};
+use super::stock::Goods;
 use super::{
     Lifecycle, Locked, Machines, Record, Reserved, Supplies, Vm, network, pool, ports, power, remove, secrets, setup,
     setup_cache,
@@ -22,7 +23,7 @@ use crate::size::Size;
 use crate::store::{self, record};
 
 /// An image that is ready to be cloned at one size.
-#[derive(Deserialize, Serialize)]
+#[derive(Clone, Deserialize, Serialize)]
 pub struct Source {
     backend: BackendKind,
     pub system: System,
@@ -41,13 +42,27 @@ impl Source {
         (self.backend, &self.checkpoint, &self.system, self.size)
     }
 
+    /// The one that gives the same again.
+    pub fn order(&self) -> Order {
+        let setup = self.setup.as_ref().map(|setup| setup.id.clone());
+        Order { size: self.size, can_resume: self.memory.is_some(), setup, stale_before: None }
+    }
+
+    pub fn goods(&self) -> Goods {
+        Goods::Build { id: self.order().setup.unwrap_or_else(|| self.system.build.clone()), size: self.size }
+    }
+
+    pub fn has_the_memory_of(&self, other: &Self) -> bool {
+        self.checkpoint.memory == other.checkpoint.memory
+    }
+
     fn new_system(&self, locked: bool) -> System {
         System { disk: store::new_id(), locked, ..self.system.clone() }
     }
 }
 
 /// What a VM has from its first moment.
-#[derive(Deserialize, Serialize)]
+#[derive(Clone, Deserialize, Serialize)]
 pub struct Outset {
     pub wanted_name: String,
     /// The name of the project's folder in the guest, if that is another.

@@ -201,6 +201,12 @@ impl Cache<'_> {
         lock::is_held(&self.store.locks_dir().join(format!("making-{id}")))
     }
 
+    /// Whether any layer or saved memory is being made.
+    pub fn is_at_work(&self) -> Result<bool> {
+        let locks = store::names_in(&self.store.locks_dir())?;
+        Ok(locks.iter().filter_map(|name| name.strip_prefix("making-")).any(|id| self.is_being_made(id)))
+    }
+
     pub(super) fn refresh_stamp(&self, key: &str) -> PathBuf {
         self.store.images_dir().join(format!("{key}.refreshed"))
     }

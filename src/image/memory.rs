@@ -71,12 +71,12 @@ impl Builder<'_> {
         if memory.is_none() && build.setup.is_some() {
             return Ok(None);
         }
-        if let Some(found) = self.find_memory(build, &fit(memory, size)?)? {
+        if let Some(found) = self.find_memory(build, &fit_of(memory, size)?)? {
             return Ok(Some(found));
         }
         let name = format!("memory-{}-{}-{}-{}", build.id, size.cpus, size.memory.0, size.disk.0);
         let _only_builder = self.cache.store.lock(&name, "another bothy to boot the image", self.progress)?;
-        match self.find_memory(build, &fit(memory, size)?)? {
+        match self.find_memory(build, &fit_of(memory, size)?)? {
             Some(saved_meanwhile) => Ok(Some(saved_meanwhile)),
             None => self.boot_and_save(memory, build, size).context("cannot boot the image"),
         }
@@ -122,7 +122,7 @@ impl Builder<'_> {
         let outcome = boot().map(|()| memory.map_or(Ok(()), save));
         let stopped = self.dismiss(&instance);
         // Only now: the boot may have shown that another accelerator is needed, for which there may be memory already.
-        let fit = fit(memory, size)?;
+        let fit = fit_of(memory, size)?;
         let earlier = self.find_memory(build, &fit)?;
         if let (Ok(Ok(())), Ok(()), None) = (&outcome, &stopped, &earlier) {
             saved.fit = Some(fit);
@@ -147,7 +147,7 @@ impl Builder<'_> {
     }
 }
 
-fn fit(memory: Option<&dyn Memory>, size: Size) -> Result<String> {
+pub fn fit_of(memory: Option<&dyn Memory>, size: Size) -> Result<String> {
     let machine = memory.map_or_else(|| Ok(size.disk.0.to_string()), |memory| memory.fingerprint(size))?;
     let readying = serde_json::to_vec(&wake::before_saving(false)?)?;
     Ok(store::digest(&[machine.as_bytes(), program::build()?.as_bytes(), &readying]))

@@ -14,7 +14,7 @@ mod tools;
 
 pub use self::builder::Builder;
 pub use self::cache::{Build, Cache};
-pub use self::memory::ImageMemory;
+pub use self::memory::{ImageMemory, fit_of};
 pub use self::proof::Verdict;
 pub use self::recipe::{Contents, Recipe};
 pub use self::refresh::{COMMAND as REFRESH_COMMAND, refresh_in_background, stale_before};

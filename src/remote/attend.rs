@@ -4,13 +4,12 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use super::wire::{self, Door};
-use super::{hosts, tether};
+use super::{Line, hosts, tether};
 use crate::engine::{Machines, mirror};
 use crate::error::{Kind, Result};
 use crate::helper::Helper;
 use crate::helper::near::{self, FarVm};
 use crate::host::wait;
-use crate::store::Store;
 
 /// The hidden command that runs [`rejoin`].
 pub const REJOIN_COMMAND: &str = "_rejoin";
@@ -19,7 +18,7 @@ const ANSWER_LIMIT: Duration = Duration::from_secs(60);
 const REJOIN_LIMIT: Duration = Duration::from_hours(7 * 24);
 const LONGEST_PAUSE: Duration = Duration::from_secs(20);
 
-struct Attended(Store, String);
+struct Attended(Line, String);
 
 impl FarVm for Attended {
     fn helper(&self) -> Result<UnixStream> {
@@ -27,17 +26,18 @@ impl FarVm for Attended {
     }
 
     fn may_reach(&self, port: u16) -> bool {
-        let record = mirror::read(&self.0, &self.1).ok().flatten();
+        let record = mirror::read(&self.0.store, &self.1).ok().flatten();
         record.is_some_and(|record| mirror::loopback_ports(record.allow.as_ref()).contains(&port))
     }
 }
 
 pub fn attend(machines: &Machines, name: &str) -> Result<()> {
     let (store, record) = (&machines.store, machines.recall(name)?.record);
-    let link = tether::open(store, &Door::Attach(name.to_owned()))?;
+    let line = Line::to_vm(store, name)?;
+    let link = tether::open(&line, &Door::Attach(name.to_owned()))?;
     link.set_read_timeout(Some(ANSWER_LIMIT))?;
     let run = wire::receive_first::<Result<String>>(&link)??;
-    near::serve(&Helper::of(store, &record.short_id())?, (link, run), Attended(store.clone(), name.to_owned()))?;
+    near::serve(&Helper::of(store, &record.short_id())?, (link, run), Attended(line, name.to_owned()))?;
     machines.host.start_in_background(store, &[REJOIN_COMMAND, name])
 }
 

@@ -7,69 +7,107 @@ use std::sync::Mutex;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::tether;
+use super::tether::{self, Line};
 use super::vetting::Vetted;
 use super::wire::{self, Door};
+use crate::client::Finding;
 use crate::engine::calls::engine_calls;
 use crate::engine::calls::types::*;
 use crate::engine::{Dock, Engine};
 use crate::error::{Error, Result};
 use crate::host::locked;
 use crate::progress::{Progress, Silent};
-use crate::settings::Settings;
 use crate::store::{self, Store};
 
 /// The folders of the user's settings from which images are made.
 pub const FURNISHED: [&str; 3] = ["packs", "presets", "templates"];
 const MAX_FURNITURE_BYTES: usize = 32 << 20;
 
-pub struct Remote(pub(super) Caller);
+/// A named host, whose answers are vetted.
+pub struct Remote {
+    pub(super) store: Store,
+    pub(super) far: Box<dyn Far>,
+}
 
 /// Its answers are the host's own word.
+pub trait Far: Dock {
+    /// Nothing waits for the host to have heard these three.
+    fn release(&self, token: &Token) -> Result<()>;
+    fn note_use(&self, vm: &str) -> Result<()>;
+    fn tidy(&self, progress: &dyn Progress) -> Result<()>;
+    /// Gives the host the user's own packs, presets and bases, unless it has them.
+    fn furnish(&self) -> Result<()>;
+    fn examine(&self, progress: &dyn Progress) -> Result<Vec<Finding>>;
+}
+
+/// Calls one engine.
 pub struct Caller {
-    pub store: Store,
+    line: Line,
     backend: Option<BackendKind>,
     /// The id of the session, with the stream that keeps it.
     session: Mutex<Option<(String, UnixStream)>>,
 }
 
-impl Remote {
-    pub fn new(store: Store, settings: &Settings) -> Self {
-        Self(Caller { store, backend: settings.backend_from_flag(), session: Mutex::default() })
-    }
-}
-
 impl Caller {
+    pub fn new(line: Line, backend: Option<BackendKind>) -> Self {
+        Self { line, backend, session: Mutex::default() }
+    }
+
+    pub fn is_in_session(&self) -> bool {
+        locked(&self.session).as_ref().is_some_and(|(_, stream)| lasts(stream))
+    }
+
+    /// Fails unless it answers.
+    pub fn greet(&self) -> Result<()> {
+        self.leases().map(drop)
+    }
+
     fn session(&self) -> Result<String> {
         let mut session = locked(&self.session);
-        // Nothing is ever said on it.
-        let lasts = |mut stream: &UnixStream| {
-            stream.read(&mut [0]).is_err_and(|it| it.kind() == std::io::ErrorKind::WouldBlock)
-        };
         if let Some((id, _)) = session.as_ref().filter(|(_, stream)| lasts(stream)) {
             return Ok(id.clone());
         }
         let id = store::new_id();
-        let stream = tether::open(&self.store, &Door::Session { id: id.clone(), backend: self.backend })?;
+        let stream = tether::open(&self.line, &Door::Session { id: id.clone(), backend: self.backend })?;
         stream.set_nonblocking(true)?;
         *session = Some((id.clone(), stream));
         Ok(id)
     }
 
-    fn call<T: DeserializeOwned>(&self, method: &str, arguments: Value, progress: &dyn Progress) -> Result<T> {
-        let door = Door::Call { session: self.session()?, method: method.to_owned(), arguments };
-        wire::await_answer(&self.store, &tether::open(&self.store, &door)?, progress)
+    fn ask<T: DeserializeOwned>(&self, door: &Door, progress: &dyn Progress) -> Result<T> {
+        wire::await_answer(&self.line.store, &tether::open(&self.line, door)?, progress)
     }
 
-    /// Nothing waits for the host to have heard it.
-    pub fn post(&self, method: &str, arguments: Value) -> Result<()> {
-        tether::open(&self.store, &Door::Post { session: self.session()?, method: method.to_owned(), arguments })
+    fn call<T: DeserializeOwned>(&self, method: &str, arguments: Value, progress: &dyn Progress) -> Result<T> {
+        self.ask(&Door::Call { session: self.session()?, method: method.to_owned(), arguments }, progress)
+    }
+
+    fn post(&self, method: &str, arguments: Value) -> Result<()> {
+        tether::open(&self.line, &Door::Post { session: self.session()?, method: method.to_owned(), arguments })
             .map(drop)
     }
+}
 
-    /// Gives the host the user's own packs, presets and bases, unless it has them.
-    pub fn furnish(&self) -> Result<()> {
-        let (config, mut files, mut room) = (&self.store.config_dir, BTreeMap::new(), MAX_FURNITURE_BYTES);
+/// Nothing is ever said on a session's stream.
+fn lasts(mut stream: &UnixStream) -> bool {
+    stream.read(&mut [0]).is_err_and(|error| error.kind() == std::io::ErrorKind::WouldBlock)
+}
+
+impl Far for Caller {
+    fn release(&self, token: &Token) -> Result<()> {
+        self.post("unlock", json!([token]))
+    }
+
+    fn note_use(&self, vm: &str) -> Result<()> {
+        self.post("pulse", json!([vm, true]))
+    }
+
+    fn tidy(&self, _: &dyn Progress) -> Result<()> {
+        tether::open(&self.line, &Door::Tidy).map(drop)
+    }
+
+    fn furnish(&self) -> Result<()> {
+        let (config, mut files, mut room) = (&self.line.store.config_dir, BTreeMap::new(), MAX_FURNITURE_BYTES);
         let found = FURNISHED.iter().flat_map(|folder| walkdir::WalkDir::new(config.join(folder)).follow_links(true));
         for file in found.flatten().filter(|entry| entry.file_type().is_file()) {
             let too_much = || Error::usage(format!("the packs in {} are too large to send", config.display()));
@@ -77,12 +115,16 @@ impl Caller {
             let path = file.path().strip_prefix(config).unwrap_or(file.path()).display().to_string();
             files.insert(path, hex::encode(fs_err::read(file.path())?));
         }
-        let (note, digest) = (self.store.host_dir().join("furnished"), store::digest(&[&serde_json::to_vec(&files)?]));
+        let (note, digest) = (self.line.furniture_note(), store::digest(&[&serde_json::to_vec(&files)?]));
         if std::fs::read_to_string(&note).ok().as_ref() != Some(&digest) {
-            wire::await_answer::<()>(&self.store, &tether::open(&self.store, &Door::Furnish(files))?, &Silent)?;
+            self.ask::<()>(&Door::Furnish(files), &Silent)?;
             store::record::replace(&note, digest.as_bytes())?;
         }
         Ok(())
+    }
+
+    fn examine(&self, progress: &dyn Progress) -> Result<Vec<Finding>> {
+        self.ask(&Door::Examine, progress)
     }
 }
 
@@ -103,7 +145,7 @@ impl Engine for Caller {
 macro_rules! vetted {
     ($($name:ident($($argument:ident: $type:ty as $owned:ty),* $(; $progress:ident)?) -> $answer:ty;)*) => {$(
         fn $name(&self, $($argument: &$type,)* $($progress: &dyn Progress)?) -> Result<$answer> {
-            Vetted(&self.0).$name($($argument,)* $($progress)?)
+            Vetted(self).$name($($argument,)* $($progress)?)
         }
     )*};
 }
@@ -114,16 +156,25 @@ impl Engine for Remote {
 
 impl Dock for Remote {
     fn send(&self, token: &Token, pieces: &BTreeSet<String>, sink: &mut dyn Write) -> Result<()> {
-        let door = Door::Send { session: self.0.session()?, token: token.clone(), pieces: pieces.clone() };
-        Ok(std::io::copy(&mut tether::open(&self.0.store, &door)?, sink).map(drop)?)
+        self.far.send(token, pieces, sink)
     }
 
     fn receive(&self, token: &Token, source: &mut dyn Read) -> Result<()> {
-        let door = Door::Receive { session: self.0.session()?, token: token.clone() };
-        let mut stream = tether::open(&self.0.store, &door)?;
+        self.far.receive(token, source)
+    }
+}
+
+impl Dock for Caller {
+    fn send(&self, token: &Token, pieces: &BTreeSet<String>, sink: &mut dyn Write) -> Result<()> {
+        let door = Door::Send { session: self.session()?, token: token.clone(), pieces: pieces.clone() };
+        Ok(std::io::copy(&mut tether::open(&self.line, &door)?, sink).map(drop)?)
+    }
+
+    fn receive(&self, token: &Token, source: &mut dyn Read) -> Result<()> {
+        let mut stream = tether::open(&self.line, &Door::Receive { session: self.session()?, token: token.clone() })?;
         // The host has the reason if it has stopped reading.
         let _ = std::io::copy(source, &mut stream);
         let _ = stream.shutdown(std::net::Shutdown::Write);
-        wire::await_answer(&self.0.store, &stream, &Silent)
+        wire::await_answer(&self.line.store, &stream, &Silent)
     }
 }

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::tether;
+use super::cluster::Cluster;
+use super::tether::{self, Line};
 use crate::error::{Error, Kind, Result, unknown_name};
 use crate::progress::Silent;
 use crate::project::check_name;
@@ -15,13 +16,15 @@ pub const LOCAL: &str = "local";
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Host {
-    /// As ssh takes it.
+    /// As the user has given it.
     pub destination: String,
     /// Where bothy is there.
     pub program: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<Cluster>,
 }
 
-#[derive(Default, Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize, PartialEq, Serialize)]
 struct Client {
     /// A host keeps a home of this name for this state folder.
     id: String,
@@ -33,15 +36,20 @@ fn client_file(store: &Store) -> PathBuf {
     store.state_dir.join("client.json")
 }
 
-fn change_client(store: &Store, change: impl FnOnce(&mut Client)) -> Result<()> {
+fn change_client<T>(store: &Store, change: impl FnOnce(&mut Client) -> T) -> Result<T> {
     let _only_writer = store.on(None).lock("client", "a change of the hosts", &Silent)?;
-    let mut client = record::read(&client_file(store))?.unwrap_or(Client { id: store::new_id(), usual: None });
-    change(&mut client);
-    record::write(&client_file(store), &client)
+    let known = record::read(&client_file(store))?;
+    let mut client = known.clone().unwrap_or(Client { id: store::new_id(), usual: None });
+    let answer = change(&mut client);
+    if known.as_ref() == Some(&client) {
+        Ok(answer)
+    } else {
+        record::write(&client_file(store), &client).map(|()| answer)
+    }
 }
 
 pub(super) fn client_id(store: &Store) -> Result<String> {
-    Ok(record::read::<Client>(&client_file(store))?.unwrap_or_default().id)
+    change_client(store, |client| client.id.clone())
 }
 
 pub fn usual(store: &Store) -> Result<Option<String>> {
@@ -83,13 +91,12 @@ pub fn check_new(store: &Store, name: &str, destination: &str) -> Result<()> {
 }
 
 pub fn write(store: &Store, host: &Host) -> Result<()> {
-    change_client(store, |_| {})?;
-    record::write(&store.host_dir().join(HOST_FILE), host).and_then(|()| tether::cut(store))
+    record::write(&store.host_dir().join(HOST_FILE), host).and_then(|()| tether::cut(&Line::to(store)))
 }
 
 /// Its VMs run on, and are the user's again if it is added under the same name.
 pub fn forget(store: &Store) -> Result<()> {
     store::remove(&store.host_dir().join(HOST_FILE))?;
     change_client(store, |client| drop(client.usual.take_if(|usual| Some(&*usual) == store.host.as_ref())))?;
-    tether::cut(store)
+    tether::cut(&Line::to(store))
 }

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::path::{Component, Path};
+use std::path::{Component, Path, PathBuf};
 use std::process::Command;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use fs_err::os::unix::fs::symlink;
 use serde_json::Value;
 
 use super::engine::FURNISHED;
@@ -32,20 +33,38 @@ use crate::store::{self, Store, record};
 
 /// The hidden command that runs [`serve`].
 pub const SERVE_COMMAND: &str = "_serve";
+/// How the name of the lock begins that shows a session to be open.
+pub(super) const SESSION_LOCK: &str = "session-";
 /// For a stream that was opened earlier to say what it is for.
 const TURN_LIMIT: Duration = Duration::from_secs(10);
 
 /// Each client has a home of its own here, with the settings of this account.
-pub fn become_engine(account: &Store, client: &str) -> Result<()> {
+pub(super) fn home_of(account: &Store, client: &str) -> Result<PathBuf> {
     check_name(client)?;
-    let home = account.state_dir.join("clients").join(client);
+    let (home, settings) =
+        (account.state_dir.join("clients").join(client), account.config_dir.join(settings::FILE_NAME));
     if !home.join(CLIENT_MARK).exists() {
-        store::create_private_dir(&home)?;
-        store::remove(&home.join(settings::FILE_NAME))?;
-        fs_err::os::unix::fs::symlink(account.config_dir.join(settings::FILE_NAME), home.join(settings::FILE_NAME))?;
         record::replace(&home.join(CLIENT_MARK), b"")?;
     }
-    Err(Command::new(process::own_program()?).arg(SERVE_COMMAND).env("BOTHY_HOME", home).exec().into())
+    match (settings.exists(), home.join(settings::FILE_NAME)) {
+        (true, link) if !link.exists() => store::remove(&link).and_then(|()| Ok(symlink(settings, link)?))?,
+        (true, _) => {}
+        (false, link) => store::remove(&link)?,
+    }
+    Ok(home)
+}
+
+pub fn become_engine(account: &Store, client: &str) -> Result<()> {
+    Err(Command::new(process::own_program()?)
+        .arg(SERVE_COMMAND)
+        .env("BOTHY_HOME", home_of(account, client)?)
+        .exec()
+        .into())
+}
+
+/// Its locks go with it.
+pub(super) fn end_engine(store: &Store) -> Result<()> {
+    Daemon::new(&store.state_dir, "engine").kill()
 }
 
 struct Server {
@@ -55,7 +74,7 @@ struct Server {
 
 pub fn serve(store: Store) -> Result<()> {
     // A client has one connection. An earlier one is dead, though its engine may not know, and holds locks.
-    Daemon::new(&store.state_dir, "engine").kill()?;
+    end_engine(&store)?;
     let _alive = Lock::acquire(&store.state_dir.join("engine.lock"), || {})?;
     fs_err::write(store.state_dir.join("engine.pid"), format!("{}\n", std::process::id()))?;
     allow_open_files();
@@ -103,6 +122,7 @@ impl Server {
         let _until_it_is_done = matches!(door, Ok(Door::Post { .. })).then_some(turn);
         match door? {
             Door::Session { id, .. } => {
+                let _open = self.store.try_lock(&format!("{SESSION_LOCK}{}", store::new_id()));
                 let _ = (&stream).read(&mut [0]);
                 locked(&self.sessions).remove(&id);
             }

@@ -1,4 +1,4 @@
-//! The one ssh session to a named host. A background process holds it, so that a command needs no login of its own.
+//! The one session to an engine, over ssh or kubectl. A background process holds it, so that a command needs no login of its own.
 
 use std::io::{self, Read};
 use std::os::fd::OwnedFd;
@@ -8,6 +8,7 @@ use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::cluster;
 use super::hosts::{self, Host};
 use super::wire::{self, Door, GREETING};
 use crate::error::{Error, Result};
@@ -53,32 +54,69 @@ pub fn ssh_with(options: &[&str], destination: &str, words: &[&str]) -> Result<C
     Ok(ssh)
 }
 
-/// One of another version is not found, and so is replaced.
-fn socket(store: &Store) -> Result<PathBuf> {
-    store.short_path(&store.host_dir().join(format!("{}.sock", &store::digest(&[wire::version().as_bytes()])[..8])))
+/// The way to one engine.
+#[derive(Clone)]
+pub struct Line {
+    pub store: Store,
+    /// On a cluster, the id of the engine's berth.
+    pub berth: Option<String>,
 }
 
-pub fn cut(store: &Store) -> Result<()> {
-    Daemon::new(&store.host_dir(), "tether").kill()
+impl Line {
+    pub fn to(store: &Store) -> Self {
+        Self { store: store.clone(), berth: None }
+    }
+
+    pub fn to_vm(store: &Store, vm: &str) -> Result<Self> {
+        Ok(Self { store: store.clone(), berth: cluster::id_for(store, vm)? })
+    }
+
+    fn folder(&self) -> PathBuf {
+        self.berth.as_ref().map_or_else(|| self.store.host_dir(), |id| cluster::folder_of(&self.store, id))
+    }
+
+    /// Has the digest of the user's packs as the engine has them.
+    pub(super) fn furniture_note(&self) -> PathBuf {
+        self.folder().join("furnished")
+    }
+
+    fn tether(&self) -> Daemon {
+        Daemon::new(&self.folder(), "tether")
+    }
+
+    /// One of another version is not found, and so is replaced.
+    fn socket(&self) -> Result<PathBuf> {
+        self.store
+            .short_path(&self.folder().join(format!("{}.sock", &store::digest(&[wire::version().as_bytes()])[..8])))
+    }
 }
 
-/// A new stream to the host's engine.
-pub fn open(store: &Store, door: &Door) -> Result<UnixStream> {
-    let socket = socket(store)?;
+pub fn cut(line: &Line) -> Result<()> {
+    line.tether().kill()
+}
+
+pub fn is_held(line: &Line) -> bool {
+    line.tether().is_alive()
+}
+
+/// A new stream to the engine.
+pub fn open(line: &Line, door: &Door) -> Result<UnixStream> {
+    let socket = line.socket()?;
     let stream = UnixStream::connect(&socket).or_else(|_| {
-        let _only_starter = store.lock("tether", "the connection", &Silent)?;
-        UnixStream::connect(&socket).or_else(|_| start(store))
+        let name = format!("tether{}", line.berth.as_deref().unwrap_or_default());
+        let _only_starter = line.store.lock(&name, "the connection", &Silent)?;
+        UnixStream::connect(&socket).or_else(|_| start(line))
     })?;
-    wire::send_first(&stream, door).map_err(|_| wire::lost(store)).map(|()| stream)
+    wire::send_first(&stream, door).map_err(|_| wire::lost(&line.store)).map(|()| stream)
 }
 
-fn start(store: &Store) -> Result<UnixStream> {
-    hosts::read(store).and_then(|_| cut(store))?;
-    let (tether, log, socket) = (Daemon::new(&store.host_dir(), "tether"), store.host_dir().join(LOG), socket(store)?);
+fn start(line: &Line) -> Result<UnixStream> {
+    hosts::read(&line.store).and_then(|_| cut(line))?;
+    let (tether, log, socket) = (line.tether(), line.folder().join(LOG), line.socket()?);
     let (mut command, file) = (Command::new("env"), fs_err::File::create(&log)?.into_file());
-    command.args(store.own_command()?).arg(TETHER_COMMAND).current_dir("/");
+    command.args(line.store.own_command()?).arg(TETHER_COMMAND).args(&line.berth).current_dir("/");
     tether.spawn(command.stdout(file.try_clone()?).stderr(file))?;
-    let host = store.host.as_deref().unwrap_or_default();
+    let host = line.store.host.as_deref().unwrap_or_default();
     wait::until(&format!("a connection to {host}"), LOGIN_LIMIT, || match tether.is_alive() {
         true => Ok(UnixStream::connect(&socket).ok()),
         false => Err(Error::failed(format!("cannot reach {host}")).detail(process::log_tail(&log))),
@@ -86,18 +124,24 @@ fn start(store: &Store) -> Result<UnixStream> {
 }
 
 /// Until the session ends, or has been idle for long.
-pub fn hold_tether(store: &Store) -> Result<()> {
+pub fn hold_tether(line: &Line) -> Result<()> {
     rustix::process::setsid().map_err(io::Error::from)?;
-    fs_err::write(store.host_dir().join("tether.pid"), format!("{}\n", std::process::id()))?;
-    let (Host { destination, program }, client) = (hosts::read(store)?, hosts::client_id(store)?);
+    fs_err::write(line.folder().join("tether.pid"), format!("{}\n", std::process::id()))?;
+    let Host { destination, program, cluster } = hosts::read(&line.store)?;
+    let client = if cluster.is_some() { cluster::CLIENT.to_owned() } else { hosts::client_id(&line.store)? };
     // A guest gets the user's region, not its host's.
     let locale = format!("LC_ALL={}", region::locale().as_deref().unwrap_or("C"));
     let zone = format!("TZ={}", region::time_zone().as_deref().unwrap_or("UTC"));
+    let words = ["env", &locale, &zone, &program, "engine", "--stdio", "--client", &client];
+    let mut command = match (cluster, &line.berth) {
+        (Some(cluster), Some(berth)) => cluster.exec(berth, &words),
+        (Some(_), None) => return Err(Error::not_found("the VM has no pod")),
+        (None, _) => ssh(&destination, &words)?,
+    };
     let (session, theirs) = UnixStream::pair()?;
-    let mut ssh = ssh(&destination, &["env", &locale, &zone, &program, "engine", "--stdio", "--client", &client])?;
-    let mut child = process::spawn(ssh.stdin(OwnedFd::from(theirs.try_clone()?)).stdout(OwnedFd::from(theirs)))?;
-    drop(ssh);
-    let carried = check_greeting(store, &session).and_then(|()| carry(session, socket(store)?));
+    let mut child = process::spawn(command.stdin(OwnedFd::from(theirs.try_clone()?)).stdout(OwnedFd::from(theirs)))?;
+    drop(command);
+    let carried = check_greeting(&line.store, &session).and_then(|()| carry(session, line.socket()?));
     let _ = child.kill().and_then(|()| child.wait());
     carried
 }
@@ -119,7 +163,7 @@ fn check_greeting(store: &Store, session: &UnixStream) -> Result<()> {
             None => {}
         }
     }
-    Err(Error::failed("no engine has answered").hint(format!("if ssh gets in and bothy is missing or old, {upgrade}")))
+    Err(Error::failed("no engine has answered").hint(format!("if bothy is missing there, or old, {upgrade}")))
 }
 
 fn carry(session: UnixStream, socket: PathBuf) -> Result<()> {

@@ -1,51 +1,47 @@
 //! The answers of a named host that could steer this machine, and what is believed of each. Some calls need none.
 
-use serde_json::json;
-
-use super::engine::Caller;
-use super::tether;
-use super::wire::Door;
+use super::engine::{Far, Remote};
 use crate::engine::calls::types::*;
-use crate::engine::{Engine, mirror};
+use crate::engine::mirror;
 use crate::error::Result;
 use crate::helper::Helper;
 use crate::progress::Progress;
 use crate::project::check_name;
 
 /// Any other call is the caller's, whose answer is only shown, or sent back.
-pub struct Vetted<'a>(pub &'a Caller);
+pub struct Vetted<'a>(pub &'a Remote);
 
 impl std::ops::Deref for Vetted<'_> {
-    type Target = Caller;
+    type Target = dyn Far;
 
-    fn deref(&self) -> &Caller {
-        self.0
+    fn deref(&self) -> &Self::Target {
+        &*self.0.far
     }
 }
 
 impl Vetted<'_> {
     fn admit(&self, (name, record): (String, Record)) -> Result<(String, Record)> {
-        mirror::admit(&self.store, &name, record).map(|record| (name, record))
+        mirror::admit(&self.0.store, &name, record).map(|record| (name, record))
     }
 
     pub fn list(&self) -> Result<Vec<Row>> {
         let with_its_folder = |row: Row| {
-            let folder = mirror::read(&self.store, &row.name).ok().flatten().and_then(|record| record.folder);
+            let folder = mirror::read(&self.0.store, &row.name).ok().flatten().and_then(|record| record.folder);
             Row { folder_state: folder.as_ref().map(|it| it.presence()), folder: folder.map(|it| it.path), ..row }
         };
-        Ok(self.0.list()?.into_iter().map(with_its_folder).collect())
+        Ok(self.0.far.list()?.into_iter().map(with_its_folder).collect())
     }
 
     pub fn records(&self) -> Result<Records> {
         // From before the question, so that none which is being made counts as gone.
-        let (known, mut records) = (mirror::all(&self.store)?, self.0.records()?);
+        let (known, mut records) = (mirror::all(&self.0.store)?, self.0.far.records()?);
         for (name, record) in &mut records {
             check_name(name)?;
-            *record = record.clone().and_then(|told| mirror::admit(&self.store, name, told));
+            *record = record.clone().and_then(|told| mirror::admit(&self.0.store, name, told));
         }
         for (name, gone) in known.iter().filter(|(name, _)| !records.iter().any(|(there, _)| there == name)) {
             let may_yet_come = gone.id.is_nil() && Timestamp::now().duration_since(gone.created).as_mins() < 10;
-            (!may_yet_come).then(|| mirror::retire(&self.store, gone.id, name)).transpose()?;
+            (!may_yet_come).then(|| mirror::retire(&self.0.store, gone.id, name)).transpose()?;
         }
         Ok(records)
     }
@@ -56,50 +52,51 @@ impl Vetted<'_> {
             Key::Name(wanted) => name == wanted,
             Key::Folder(folder) => record.folder.as_ref().is_some_and(|known| known.same_identity(folder)),
         };
-        Ok(self.0.find(key)?.map(|found| self.admit(found)).transpose()?.filter(is_it))
+        Ok(self.0.far.find(key)?.map(|found| self.admit(found)).transpose()?.filter(is_it))
     }
 
     pub fn run_dir(&self, vm: &str) -> Result<Option<PathBuf>> {
-        let helper = mirror::read(&self.store, vm)?.map(|record| Helper::of(&self.store, &record.short_id()));
+        let helper = mirror::read(&self.0.store, vm)?.map(|record| Helper::of(&self.0.store, &record.short_id()));
         Ok(helper.transpose()?.filter(Helper::is_ready).map(|helper| helper.run_dir))
     }
 
     pub fn lock(&self, claim: &Claim, progress: &dyn Progress) -> Result<Option<Token>> {
-        let mut token = self.0.lock(claim, progress)?;
-        if let (Some(token), Claim::Name(name) | Claim::NameUnlessBusy(name)) = (&mut token, claim) {
-            token.name.clone_from(name);
+        let mut token = self.0.far.lock(claim, progress)?;
+        if let (Some(token), Some(name)) = (&mut token, claim.name()) {
+            name.clone_into(&mut token.name);
         }
         Ok(token)
     }
 
     pub fn unlock(&self, token: &Token) -> Result<()> {
-        self.post("unlock", json!([token]))
+        self.release(token)
     }
 
     /// A command need not wait to hear of a VM whose link is open.
     pub fn pulse(&self, vm: &str, is_used: &bool) -> Result<Pulse> {
         if !is_used || self.run_dir(vm)?.is_none() {
-            return self.0.pulse(vm, is_used);
+            return self.0.far.pulse(vm, is_used);
         }
-        self.post("pulse", json!([vm, is_used]))?;
+        self.note_use(vm)?;
         Ok(Pulse { is_running: true, is_connected: true, is_due: false, idle: Some(Duration::ZERO) })
     }
 
     pub fn delete(&self, garbage: &Garbage, progress: &dyn Progress) -> Result<()> {
         match garbage {
-            Garbage::Overdue => tether::open(&self.store, &Door::Tidy).map(drop),
-            _ => self.0.delete(garbage, progress),
+            Garbage::Overdue => self.tidy(progress),
+            _ => self.0.far.delete(garbage, progress),
         }
     }
 
     pub fn take(&self, token: &Token, step: &Step, supplies: &Supplies, progress: &dyn Progress) -> Result<Taken> {
-        let taken = self.0.take(token, step, supplies, progress)?;
+        let taken = self.0.far.take(token, step, supplies, progress)?;
         Ok(Taken { vm: taken.vm.map(|vm| self.admit(vm)).transpose()?, ..taken })
     }
 
     /// The host looks for its own programs, and none is installed here at its word.
-    pub fn outlook(&self, wish: &Wish) -> Result<Outlook> {
-        let Outlook { image, layers_to_build, .. } = self.furnish().and_then(|()| self.0.outlook(wish))?;
+    pub fn outlook(&self, wish: &Wish, progress: &dyn Progress) -> Result<Outlook> {
+        let Outlook { image, layers_to_build, .. } =
+            self.furnish().and_then(|()| self.0.far.outlook(wish, progress))?;
         let (programs_to_run, programs_to_build, mount, mounted_in) = Default::default();
         Ok(Outlook { image, layers_to_build, programs_to_run, programs_to_build, mount, mounted_in })
     }
@@ -111,7 +108,7 @@ impl Vetted<'_> {
         stale_before: &Option<Timestamp>,
         progress: &dyn Progress,
     ) -> Result<Vec<String>> {
-        self.furnish().and_then(|()| self.0.build_image(contents, size, stale_before, progress))
+        self.furnish().and_then(|()| self.0.far.build_image(contents, size, stale_before, progress))
     }
 
     /// They go into the checkout's lockfile.
@@ -122,19 +119,19 @@ impl Vetted<'_> {
         afresh: &bool,
         progress: &dyn Progress,
     ) -> Result<Pins> {
-        let mut pins = self.0.pin_tools(image, names, afresh, progress)?;
+        let mut pins = self.0.far.pin_tools(image, names, afresh, progress)?;
         pins.retain(|name, _| names.contains(name));
         pins.iter().try_for_each(|(name, pin)| pin.check(name)).map(|()| pins)
     }
 
     pub fn item(&self, wanted: &str) -> Result<Item> {
-        let mut item = self.0.item(wanted)?;
-        item.record = mirror::admit_removed(&self.store, item.record)?;
+        let mut item = self.0.far.item(wanted)?;
+        item.record = mirror::admit_removed(&self.0.store, item.record)?;
         Ok(item)
     }
 
     /// An id names a lock here.
     pub fn pools(&self) -> Result<Vec<PoolRow>> {
-        Ok(self.0.pools()?.into_iter().filter(|row| hex::decode(&row.pool.id).is_ok()).collect())
+        Ok(self.0.far.pools()?.into_iter().filter(|row| hex::decode(&row.pool.id).is_ok()).collect())
     }
 }

@@ -18,7 +18,7 @@ use crate::settings::BackendKind;
 use crate::store::Store;
 
 /// Raised with any change of [`Door`], or of an argument or answer of the engine.
-const WIRE_VERSION: u32 = 2;
+const WIRE_VERSION: u32 = 3;
 pub const GREETING: &str = "bothy engine";
 /// Room for what `sync` remembers of a large checkout.
 const MAX_LINE_BYTES: u64 = 256 << 20;
@@ -163,7 +163,7 @@ pub fn lost(store: &Store) -> Error {
     Error::failed(format!("the connection to {host} was lost")).hint("run the command again")
 }
 
-/// A host that falls silent is noticed by ssh, which then ends the stream.
+/// A host that falls silent is noticed by ssh or kubectl, which then ends the stream.
 pub fn await_answer<T: DeserializeOwned>(store: &Store, stream: &UnixStream, progress: &dyn Progress) -> Result<T> {
     stream.set_read_timeout(Some(LOOK_UP))?;
     let (mut source, mut line, mut cancelled) = (BufReader::new(stream), Vec::new(), None::<Instant>);

@@ -18,4 +18,5 @@ mod mcp;
 mod network;
 mod parallel;
 mod reconcile;
+mod rigs;
 mod support;

@@ -21,7 +21,7 @@ use crate::store::lock::Lock;
 use crate::store::{self, record};
 
 pub(super) use self::room::shortfall;
-pub use self::room::{Fate, TIDY_COMMAND};
+pub use self::room::{Fate, KEPT_FOR, TIDY_COMMAND};
 
 /// A folder in the trash is an item for as long as it has this file.
 const LABEL_FILE: &str = "item.json";
@@ -44,7 +44,7 @@ pub struct Item {
     pub record: Record,
 }
 
-#[derive(Deserialize, Serialize)]
+#[derive(Clone, Deserialize, Serialize)]
 pub struct TrashRow {
     pub id: String,
     pub name: String,

@@ -16,7 +16,7 @@ use crate::store::{self, lock};
 /// The hidden command that runs [`Machines::watch_room`].
 pub const TIDY_COMMAND: &str = "_tidy";
 const WATCHER_LOCK: &str = "tidy";
-const KEPT_FOR: SignedDuration = SignedDuration::from_hours(7 * 24);
+pub const KEPT_FOR: SignedDuration = SignedDuration::from_hours(7 * 24);
 /// What the trash leaves free on a disk, or a tenth of a smaller one. No guest writes that much between two looks.
 const RESERVE: Bytes = Bytes::gib(5);
 const POLL_INTERVAL: Duration = Duration::from_secs(1);

@@ -44,10 +44,14 @@ fn assert_is_on(project: &Project, host: &str) {
 fn a_move_that_fails_leaves_it_where_it_was((project, far): Both) {
     project.bothy("move --to local").exits(3).says("reaches a.test").says("T_TOKEN").says("programs end");
     project.bothy("move --to big --yes").exits(5).says("there already");
-    project.bothy("move --to local --yes").env("BOTHY_TEST_ARCH", "aarch64").fails();
+    if cfg!(target_arch = "x86_64") {
+        project.scenario.stand_ins(&[("qemu-system-aarch64", "exit 1")]);
+        write(project.scenario.dir.join("share/qemu/edk2-aarch64-code.fd"), "");
+        project.bothy("move --to local --yes").env("BOTHY_TEST_ARCH", "aarch64").exits(5).says("runs aarch64 ones");
+    }
 
     let mut moving = project.bothy("move --to local --yes").start();
-    eventually("the disks to be sent", || moving.stderr().contains("Sending them"));
+    eventually("the disks to be sent", || moving.stderr().contains("Sending its disks"));
     far.cut();
     moving.wait().exited(1).says("stays where it was");
     project.up();
