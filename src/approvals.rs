@@ -1,5 +1,6 @@
 //! What the user decided about a place rather than a VM, so that a new VM there is no way around it.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
@@ -45,6 +46,19 @@ impl<'a> Approvals<'a> {
     /// Never widens them.
     pub fn narrow_to(&self, approved: &Limits) -> Result<()> {
         self.change_limits(|limits| limits.narrow_to(approved))
+    }
+
+    /// The images that this repository's `from` may have beyond public ones, each with its terms.
+    pub fn images<T: DeserializeOwned>(&self) -> Result<BTreeMap<String, T>> {
+        Ok(self.read("images", &self.repository())?.unwrap_or_default())
+    }
+
+    pub fn set_image<T: DeserializeOwned + Serialize>(&self, name: &str, terms: Option<T>) -> Result<()> {
+        let _only_writer = self.store.lock("approvals", "another bothy to note an approval", &Silent)?;
+        let mut images = self.images()?;
+        images.remove(name);
+        images.extend(terms.map(|terms| (name.to_owned(), terms)));
+        self.write("images", &self.repository(), images)
     }
 
     /// A mark also covers the folders below it, where a stranger could put another project file.

@@ -17,6 +17,8 @@ pub mod store;
 mod backend;
 mod catalog;
 mod client;
+mod container;
+mod desktop;
 mod draft;
 mod engine;
 mod helper;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::path::Path;
+use std::path::{Component, Path, PathBuf};
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 
 use crate::catalog::Catalog;
 use crate::error::{Context, Error, Result, unknown_name};
-use crate::project::{self, Defaults};
-use crate::size::Bytes;
+use crate::project::{self, Defaults, Shapes};
+use crate::size::{Bytes, Size};
 use crate::yaml::Document;
 
 pub const FILE_NAME: &str = "config.yaml";
@@ -82,6 +82,10 @@ pub struct Settings {
     pub setup_cache: Bytes,
     /// Whether a new VM gets the user's own agent settings and skills.
     pub copy_agent_files: bool,
+    /// The files and folders of the user's home that a new VM gets.
+    pub dotfiles: Vec<String>,
+    /// A folder with noVNC, or the URL of its release.
+    pub novnc: Option<String>,
     /// The program that `bothy code` starts.
     pub editor: String,
     pub defaults: Defaults,
@@ -141,7 +145,12 @@ impl Settings {
         let parse_base = |base: &str| project::check_base(base, &catalog).map(|()| base.to_owned());
         let built_in = Defaults::default();
         let mut layers = Layers { path: &path, document: &document, variable, origins: Origins::new() };
+        let shapes = shapes(file.shapes.unwrap_or_default(), &document)?;
+        let size = layers.value("shape", file.shape, |name| project::shape(&shapes, name))?.unwrap_or(built_in.size());
+        let parse_pack = |pack: &str| project::check_pack(pack, &catalog).map(|()| pack.to_owned());
         Ok(Self {
+            dotfiles: layers.list("dotfiles", file.dotfiles, parse_dotfile)?.unwrap_or_default(),
+            novnc: layers.value("novnc", file.novnc, parse_place)?,
             backend: layers.value("backend", file.backend, str::parse)?.unwrap_or_default(),
             accel: layers.value("accel", file.accel, str::parse)?.unwrap_or(AccelSetting::Auto),
             sources: Sources {
@@ -161,10 +170,11 @@ impl Settings {
             setup_cache: layers.value("setup_cache", file.setup_cache, parse_cap)?.unwrap_or(DEFAULT_SETUP_CACHE),
             defaults: Defaults {
                 base: layers.value("base", file.base, parse_base)?.unwrap_or(built_in.base),
-                cpus: layers.value("cpus", file.cpus, project::parse_cpus)?.unwrap_or(built_in.cpus),
-                memory: layers.value("memory", file.memory, project::parse_memory)?.unwrap_or(built_in.memory),
-                disk: layers.value("disk", file.disk, project::parse_disk)?.unwrap_or(built_in.disk),
-                packs: layers.packs(file.packs, &catalog)?.unwrap_or(built_in.packs),
+                cpus: layers.value("cpus", file.cpus, project::parse_cpus)?.unwrap_or(size.cpus),
+                memory: layers.value("memory", file.memory, project::parse_memory)?.unwrap_or(size.memory),
+                disk: layers.value("disk", file.disk, project::parse_disk)?.unwrap_or(size.disk),
+                packs: layers.list("packs", file.packs, parse_pack)?.unwrap_or(built_in.packs),
+                shapes,
             },
             origins: layers.origins,
         })
@@ -180,8 +190,12 @@ impl Settings {
     }
 
     pub fn listing(&self) -> Vec<Setting> {
-        let Defaults { base, cpus, memory, disk, packs } = &self.defaults;
-        let shown_packs = if packs.is_empty() { "none".to_owned() } else { packs.join(", ") };
+        let Defaults { base, cpus, memory, disk, packs, shapes } = &self.defaults;
+        let list = |key, items: &[String]| Setting {
+            value: json!(items),
+            ..self.row(key, if items.is_empty() { "none".to_owned() } else { items.join(", ") })
+        };
+        let shape = shapes.iter().find(|(_, size)| **size == self.defaults.size()).map(|(name, _)| name);
         vec![
             self.row("backend", self.backend),
             self.row("accel", self.accel),
@@ -192,16 +206,19 @@ impl Settings {
             },
             self.row("editor", &self.editor),
             self.row("copy_agent_files", self.copy_agent_files),
+            list("dotfiles", &self.dotfiles),
+            Setting { value: json!(self.novnc), ..self.row("novnc", self.novnc.as_deref().unwrap_or("its release")) },
             self.row("enforcement", self.enforcement),
             self.row("prove_confinement", self.prove_confinement),
             self.row("refresh_days", self.refresh_days),
             self.row("trash_limit", self.trash_limit),
             self.row("setup_cache", self.setup_cache),
             self.row("base", base),
+            Setting { value: json!(shape), ..self.row("shape", shape.map_or("none", String::as_str)) },
             self.row("cpus", cpus),
             self.row("memory", memory),
             self.row("disk", disk),
-            Setting { value: json!(packs), ..self.row("packs", shown_packs) },
+            list("packs", packs),
         ]
     }
 
@@ -237,6 +254,34 @@ struct ConfigFile {
     memory: Option<String>,
     disk: Option<String>,
     packs: Option<Vec<String>>,
+    dotfiles: Option<Vec<String>>,
+    novnc: Option<String>,
+    shape: Option<String>,
+    shapes: Option<BTreeMap<String, ShapeKeys>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ShapeKeys {
+    cpus: Option<String>,
+    memory: Option<String>,
+    disk: Option<String>,
+}
+
+/// What the user's own leave out is as in the built-in one of that name, or else in the default.
+fn shapes(own: BTreeMap<String, ShapeKeys>, document: &Document) -> Result<Shapes> {
+    let mut shapes = project::built_in_shapes();
+    for (name, ShapeKeys { cpus, memory, disk }) in own {
+        let (at, below) = (|key, error| document.at(&["shapes", &name, key], error), project::shape(&shapes, &name));
+        let below = below.unwrap_or(Defaults::default().size());
+        let size = Size {
+            cpus: cpus.map_or(Ok(below.cpus), |it| project::parse_cpus(&it)).map_err(|it| at("cpus", it))?,
+            memory: memory.map_or(Ok(below.memory), |it| project::parse_memory(&it)).map_err(|it| at("memory", it))?,
+            disk: disk.map_or(Ok(below.disk), |it| project::parse_disk(&it)).map_err(|it| at("disk", it))?,
+        };
+        shapes.insert(name.to_lowercase(), size);
+    }
+    Ok(shapes)
 }
 
 /// Lays the variables over the file, and notes which of them gave each value.
@@ -258,11 +303,15 @@ impl Layers<'_> {
         self.variable_or(key, in_file, parse)
     }
 
-    fn packs(&mut self, in_file: Option<Vec<String>>, catalog: &Catalog) -> Result<Option<Vec<String>>> {
-        let parse = |pack: &str| project::check_pack(pack, catalog).map(|()| pack.to_owned());
-        let in_file = in_file.map(|packs| self.document.each(&["packs"], &packs, parse)).transpose()?;
-        self.variable_or("packs", in_file, |text| {
-            text.split([',', ' ']).filter(|pack| !pack.is_empty()).map(parse).collect()
+    fn list(
+        &mut self,
+        key: &'static str,
+        in_file: Option<Vec<String>>,
+        parse: impl Fn(&str) -> Result<String>,
+    ) -> Result<Option<Vec<String>>> {
+        let in_file = in_file.map(|items| self.document.each(&[key], &items, &parse)).transpose()?;
+        self.variable_or(key, in_file, |text| {
+            text.split([',', ' ']).filter(|item| !item.is_empty()).map(&parse).collect()
         })
     }
 
@@ -303,6 +352,23 @@ fn parse_place(text: &str) -> Result<String> {
         None if text.starts_with('/') || url::Url::parse(text).is_ok() => Ok(text.to_owned()),
         None => Err(Error::usage(format!("`{text}` is neither an absolute path nor a URL"))),
     }
+}
+
+/// From the home folder.
+fn parse_dotfile(text: &str) -> Result<String> {
+    const FULL_OF_LOGINS: [&str; 10] =
+        ["", ".aws", ".cache", ".claude", ".config", ".docker", ".kube", ".local", ".local/share", ".ssh"];
+    let (given, home) = (Path::new(text), std::env::home_dir().unwrap_or_default());
+    let below = given.strip_prefix("~").or_else(|_| given.strip_prefix(&home)).unwrap_or(given);
+    let path = PathBuf::from_iter(below.components().filter(|part| *part != Component::CurDir));
+    if !path.components().all(|part| matches!(part, Component::Normal(_))) {
+        return Err(Error::usage(format!("`{text}` is not in your home folder")));
+    } else if FULL_OF_LOGINS.iter().any(|folder| path == Path::new(folder)) || path.starts_with(".gnupg") {
+        return Err(
+            Error::usage(format!("`{text}` holds logins too")).hint("name the files and folders in it that you want")
+        );
+    }
+    Ok(path.display().to_string())
 }
 
 fn parse_days(text: &str) -> Result<u32> {

@@ -55,6 +55,11 @@ apt_install() {
   as_root env DEBIAN_FRONTEND=noninteractive apt-get install --quiet --yes --no-install-recommends "$@"
 }
 
+# usage: need PROGRAM [PACKAGE]
+need() {
+  command -v "$1" >/dev/null || { apt_update && apt_install "${2:-$1}"; }
+}
+
 # The addresses of apt's sources whose release files have these fields.
 apt_sources() {
   # shellcheck disable=SC2016 # apt's own placeholder
@@ -93,27 +98,26 @@ from_conda_forge() {
 }
 
 # Only the files of Debian's packages, which would otherwise start servers that listen on every address.
-# usage: unpack_packages PROGRAM PACKAGE...
+# usage: unpack_packages NAME PACKAGE...
 unpack_packages() {
   local folder=$conda_folder/$1 package
   export PATH=$PATH:$folder/usr/bin:$folder/usr/sbin:$folder/bin
-  [[ ! -x $folder/usr/bin/$1 ]] || return 0
+  [[ ! -d $folder/usr ]] || return 0
   mkdir -p "$folder"
   (cd "$folder" && apt-get download "${@:2}" && for package in ./*.deb; do dpkg-deb --extract "$package" .; done)
 }
 
 install_registry() {
   unpack_packages docker-registry docker-registry
-}
-
-install_buildah() {
-  command -v buildah >/dev/null || { apt_update && apt_install buildah; }
+  need skopeo
+  need umoci
+  need npm
 }
 
 install_cluster() {
   from_conda_forge kubectl kubernetes-{server,node,client} etcd
   export PATH=$conda_folder/kubectl/bin:$PATH
-  install_buildah
+  need buildah
   unpack_packages containerd containerd runc containernetworking-plugins busybox-static
 }
 
@@ -148,10 +152,12 @@ install_last_release() {
 }
 
 install_browser() {
-  local program
-  for program in chromium npm; do
-    command -v "$program" >/dev/null || { apt_update && apt_install "$program"; }
-  done
+  need chromium
+  need chromedriver chromium-driver
+  need npm
+  # The package's own dependencies are for its server, which bothy does not use.
+  unpack_packages novnc novnc
+  export BOTHY_NOVNC=$conda_folder/novnc/usr/share/novnc
 }
 
 install_language_server() {

@@ -20,6 +20,7 @@ jobs:
     timeout-minutes: 30
     env:
       TARGET: ${{ matrix.target }}
+      BOTHY_RELEASES_URL: ${{ github.api_url }}/repos/${{ github.repository }}/releases/latest
     steps:
       - uses: actions/checkout@v5
       - run: rustup toolchain install 1.95 --profile minimal --target "$TARGET" && rustup default 1.95

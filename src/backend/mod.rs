@@ -27,9 +27,9 @@ use crate::store::Store;
 
 /// The account through which bothy manages a guest. cloud-init makes it on a base's first boot.
 pub const MANAGER: &str = "bothy";
-const MANAGER_UID: u32 = 2000;
+pub const MANAGER_UID: u32 = 2000;
 /// Not under `/home`, which the data disk covers.
-const MANAGER_HOME: &str = "/var/lib/bothy-manager";
+pub const MANAGER_HOME: &str = "/var/lib/bothy-manager";
 
 /// The files in an [`Instance::kernel_dir`].
 pub const KERNEL: &str = "vmlinuz";

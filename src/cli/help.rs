@@ -8,12 +8,13 @@ use serde_json::{Value, json};
 
 use super::ui::Ui;
 use crate::error::{Error, Result, unknown_name};
+use crate::host::release::{self, Release};
 use crate::store::record;
 
 /// The order of `--help`. clap itself has one list for all commands.
 const GROUPS: [(&str, &[&str]); 9] = [
     ("Every day", &["up", "down", "exec", "ssh", "code", "open", "sync", "ps", "logs"]),
-    ("Setting up", &["init", "recipes", "packs", "check", "update", "schema", "config", "doctor"]),
+    ("Setting up", &["init", "recipes", "packs", "shapes", "check", "update", "schema", "config", "doctor"]),
     (
         "VMs and images",
         &["ls", "info", "restart", "rebuild", "patch", "adopt", "rm", "trash", "autostop", "images", "space", "gc"],
@@ -22,7 +23,7 @@ const GROUPS: [(&str, &[&str]); 9] = [
     ("Trying things", &["run", "snapshot", "fork", "sandbox"]),
     ("Many VMs", &["pool", "acquire", "renew", "release", "leases", "runners", "host", "move", "engine"]),
     ("Jobs and files", &["jobs", "wait", "kill", "cp", "remote"]),
-    ("Coding agents", &["attach", "prompt", "sessions", "mcp", "claude"]),
+    ("Coding agents", &["attach", "prompt", "sessions", "mcp", "claude", "desktop", "screenshot"]),
     ("About bothy", &["help", "version", "completions", "man"]),
 ];
 
@@ -48,6 +49,9 @@ pub enum Command {
     },
     /// Print the version
     Version {
+        /// Ask whether there is a newer release
+        #[arg(long)]
+        check: bool,
         /// Print JSON
         #[arg(long)]
         json: bool,
@@ -99,11 +103,7 @@ pub fn run(command: Command, mut grammar: clap::Command, dir: &Path, ui: &Ui) ->
             // A closed pipe is no reason to say more.
             if json { ui.json(describe(&found)) } else { drop(found.print_long_help()) }
         }
-        Command::Version { json: false } => ui.print(grammar.render_version().trim_end()),
-        Command::Version { json: true } => {
-            let (os, arch) = (std::env::consts::OS, std::env::consts::ARCH);
-            ui.json(json!({"bothy": grammar.get_version(), "record_format": record::FORMAT, "os": os, "arch": arch}));
-        }
+        Command::Version { check, json } => version(check, json, ui)?,
         Command::Completions { shell } => clap_complete::generate(shell, &mut grammar, "bothy", &mut text),
         Command::Man { folder: None } => clap_mangen::Man::new(grammar).render(&mut text)?,
         Command::Man { folder: Some(folder) } => {
@@ -114,6 +114,26 @@ pub fn run(command: Command, mut grammar: clap::Command, dir: &Path, ui: &Ui) ->
         }
     }
     ui.raw(&text);
+    Ok(())
+}
+
+fn version(check: bool, json: bool, ui: &Ui) -> Result<()> {
+    let (own, os, arch) = (env!("CARGO_PKG_VERSION"), std::env::consts::OS, std::env::consts::ARCH);
+    let mut report = json!({"bothy": own, "record_format": record::FORMAT, "os": os, "arch": arch});
+    let mut lines = vec![format!("bothy {own}")];
+    if let Some(Release { version, page }) = check.then(release::newest).transpose()? {
+        let is_newer = own.parse().is_ok_and(|own| version.cmp_precedence(&own).is_gt());
+        report["newest"] = json!({"version": version.to_string(), "is_newer": is_newer, "url": page});
+        lines.push(match is_newer {
+            true => format!("{version} is out{}", page.map(|page| format!(": {page}")).unwrap_or_default()),
+            false => "There is no newer release.".to_owned(),
+        });
+    }
+    if json {
+        ui.json(report)
+    } else {
+        lines.iter().for_each(|line| ui.print(line))
+    }
     Ok(())
 }
 

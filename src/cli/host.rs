@@ -6,7 +6,7 @@ use super::{Context, doctor, duration};
 use crate::client::{self, Finding};
 use crate::engine::{Machines, mirror};
 use crate::error::{Error, Result};
-use crate::host::programs;
+use crate::host::{cancel, programs};
 use crate::progress::Progress;
 use crate::remote::cluster::{self, Cluster};
 use crate::remote::hosts::{self, Host, LOCAL};
@@ -156,14 +156,20 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
         }
         Command::Rm { name } => {
             let (Host { destination, cluster, .. }, store) = far(&name)?;
-            let image = cluster.map(|cluster| format!(" --image {}", cluster.options.image)).unwrap_or_default();
+            let flags = cluster.map(|cluster| flags_of(&cluster.options)).unwrap_or_default();
             hosts::forget(&store)?;
             ui.say(&format!(
-                "{name} is forgotten, and its VMs run on. To undo it: bothy host add {name} {destination}{image}"
+                "{name} is forgotten, and its VMs run on. To undo it: bothy host add {name} {destination}{flags}"
             ));
         }
     }
     Ok(())
+}
+
+fn flags_of(cluster::Options { image, storage_class, kvm, deadline }: &cluster::Options) -> String {
+    let class = storage_class.as_ref().map(|class| format!(" --storage-class {class}")).unwrap_or_default();
+    let kvm = kvm.as_ref().map_or("--no-kvm".to_owned(), |device| format!("--kvm {device}"));
+    format!(" --image {image}{class} {kvm} --deadline {}s", deadline.as_secs())
 }
 
 fn refuse_image(image: Option<String>) -> Result<()> {
@@ -183,7 +189,9 @@ fn add_cluster(store: &Store, destination: String, flags: ClusterFlags, context:
     let options = cluster::Options { image: needed(image)?, storage_class, kvm: (!no_kvm).then_some(kvm), deadline };
     let cluster = Some(Cluster::new(store, &destination, options)?);
     hosts::write(store, &Host { destination, program: "bothy".to_owned(), cluster })?;
-    remote::examine(store, &context.machines.settings, context.ui).inspect_err(|_| drop(hosts::forget(store)))
+    let settings = &context.machines.settings;
+    let withdraw = || (remote::fleet(store, settings).map(|fleet| fleet.withdraw()), hosts::forget(store));
+    remote::examine(store, settings, context.ui).inspect_err(|_| drop(cancel::shielded(withdraw)))
 }
 
 fn upgrade_cluster(store: &Store, mut host: Host, image: String, yes: bool, context: &Context) -> Result<()> {

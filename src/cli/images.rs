@@ -2,7 +2,9 @@ use serde_json::json;
 
 use super::Context;
 use super::ui::counted;
+use crate::approvals::Approvals;
 use crate::client;
+use crate::container::{self, Grant, Grants};
 use crate::engine::{Garbage, Image};
 use crate::error::Result;
 use crate::progress::Progress;
@@ -39,6 +41,19 @@ enum Command {
         #[arg(short, long)]
         yes: bool,
     },
+    /// Let this repository's `from` pull an image from a private address; without one, list what it may
+    Allow {
+        /// Its name, without a tag
+        image: Option<String>,
+        /// Also use your `docker login` or `podman login` for it
+        #[arg(long, requires = "image")]
+        login: bool,
+    },
+    /// Take that back
+    Deny {
+        /// Its name, without a tag
+        image: String,
+    },
 }
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
@@ -53,13 +68,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
             }
         },
         Command::Build { refresh } => {
-            let project = client::project_to_build(machines, &context.checkout()?, ui)?;
-            let built = machines.engine().build_image(
-                &(&project).into(),
-                &project.size(),
-                &refresh.then(jiff::Timestamp::now),
-                ui,
-            )?;
+            let built = client::build_image(machines, &context.checkout()?, refresh, ui)?;
             ui.finish();
             match built.join(", ") {
                 _ if args.json => ui.json(json!({"built": built})),
@@ -77,8 +86,28 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
                 ui.list("No VM uses:", &lines);
                 context.approve(yes, "Remove these?")?;
             }
-            remove(&unused, args.json, context)?;
+            container::forget_pulled(&machines.store).and_then(|()| remove(&unused, args.json, context))?;
         }
+        Command::Allow { image, login } => {
+            grant(image.map(|image| (image, Some(Grant { login }))), args.json, context)?
+        }
+        Command::Deny { image } => grant(Some((image, None)), args.json, context)?,
+    }
+    Ok(())
+}
+
+fn grant(change: Option<(String, Option<Grant>)>, json: bool, context: &Context) -> Result<()> {
+    let (ui, machines, root) = (context.ui, &context.machines, context.checkout()?.root);
+    change.into_iter().try_for_each(|(image, grant)| client::set_image_grant(machines, &root, &image, grant))?;
+    let grants: Grants = Approvals::of(&machines.store, &root).images()?;
+    if json {
+        let rows = grants.iter().map(|(image, grant)| json!({"image": image, "login": grant.login}));
+        ui.json(json!({"allowed": Vec::from_iter(rows)}));
+    } else if grants.is_empty() {
+        ui.say("This repository gets public images only.");
+    } else {
+        let rows = grants.into_iter().map(|(image, grant)| vec![image, if grant.login { "yes" } else { "no" }.into()]);
+        ui.table(&["ALLOWED IMAGE", "WITH YOUR LOGIN"], rows.collect());
     }
     Ok(())
 }

@@ -10,6 +10,7 @@ mod code;
 mod config;
 mod context;
 mod cp;
+mod desktop;
 mod doctor;
 mod down;
 mod duration;
@@ -48,6 +49,7 @@ mod runners;
 mod sandbox;
 mod schema;
 mod secrets;
+mod shapes;
 mod snapshot;
 mod space;
 mod ssh;
@@ -106,6 +108,8 @@ enum Command {
     Ssh(ssh::Args),
     Code(code::Args),
     Open(open::Args),
+    Desktop(desktop::Args),
+    Screenshot(desktop::ScreenshotArgs),
     /// Show one VM: its state, ports and pending changes
     Ps(Query),
     Ls(ls::Args),
@@ -122,6 +126,7 @@ enum Command {
     Init(init::Args),
     Recipes(recipes::Args),
     Packs(packs::Args),
+    Shapes(shapes::Args),
     Run(run::Args),
     Snapshot(snapshot::Args),
     Fork(fork::Args),
@@ -272,6 +277,9 @@ fn dispatch(command: Command, outer_project: bool, context: &Context) -> Result<
         Command::Wait(args) => jobs::wait(args, context),
         Command::Kill(args) => jobs::kill(args, context),
         Command::Open(args) => open::run(args, context),
+        Command::Desktop(args) => desktop::run(args, context),
+        Command::Screenshot(args) => desktop::screenshot(args, context),
+        Command::Shapes(args) => shapes::run(args, context),
         Command::Cp(args) => cp::run(args, context),
         Command::Ports(args) => ports::run(args, context),
         Command::Forward(args) => ports::forward(args, context),

@@ -40,11 +40,15 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
         return Err(Error::usage(format!("port {} is not one for a browser", forward.guest)));
     }
     ui.print(&url);
-    let systems = if cfg!(target_os = "macos") { "open" } else { "xdg-open" };
-    let browser = std::env::var("BROWSER").ok().filter(|name| !name.is_empty()).unwrap_or_else(|| systems.to_owned());
-    Err(Command::new(&browser).arg(url).exec())
-        .context(format_args!("cannot run {browser}"))
+    let mut browser = browser();
+    Err(browser.arg(url).exec())
+        .context(format_args!("cannot run {}", browser.get_program().display()))
         .map_err(|error| error.hint("open the address by hand, or name a browser in BROWSER"))
+}
+
+pub fn browser() -> Command {
+    let systems = if cfg!(target_os = "macos") { "open" } else { "xdg-open" };
+    Command::new(std::env::var_os("BROWSER").filter(|name| !name.is_empty()).unwrap_or_else(|| systems.into()))
 }
 
 fn first_web_port(vm: &Vm) -> Result<Forward> {

@@ -77,6 +77,9 @@ struct Description {
     /// A Debian package to install; repeat it for more
     #[arg(long, value_name = "PACKAGE", value_delimiter = ',')]
     apt: Vec<String>,
+    /// A size by its name; `bothy shapes` lists them
+    #[arg(long, value_name = "NAME")]
+    shape: Option<String>,
     /// The number of virtual CPUs
     #[arg(long, value_name = "COUNT", value_parser = project::parse_cpus)]
     cpus: Option<u32>,
@@ -236,7 +239,10 @@ impl Description {
     fn checked(self, context: &Context) -> Result<Overrides> {
         self.pack.iter().try_for_each(|pack| project::check_pack(pack, &context.machines.catalog))?;
         self.apt.iter().try_for_each(|package| project::check_apt_name(package))?;
-        let Self { pack, apt, cpus, memory, disk, port, var, allow, offline, locked } = self;
+        let Self { pack, apt, shape, cpus, memory, disk, port, var, allow, offline, locked } = self;
+        let size = shape.map(|name| project::shape(&context.machines.settings.defaults.shapes, &name)).transpose()?;
+        let (cpus, memory) = (cpus.or(size.map(|size| size.cpus)), memory.or(size.map(|size| size.memory)));
+        let disk = disk.or(size.map(|size| size.disk));
         let allow = (offline || !allow.is_empty()).then(|| allow.iter().map(Rule::to_string).collect());
         Ok(Overrides { packs: pack, apt, cpus, memory, disk, ports: port, vars: var, allow, locked })
     }

@@ -6,10 +6,10 @@ use crate::error::Result;
 use crate::progress::Progress;
 use crate::project::LOCK_FILE;
 
-/// Move .project.lock to the newest versions that `tools` allows
+/// Move .project.lock to the newest versions of `tools` and `from`
 #[derive(clap::Args)]
 pub struct Args {
-    /// The only tool to move
+    /// The only tool or image to move
     tool: Option<String>,
     /// Print JSON
     #[arg(long)]

@@ -1,16 +1,32 @@
-//! Coding agents' files, on their way between the user's folders and a VM.
+//! The user's own files and coding agents' history, on their way between the user's folders and a VM.
 
 use std::path::{Path, PathBuf};
 
 use crate::engine::Vm;
 use crate::error::Result;
 use crate::guest::copy::{Location, copy};
+use crate::guest::dotfiles::Dotfiles;
 use crate::progress::Progress;
+use crate::settings::Settings;
 use crate::store;
 
-pub fn add_own_agent_files(vm: &Vm, progress: &dyn Progress) -> Result<()> {
-    if let Some(home) = std::env::home_dir()
-        && let Err(error) = vm.user()?.add_own_agent_files(&home)
+/// Those that the settings name.
+pub(super) fn dotfiles(settings: &Settings) -> Result<Dotfiles> {
+    Dotfiles::read(&std::env::home_dir().unwrap_or_default(), &settings.dotfiles)
+}
+
+/// A VM that lacks them is still of use.
+pub fn add_own_files(vm: &Vm, progress: &dyn Progress) -> Result<()> {
+    let (user, settings) = (vm.user()?, &vm.machines.settings);
+    let add_dotfiles = |files: Dotfiles| {
+        files.left_out.iter().for_each(|why| progress.warn(&format!("a dotfile stays behind: {why}")));
+        user.add_dotfiles(&files)
+    };
+    if let Some(Err(error)) = (!settings.dotfiles.is_empty()).then(|| dotfiles(settings).and_then(add_dotfiles)) {
+        progress.warn(&format!("cannot copy your dotfiles: {error}"));
+    }
+    if let Some(home) = std::env::home_dir().filter(|_| settings.copy_agent_files)
+        && let Err(error) = user.add_own_agent_files(&home)
     {
         progress.warn(&format!("cannot copy your agent settings and skills: {error}"));
     }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::claim::Claimed;
 use super::propose::{Hold, Proposal};
 use super::remembered::Remembered;
-use super::{agents, checkout, consent, follow, lock, pool};
+use super::{agents, checkout, consent, container, follow, lock, pool};
 use crate::engine::system::{Order, Outset};
 use crate::engine::{Effects, Supplies};
 use crate::error::{Error, Result};
@@ -43,7 +43,11 @@ impl Proposal<'_> {
             _ => None,
         });
         let mut image = desired.image.key.clone();
-        if let Some(mut file) = self.lock.take().filter(|_| !desired.tools_to_lock.is_empty()) {
+        let (lock, blueprint) = self.lock.take().unzip();
+        if new_size.is_some() {
+            container::deliver(machines, blueprint.flatten().as_ref(), &desired.project, progress)?;
+        }
+        if let Some(mut file) = lock.filter(|_| !desired.tools_to_lock.is_empty()) {
             match lock::settle(machines, (&mut file, &mut desired.project), self.wish.clone(), false, progress) {
                 Ok(pinned) => image = pinned,
                 Err(error) if new_size.is_some() || error.is_cancelled() => return Err(error),
@@ -203,7 +207,7 @@ fn take_each(
         match step {
             Step::RememberLimits => Remembered::of(vm).narrow_to(&supplies.limits),
             Step::RememberTrust => Remembered::of(vm).note_trust(),
-            Step::AddAgentFiles => agents::add_own_agent_files(vm, progress),
+            Step::AddOwnFiles => agents::add_own_files(vm, progress),
             _ => vm.take(step, supplies, effects, progress),
         }?;
     }

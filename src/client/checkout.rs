@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use super::Flags;
 use super::claim::{free_name, lock_folder, of_folder};
 use super::consent::consent;
 use super::remembered::Remembered;
+use super::{Flags, container};
 use crate::engine::{Machines, Record, Supplies, Vm, find, mirror};
 use crate::error::{Error, Result};
 use crate::plan::{StartInFile, Step};
@@ -42,21 +42,30 @@ pub fn project_of(machines: &Machines, checkout: &Checkout) -> Result<Project> {
     project::load_checkout(checkout, &machines.catalog, &machines.settings.defaults)
 }
 
-/// With the image that `up` would give it.
-pub fn project_to_build(machines: &Machines, checkout: &Checkout, progress: &dyn Progress) -> Result<Project> {
-    let mut project = consented(machines, checkout, progress)?;
-    project.pin_to(&LockFile::read(&checkout.root, &project)?.pins);
-    Ok(project)
+/// The one that `up` would give it. Returns the names of the layers that were built.
+pub fn build_image(
+    machines: &Machines,
+    checkout: &Checkout,
+    afresh: bool,
+    progress: &dyn Progress,
+) -> Result<Vec<String>> {
+    let (mut project, untrusted) = consented(machines, checkout, progress)?;
+    let mut lock = LockFile::read(&checkout.root, &project)?;
+    project.pin_to(&lock.pins);
+    let blueprint = container::read(machines, (&checkout.root, untrusted), &project, &mut lock)?;
+    container::resolve(machines, blueprint.as_ref(), (&mut project, &lock), None, progress)?;
+    container::deliver(machines, blueprint.as_ref(), &project, progress)?;
+    machines.engine().build_image(&(&project).into(), &project.size(), &afresh.then(jiff::Timestamp::now), progress)
 }
 
-/// The same, whatever its lockfile says.
-pub(super) fn consented(machines: &Machines, checkout: &Checkout, progress: &dyn Progress) -> Result<Project> {
+/// As `up` would cut it down, with whether it is a stranger's.
+pub(super) fn consented(machines: &Machines, checkout: &Checkout, progress: &dyn Progress) -> Result<(Project, bool)> {
     let folder = Folder::at(&checkout.root)?;
     let (project, vm) = (project_of(machines, checkout)?, of_folder(machines, &folder).unwrap_or_default());
-    let (project, _, lost) =
+    let (project, consent, lost) =
         consent(machines, project, Some(&folder.path), vm.as_ref(), (&Flags::default(), true), progress)?;
     lost.iter().for_each(|warning| progress.warn(warning));
-    Ok(project)
+    Ok((project, consent.untrusted))
 }
 
 pub fn checkout_of(vm: &Vm) -> Result<Option<Checkout>> {

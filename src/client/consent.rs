@@ -37,7 +37,10 @@ pub fn consent(
         return Err(Error::usage("an untrusted VM cannot have the ssh agent").hint("`bothy up --trusted` lifts that"));
     }
     let mut project = match untrusted {
-        true => machines.catalog.package_presets(&project.packs).map(|presets| project.distrusted(presets))?,
+        true => machines
+            .catalog
+            .package_presets(&project.preset_packs(&machines.catalog))
+            .map(|presets| project.distrusted(presets))?,
         false => project,
     };
     let remembered = approvals.filter(|_| vm.is_none()).map(|approvals| approvals.limits()).transpose()?;
@@ -47,6 +50,13 @@ pub fn consent(
     let stays_open = waived.confinement && !flags.confine && project.limits().allow.is_none();
     let enforcement =
         machines.engine().enforcement(&vm.map(|vm| vm.name.clone()), &(may_prove && !stays_open), progress)?;
+    if let Some(origin) = project.from.as_ref().filter(|_| enforcement == Enforcement::Guest && !stays_open) {
+        return Err(Error::in_the_way(format!(
+            "this host holds a VM by a firewall in it, which {} could lift",
+            origin.title()
+        ))
+        .hint("use `base` and `packs`, or a host that confines its VMs; `bothy doctor` shows which this is"));
+    }
     // Root could lift that firewall.
     if flags.lock || (enforcement == Enforcement::Guest && !stays_open && !waived.lock) {
         project.network.get_or_insert_default().locked = true;
@@ -65,7 +75,7 @@ pub fn consent(
         secrets: offers.into_iter().map(offer).collect(),
         may_grant: flags.may_grant,
         ssh_agent: flags.ssh_agent,
-        copy_agent_files: machines.settings.copy_agent_files,
+        has_own_files: machines.settings.copy_agent_files || !machines.settings.dotfiles.is_empty(),
         remembered,
         presets,
         own_presets,

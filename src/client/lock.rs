@@ -1,10 +1,10 @@
-//! Keeping a checkout's lockfile in step with its `tools`.
+//! Keeping a checkout's lockfile in step with its `tools` and `from`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use super::{checkout, claim};
+use super::{checkout, claim, container};
 use crate::engine::{Machines, Vm, Wish};
 use crate::error::{Error, Result, unknown_name};
 use crate::host::programs;
@@ -55,37 +55,48 @@ pub(super) fn settle(
         programs::require(&outlook.programs_to_build)?;
         project.pin_to(&engine.pin_tools(&outlook.image.key, &names, &afresh, progress)?);
     }
-    lock.write(&project.pins)?;
+    lock.write(project)?;
     wish.contents = (&*project).into();
     Ok(engine.outlook(&wish, progress)?.image.key)
 }
 
-/// Moves one tool, or all, to the newest version that the project file allows. Returns those that have moved.
+/// Moves one tool or image, or all, to the newest version that the project file allows. Returns those that have moved.
 pub fn update(
     machines: &Machines,
     checkout: &Checkout,
-    tool: Option<&str>,
+    only: Option<&str>,
     progress: &dyn Progress,
 ) -> Result<Vec<Moved>> {
-    let mut project = checkout::consented(machines, checkout, progress)?;
-    match tool {
-        _ if project.team_tools.is_empty() => return Err(Error::usage("the project file has no `tools`")),
-        Some(tool) if !project.team_tools.contains_key(tool) => {
-            return Err(unknown_name("tool", tool, project.team_tools.keys().map(String::as_str)));
-        }
-        _ => project.tools.clone_from(&project.team_tools),
+    let (mut project, untrusted) = checkout::consented(machines, checkout, progress)?;
+    (project.tools, project.from) = (project.team_tools.clone(), project.team_from.clone());
+    if project.tools.is_empty() && project.from.is_none() {
+        return Err(Error::usage("the project file has no `tools` and no `from`"));
     }
-    let blank = |error| if tool.is_none() { Ok(LockFile::blank(&checkout.root, &project)) } else { Err(error) };
+    let blank = |error| if only.is_none() { Ok(LockFile::blank(&checkout.root, &project)) } else { Err(error) };
     let mut lock = LockFile::read(&checkout.root, &project).or_else(blank)?;
-    let before = lock.pins.clone();
-    lock.pins.retain(|name, _| tool.is_some_and(|tool| tool != name));
+    let blueprint = container::read(machines, (&checkout.root, untrusted), &project, &mut lock)?;
+    let known = Vec::from_iter(project.tools.keys().chain(blueprint.iter().flat_map(|it| it.images())));
+    if let Some(unknown) = only.filter(|only| known.iter().all(|name| name != only)) {
+        return Err(unknown_name("tool", unknown, known));
+    }
+    let versions = |lock: &LockFile| -> BTreeMap<String, String> {
+        lock.pins.iter().map(|(name, pin)| (name.clone(), pin.version.clone())).chain(lock.images.clone()).collect()
+    };
+    let (before, stays) = (versions(&lock), |name: &String| only.is_some_and(|only| only != name));
+    lock.pins.retain(|name, _| stays(name));
+    lock.images.retain(|name, _| stays(name));
     project.pin_to(&lock.pins);
+    container::resolve(machines, blueprint.as_ref(), (&mut project, &lock), None, progress)?;
+    if project.pins.len() < project.tools.len() {
+        container::deliver(machines, blueprint.as_ref(), &project, progress)?;
+    }
     let vm = claim::of_folder(machines, &Folder::at(&checkout.root)?).unwrap_or_default().map(|vm| vm.name);
     let wish = Wish { contents: (&project).into(), vm, folder: None, mounts: false };
     settle(machines, (&mut lock, &mut project), wish, true, progress)?;
+    let after = versions(&lock);
     let moved = |tool: &String| {
-        let [from, to] = [&before, &lock.pins].map(|pins| pins.get(tool).map(|pin| pin.version.clone()));
+        let [from, to] = [&before, &after].map(|versions| versions.get(tool).cloned());
         (from != to).then(|| Moved { tool: tool.clone(), from, to })
     };
-    Ok(BTreeSet::from_iter(before.keys().chain(lock.pins.keys())).into_iter().filter_map(moved).collect())
+    Ok(BTreeSet::from_iter(before.keys().chain(after.keys())).into_iter().filter_map(moved).collect())
 }

@@ -22,9 +22,9 @@ use crate::project;
 
 /// A preset may be that of a pack which only the project file has so far.
 fn parse_rules(vm: &Vm, texts: &[String]) -> Result<Vec<Rule>> {
-    let mut packs = vm.record.system.contents.packs.clone();
+    let mut packs = vm.record.system.contents.preset_packs().to_vec();
     let in_file = checkout::checkout_of(vm)?.and_then(|checkout| checkout::project_of(vm.machines, &checkout).ok());
-    packs.extend(in_file.into_iter().flat_map(|project| project.packs));
+    packs.extend(in_file.into_iter().flat_map(|project| project.preset_packs(&vm.machines.catalog)));
     let parse = |text: &String| match Destination::parse(text, 80).filter(|it| it.vm().is_some()) {
         Some(other) => Err(Error::usage(format!("{text} is another VM")).hint(format!(
             "bothy link {} {}:{}",
@@ -32,7 +32,12 @@ fn parse_rules(vm: &Vm, texts: &[String]) -> Result<Vec<Rule>> {
             other.vm().unwrap_or_default(),
             other.port
         ))),
-        None => project::allow_rule(text, &packs, &vm.machines.catalog),
+        None => project::allow_rule(text, &packs, &vm.machines.catalog).map_err(|mut error| {
+            if vm.record.system.contents.container.is_some() && error.message.contains("comes with the pack") {
+                error.hints = vec!["with `from`, name it under `network.allow` and run `bothy up`".to_owned()];
+            }
+            error
+        }),
     };
     texts.iter().map(parse).collect()
 }
@@ -70,7 +75,8 @@ pub fn deny(vm: &mut Claimed, rules: &[Rule], progress: &dyn Progress) -> Result
 /// The rules that cover what it has reached since `start`, as presets where there are any.
 pub fn needed_since(vm: &Vm, start: Timestamp) -> Result<BTreeSet<Rule>> {
     let catalog = &vm.machines.catalog;
-    let names = catalog.package_presets(&vm.record.system.contents.packs)?.into_iter().chain(catalog.service_presets());
+    let names =
+        catalog.package_presets(vm.record.system.contents.preset_packs())?.into_iter().chain(catalog.service_presets());
     let every = Allowlist::from_iter(names.map(Rule::Preset));
     let presets = consent::presets(vm.machines, [&every], Some(&vm.record.system.build))?;
     let events = vm.network_log()?.since(start)?;

@@ -1,10 +1,12 @@
 //! The first half of `up`: load the project, find and observe its VM, and plan.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use super::claim::{self, Claimed, Grip};
 use super::setup_cache::{self, Sharing};
-use super::{Locking, Purpose, checkout, consent, follow, lock};
+use super::{Locking, Purpose, checkout, consent, container, follow, lock};
+use crate::container::Blueprint;
 use crate::engine::system::rebuild_advice;
 use crate::engine::{Claim, Lifecycle, Machines, PATIENCE, Vm, Wish, mirror};
 use crate::error::{Error, Result};
@@ -90,7 +92,8 @@ pub struct Proposal<'a> {
     pub(super) vm: Option<Hold<'a>>,
     programs: Vec<Program>,
     pub(super) wish: Wish,
-    pub(super) lock: Option<LockFile>,
+    /// With what its `from` is made of.
+    pub(super) lock: Option<(LockFile, Option<Blueprint>)>,
     pub(super) sharing: Option<Sharing>,
     pub(super) folder: Option<Folder>,
     pub(super) head: Option<Head>,
@@ -160,7 +163,7 @@ pub fn propose<'a>(
     // Only a look can meet a half-made VM. `up` would clear it away and make another under its name.
     let vm = vm.filter(|vm| vm.record.lifecycle != Lifecycle::Creating);
     for rule in project.network.iter().flat_map(|network| network.allow.iter().flatten()).filter(|_| vm.is_none()) {
-        crate::project::allow_rule(rule, &project.packs, &machines.catalog)?;
+        crate::project::allow_rule(rule, &project.preset_packs(&machines.catalog), &machines.catalog)?;
     }
     // The folder has its say on a runner's policy and tools, and nothing more of the user's goes in.
     let (is_for_others, place) = (purpose == Some(Purpose::Runner), folder.as_ref().map(|folder| folder.path.clone()));
@@ -173,10 +176,16 @@ pub fn propose<'a>(
         if for_one_command {
             consent::lend_grants(&mut consent, grants_from.as_ref())?;
         }
-        (consent.is_for_others, consent.copy_agent_files) = (is_for_others, consent.copy_agent_files && !is_for_others);
-        let lock = place.as_ref().map(|path| LockFile::read(path, &project)).transpose()?;
-        let due = lock.as_ref().map(|lock| lock::pin(lock, &mut project, present, request.flags.locking));
-        let tools_to_lock = due.transpose()?.unwrap_or_default();
+        (consent.is_for_others, consent.has_own_files) = (is_for_others, consent.has_own_files && !is_for_others);
+        let pin = |root: &PathBuf| {
+            let mut lock = LockFile::read(root, &project)?;
+            let blueprint = container::read(machines, (root, consent.untrusted), &project, &mut lock)?;
+            let due = lock::pin(&lock, &mut project, present, request.flags.locking)?;
+            container::resolve(machines, blueprint.as_ref(), (&mut project, &lock), present, progress)?;
+            Ok::<_, Error>(((lock, blueprint), due))
+        };
+        let (lock, tools_to_lock) = place.as_ref().map(pin).transpose()?.unzip();
+        let tools_to_lock = tools_to_lock.unwrap_or_default();
         let wish = Wish {
             contents: (&project).into(),
             vm: present.map(|vm| vm.name.clone()),

@@ -53,12 +53,13 @@ pub fn sharing(
         json!([allow.public, allow.rules, Vec::from_iter(allow.preset_names().map(own))])
     });
     let grants = Vec::from_iter(grants.iter().map(|(name, offer)| (name, &offer.id, &offer.description)));
+    let dotfiles = super::agents::dotfiles(&machines.settings).ok().map(|files| store::digest(&[&files.archive]));
     let config = Config::read(checkout)?;
     let wish = SetupWish {
         lineage: digest(json!([home, grants, policy, plan.limits.locked, consent.enforcement])),
         rest: digest(json!([
             [json!(project.setup), json!(project.vars), json!(project.path), json!(project.size())],
-            [json!(project.marketplaces()), json!(consent.copy_agent_files)],
+            [json!(project.marketplaces()), json!(machines.settings.copy_agent_files), json!(dotfiles)],
             [folder_name, subfolder, config.personal(), config.personal_ignores(), HostSettings::read()?.digest],
             [region::locale(), region::time_zone()],
         ])),

@@ -6,8 +6,9 @@ use super::command::{port_in_command, usual_port};
 use super::compose::Compose;
 use super::dockerfile::{Dockerfile, name_and_tag};
 use super::document::{captures, entries, items, scalar};
-use super::guesses::{Guess, Guesses, in_subshell};
+use super::guesses::{Guess, Guesses, MAX_VALUE_LENGTH, in_subshell};
 use super::repository::Folder;
+use super::secret;
 use super::services::Service;
 use super::variables::{Origin, Variable};
 use crate::project::{self, Port};
@@ -20,6 +21,7 @@ const HANDLED_KEYS: &str = "$schema name image build dockerFile features contain
     hostRequirements dockerComposeFile service overrideCommand shutdownAction";
 const SERVING_WORDS: [&str; 6] = ["dev", "start", "serve", "server", "runserver", "up"];
 const SHELL_CHANGERS: [&str; 4] = ["cd", "pushd", "exec", "exit"];
+const MAX_ARGS: usize = 10;
 const MAX_COMPOSE_FILES: usize = 4;
 const WORKSPACE: &str = "${containerWorkspaceFolder}";
 
@@ -90,6 +92,9 @@ impl DevContainer<'_> {
                 left.push(format!("feature {name}"));
             }
         }
+        if let Some(origin) = self.origin() {
+            guesses.from = Some((origin, self.source.clone()));
+        }
         let build = &self.config["build"];
         let file = build["dockerfile"].as_str().or(self.config["dockerFile"].as_str());
         let own_dockerfile = file.and_then(|file| Dockerfile::read(self.root, &self.beside(file), build));
@@ -104,6 +109,14 @@ impl DevContainer<'_> {
         }
         images
             .extend(dockerfile.iter().flat_map(|file| file.images.iter().map(|image| (image.as_str(), &file.source))));
+        if guesses.from.is_some() {
+            let mut brought = Guesses::default();
+            for (name, tag) in images.iter().map(|(image, _)| name_and_tag(image)) {
+                add_software(name, tag, "", &mut brought);
+            }
+            guesses.in_the_image.extend(brought.packs.0.into_iter().map(|pack| pack.value));
+            return left;
+        }
         for (image, source) in images {
             let (name, tag) = name_and_tag(image);
             if !add_software(name, tag, source, guesses) {
@@ -112,6 +125,44 @@ impl DevContainer<'_> {
         }
         left.extend(is_built.then(|| "the steps of its Dockerfile".to_owned()));
         left
+    }
+
+    /// `None` for one that Compose runs, or that a VM cannot boot.
+    fn origin(&self) -> Option<project::Origin> {
+        let (config, build) = (&self.config, &self.config["build"]);
+        let can_boot = |image: &str| !image.contains("alpine") && project::check_image(image).is_ok();
+        let Some(file) =
+            build["dockerfile"].as_str().or(config["dockerFile"].as_str()).filter(|_| self.compose.is_none())
+        else {
+            let image = config["image"].as_str().filter(|image| self.compose.is_none() && can_boot(image));
+            return image.map(|image| project::Origin::Image(image.to_owned()));
+        };
+        Dockerfile::read(self.root, &self.beside(file), build)
+            .filter(|it| it.images.last().is_some_and(|it| can_boot(it)))?;
+        let context = build["context"].as_str().or(config["context"].as_str()).unwrap_or(".");
+        let args = entries(&build["args"]).filter_map(|(name, value)| Some((name.to_owned(), scalar(value)?)));
+        let is_plain = |(name, value): &(String, String)| {
+            project::check_var(name, value).is_ok() && !value.contains("${") && !secret::is_secret(name, value)
+        };
+        let target =
+            build["target"].as_str().filter(|stage| project::check_service_name(stage).is_ok()).map(str::to_owned);
+        let (dockerfile, context) = (self.rooted(file)?, self.rooted(context)?);
+        Some(project::Origin::Build {
+            dockerfile,
+            context,
+            target,
+            args: args.filter(is_plain).take(MAX_ARGS).collect(),
+        })
+    }
+
+    /// Without `.` and `..`. `None` if it leads out.
+    fn rooted(&self, path: &str) -> Option<String> {
+        let (whole, mut parts) = (self.beside(path), Vec::new());
+        for part in whole.split('/').filter(|part| !["", "."].contains(part)) {
+            if part == ".." { parts.pop().map(drop)? } else { parts.push(part) }
+        }
+        let is_plain = !path.starts_with('/') && !path.contains(['\\', '\0', '$']) && path.len() <= MAX_VALUE_LENGTH;
+        is_plain.then(|| if parts.is_empty() { ".".to_owned() } else { parts.join("/") })
     }
 
     fn variables(&self, guesses: &mut Guesses) {

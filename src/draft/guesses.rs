@@ -42,6 +42,10 @@ impl List {
 
 #[derive(Default)]
 pub struct Guesses {
+    /// With its source.
+    pub from: Option<(project::Origin, String)>,
+    /// The packs whose software that image has.
+    pub in_the_image: BTreeSet<String>,
     pub packs: List,
     pub tools: BTreeMap<String, Guess>,
     pub apt: List,

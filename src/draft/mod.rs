@@ -121,6 +121,8 @@ fn settle(guesses: &mut Guesses) {
     }
     variables::settle(guesses);
     services::settle(guesses);
+    guesses.packs.0.retain(|pack| !guesses.in_the_image.contains(&pack.value));
+    guesses.tools.retain(|tool, _| !guesses.in_the_image.contains(tool));
     guesses.setup.0.splice(..0, std::mem::take(&mut guesses.before_installs.0));
 }
 

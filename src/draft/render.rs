@@ -6,6 +6,7 @@ use super::Draft;
 use super::guesses::{Guess, Guesses, List};
 use super::services::Service;
 use super::variables::Variable;
+use crate::project::Origin;
 
 const HEADER: &str = "# Drafted by `bothy init --project`. Each guess names the file it came from.\n";
 const NOTHING_FOUND: &str =
@@ -15,6 +16,7 @@ const MAX_COMMENT_LENGTH: usize = 240;
 pub fn render(guesses: &Guesses, problems: Vec<String>, max_items: usize) -> Draft {
     let mut page = Page { text: String::new(), notes: problems, max_items };
     page.notes.extend(guesses.notes.iter().cloned());
+    guesses.from.iter().for_each(|(origin, source)| page.origin(origin, source));
     page.list("packs", &guesses.packs);
     page.section("tools", guesses.tools.iter().map(|(name, guess)| (entry(name, &guess.value), &guess.source)));
     page.list("apt", &guesses.apt);
@@ -56,6 +58,19 @@ struct Page {
 impl Page {
     fn list(&mut self, key: &str, list: &List) {
         self.section(key, list.0.iter().map(|guess| (format!("- {}", scalar(&guess.value)), &guess.source)));
+    }
+
+    fn origin(&mut self, origin: &Origin, source: &str) {
+        let Origin::Build { dockerfile, context, target, args } = origin else {
+            return self.line(&entry("from", origin.title()), source);
+        };
+        self.line("from:", source);
+        let keys = [("dockerfile", dockerfile), ("context", context)]
+            .into_iter()
+            .chain(target.iter().map(|it| ("target", it)));
+        let keys = keys.map(|(key, value)| entry(key, value)).chain((!args.is_empty()).then(|| "args:".to_owned()));
+        let args = args.iter().map(|(name, value)| format!("  {}", entry(name, value)));
+        keys.chain(args).for_each(|key| self.line(&format!("  {key}"), ""));
     }
 
     fn service(&mut self, service: &Service) {

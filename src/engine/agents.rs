@@ -76,7 +76,7 @@ impl Vm<'_> {
         let is_served = self.all_forwards().next().is_some() && self.is_connected();
         Ok(Info {
             vm: self.name.clone(),
-            base: contents.base,
+            base: contents.container.map_or(contents.base, |container| container.origin.title().to_owned()),
             packs: contents.packs.into_iter().chain(contents.brought_packs.into_iter().map(|pack| pack.name)).collect(),
             apt: contents.apt,
             tools: contents.tools,

@@ -30,6 +30,7 @@ macro_rules! engine_calls {
             build_image(contents: Contents as Contents, size: Size as Size, stale_before: Option<Timestamp> as Option<Timestamp>; progress) -> Vec<String>;
             mirrors(build: Option<String> as Option<String>) -> BTreeMap<String, BTreeSet<Destination>>;
             images(to_remove: Option<String> as Option<String>) -> Vec<Image>;
+            has_bundle(digest: str as String; progress) -> bool;
             offer(goods: Goods as Goods) -> Offer;
             fetch(offer: Offer as Offer, to_run: Option<Size> as Option<Size>; progress) -> ();
             room_for(size: Size as Size) -> usize;

@@ -209,6 +209,7 @@ impl Machines {
     pub(super) fn size_of_build(&self, build: &Build) -> Result<Bytes> {
         let (backend, folder) = (self.host.backend(build.backend), self.cache().build_dir(&build.id));
         let paths = self.disks_of_build(build)?.into_iter().map(|disk| backend.disk_path(&disk)).chain([folder]);
+        let paths = paths.chain(build.bundle.iter().flat_map(|digest| self.cache().bundle_file(digest)));
         Ok(Bytes(paths.map(|path| store::disk_use(&path)).sum()))
     }
 

@@ -79,6 +79,8 @@ pub trait Engine: Send + Sync {
     fn mirrors(&self, build: &Option<String>) -> Result<BTreeMap<String, BTreeSet<Destination>>>;
     /// All of them, or those that go with the one whose key begins like `to_remove`, which no VM may need.
     fn images(&self, to_remove: &Option<String>) -> Result<Vec<Image>>;
+    /// Whether it has the archive for the `from` with this digest.
+    fn has_bundle(&self, digest: &str, progress: &dyn Progress) -> Result<bool>;
     /// To another engine of the same cluster.
     fn offer(&self, goods: &Goods) -> Result<Offer>;
     /// Takes what it lacks of that. For a VM that it is `to_run`, it takes only the memory that fits.
@@ -111,11 +113,12 @@ pub trait Engine: Send + Sync {
     fn delete(&self, garbage: &Garbage, progress: &dyn Progress) -> Result<()>;
 }
 
-/// What an engine does beside its calls: the files of a VM that moves are too large for one.
+/// What an engine does beside its calls: the files of a VM that moves, and container images, are too large for one.
 pub trait Dock: Engine {
     fn send(&self, token: &Token, pieces: &BTreeSet<String>, sink: &mut dyn Write) -> Result<()>;
     /// They are kept for the VM that is to arrive under the token's name.
     fn receive(&self, token: &Token, source: &mut dyn Read) -> Result<()>;
+    fn receive_bundle(&self, digest: &str, source: &mut dyn Read) -> Result<()>;
 }
 
 pub type Records = Vec<(String, Result<Record>)>;
@@ -385,6 +388,10 @@ impl Engine for Machines {
         to_remove.as_ref().map_or_else(|| self.all_images(), |prefix| self.images_to_remove(prefix))
     }
 
+    fn has_bundle(&self, digest: &str, _: &dyn Progress) -> Result<bool> {
+        Ok(self.cache().bundle_file(digest)?.exists())
+    }
+
     fn offer(&self, goods: &Goods) -> Result<Offer> {
         stock::offer(self, goods)
     }
@@ -476,5 +483,9 @@ impl Dock for Machines {
 
     fn receive(&self, token: &Token, source: &mut dyn Read) -> Result<()> {
         arrival::receive(self, &redeem(self, token)?.0, source)
+    }
+
+    fn receive_bundle(&self, digest: &str, source: &mut dyn Read) -> Result<()> {
+        self.cache().keep_bundle(digest, source)
     }
 }

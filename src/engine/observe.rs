@@ -99,6 +99,7 @@ pub fn observe(vm: &Vm, patience: Duration) -> Result<Seen> {
         // Whatever is under way ends with it stopped.
         state: if !record.lifecycle.is_settled() { State::Stopped } else { Row::state(record, status.power) },
         base: contents.base,
+        container: contents.container,
         packs: contents.packs,
         brought_packs: contents.brought_packs,
         apt: contents.apt,

@@ -380,7 +380,7 @@ impl Record {
 
     /// The project that describes it as it is, for a VM that has no file.
     pub fn as_project(&self) -> Project {
-        let Contents { base, packs, apt, tools, pins, brought_packs } = self.system.contents.clone();
+        let Contents { base, container, packs, apt, tools, pins, brought_packs } = self.system.contents.clone();
         let Size { cpus, memory, disk } = self.size;
         let allow = self
             .allow
@@ -388,6 +388,7 @@ impl Record {
             .filter(|allow| !allow.public)
             .map(|allow| allow.rules.iter().map(ToString::to_string).collect());
         Project {
+            container,
             apt,
             tools,
             pins,
@@ -403,7 +404,10 @@ impl Record {
             start: self.start.clone(),
             services: self.services.clone(),
             path: self.path.clone(),
-            ..Project::with_defaults(&self.wanted_name, &Defaults { base, cpus, memory, disk, packs })
+            ..Project::with_defaults(
+                &self.wanted_name,
+                &Defaults { base, cpus, memory, disk, packs, ..Defaults::default() },
+            )
         }
     }
 }

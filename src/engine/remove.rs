@@ -25,6 +25,12 @@ pub fn start_to_look(vm: &mut Locked, progress: &dyn Progress) -> Result<()> {
 }
 
 pub fn forget(machines: &Machines, name: &str, progress: &dyn Progress) -> Result<()> {
+    // The client may have taken a lost connection for a damaged record.
+    if machines.read(name).is_ok_and(|vm| vm.is_some()) {
+        return Err(
+            Error::in_the_way(format!("the record of {name} can be read after all")).hint("run the command again")
+        );
+    }
     store::remove(&machines.vm_dir(name))?;
     machines.release(&[], progress);
     progress.note("its disks could not be told from the record; `bothy gc` finds them");

@@ -267,6 +267,7 @@ fn copy(vm: &Vm, keeping: &Keeping) -> Result<String> {
         complete: false,
         pins: Default::default(),
         setup: Some(kept.clone()),
+        bundle: None,
         id,
     };
     cache.refer_to(entry.parent.as_deref(), || cache.write(&entry))?;

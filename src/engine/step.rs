@@ -93,7 +93,7 @@ pub fn take(
         Step::Create(_) | Step::Arrive | Step::RestoreVm { .. } | Step::ForkItem { .. } | Step::Forget => {
             return Err(Error::failed(format!("{} exists already", vm.name)));
         }
-        Step::RememberLimits | Step::RememberTrust | Step::AddAgentFiles => {
+        Step::RememberLimits | Step::RememberTrust | Step::AddOwnFiles => {
             return Err(Error::failed(format!("{step:?} takes the user's files")));
         }
         Step::Regardless { step, then } => {

@@ -4,10 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::{BufReader, Read, Write};
 use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
+use std::sync::mpsc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::paper::{Notes, read_notes, write_notes};
 use super::sweep::with_backing;
 use super::{FINISH_COMMAND, Machines};
 use crate::backend::Backend;
@@ -25,8 +27,6 @@ use crate::store;
 pub const ADDRESS_VARIABLE: &str = "BOTHY_POD_ADDRESS";
 /// For an offer to be taken up, and for each read and write.
 const LIMIT: Duration = Duration::from_secs(120);
-/// Any pod can connect, and must not keep the one with the ticket waiting.
-const TICKET_LIMIT: Duration = Duration::from_secs(5);
 const MAX_ORDER_BYTES: u64 = 1 << 20;
 
 #[derive(Deserialize, Serialize)]
@@ -42,6 +42,8 @@ pub enum Goods {
 pub struct Offer {
     address: SocketAddr,
     ticket: String,
+    /// The key that the images let in, by the name of its file.
+    keys: Notes,
     /// Each after the one that it rests on.
     lots: Vec<Lot>,
 }
@@ -58,7 +60,7 @@ struct Lot {
 }
 
 impl Offer {
-    pub fn keys(&self) -> Vec<String> {
+    pub fn image_keys(&self) -> Vec<String> {
         self.lots.iter().map(|lot| lot.build.key.clone()).collect()
     }
 }
@@ -126,12 +128,13 @@ fn lots_of(machines: &Machines, goods: &Goods) -> Result<Vec<Lot>> {
 pub(super) fn offer(machines: &Machines, goods: &Goods) -> Result<Offer> {
     let listener = TcpListener::bind((own_address().ok_or_else(|| Error::failed("this is no pod"))?, 0))?;
     let (lots, ticket) = (lots_of(machines, goods)?, uuid::Uuid::new_v4().to_string());
-    let mut shelf = BTreeMap::from([("keys".to_owned(), files_in(&keys_of(machines))?)]);
+    let mut shelf = BTreeMap::new();
     for lot in &lots {
         shelf.insert(lot.name().to_owned(), files_in(&lot.folder(machines))?);
         shelf.extend(lot.disks.keys().map(|disk| (disk.clone(), vec![backend_of(machines).disk_path(disk)])));
     }
-    let offer = Offer { address: listener.local_addr()?, ticket: ticket.clone(), lots };
+    let offer =
+        Offer { address: listener.local_addr()?, ticket: ticket.clone(), keys: read_notes(&keys_of(machines))?, lots };
     std::thread::spawn(move || hand_over(&listener, &ticket, &shelf));
     Ok(offer)
 }
@@ -139,13 +142,19 @@ pub(super) fn offer(machines: &Machines, goods: &Goods) -> Result<Offer> {
 /// Sends the entries of the shelf that are asked for, each as a folder.
 fn hand_over(listener: &TcpListener, ticket: &str, shelf: &BTreeMap<String, Vec<PathBuf>>) -> Result<()> {
     listener.set_nonblocking(true)?;
-    let admit = |(stream, _): (TcpStream, _)| {
-        let mut shown = vec![0; ticket.len()];
-        stream.set_nonblocking(false).and_then(|()| stream.set_read_timeout(Some(TICKET_LIMIT))).ok()?;
-        (&stream).read_exact(&mut shown).ok()?;
-        (store::digest(&[&shown]) == store::digest(&[ticket.as_bytes()])).then_some(stream)
-    };
-    let stream = wait::until("the offer to be taken up", LIMIT, || Ok(listener.accept().ok().and_then(admit)))?;
+    let (wanted, (admit, admitted)) = (store::digest(&[ticket.as_bytes()]), mpsc::channel());
+    let stream = wait::until("the offer to be taken up", LIMIT, || {
+        // Any pod can connect, and must not keep the one with the ticket waiting.
+        if let Ok((stream, _)) = listener.accept() {
+            let (mut shown, wanted, admit) = (vec![0; ticket.len()], wanted.clone(), admit.clone());
+            stream.set_nonblocking(false).and_then(|()| stream.set_read_timeout(Some(LIMIT)))?;
+            let mut is_right = move |mut stream: &TcpStream| {
+                stream.read_exact(&mut shown).is_ok() && store::digest(&[&shown]) == wanted
+            };
+            std::thread::spawn(move || is_right(&stream).then(|| admit.send(stream)));
+        }
+        Ok(admitted.try_recv().ok())
+    })?;
     stream.set_write_timeout(Some(LIMIT))?;
     let (wanted, mut tree): (BTreeSet<String>, _) =
         (serde_json::from_reader(BufReader::new(&stream).take(MAX_ORDER_BYTES))?, Writer::new(&stream));
@@ -179,8 +188,8 @@ pub(super) fn fetch(machines: &Machines, offer: &Offer, to_run: Option<Size>, pr
     let lots = Vec::from_iter(offer.lots.iter().filter(is_wanted));
     let disks = lots.iter().flat_map(|lot| &lot.disks).filter(|(disk, _)| !backend.disk_path(disk).exists());
     let disks = BTreeMap::from_iter(disks.map(|(disk, bytes)| (&**disk, *bytes)));
-    let mut places = BTreeMap::from_iter(lots.iter().map(|lot| (lot.name(), lot.folder(machines))));
-    places.extend(to_run.map(|_| ("keys", keys_of(machines))));
+    let places = BTreeMap::from_iter(lots.iter().map(|lot| (lot.name(), lot.folder(machines))));
+    to_run.map(|_| write_notes(&keys_of(machines), &offer.keys)).transpose()?;
 
     if !lots.is_empty() {
         progress.step("Copying the image");

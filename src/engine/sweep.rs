@@ -28,6 +28,12 @@ pub struct Leftover {
     kind: Kind,
 }
 
+impl Leftover {
+    pub fn new(what: &str, path: PathBuf) -> Self {
+        leftover(what, path, Kind::Folder)
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 enum Kind {
     /// The sockets and logs of the machine with this id, which may still run.
@@ -144,7 +150,7 @@ impl Machines {
             marks.add_vm(&record);
         }
         without_record.retain(|name| !lock::is_held(&self.store.locks_dir().join(format!("vm-{name}"))));
-        folders.extend(without_record.iter().map(|name| leftover("keys and logs", self.vm_dir(name), Kind::Folder)));
+        folders.extend(without_record.iter().map(|name| Leftover::new("keys and logs", self.vm_dir(name))));
         Ok(())
     }
 
@@ -153,7 +159,7 @@ impl Machines {
             match self.read_item(&id)? {
                 Some(item) => marks.add_item(&item),
                 None if lock::is_held(&self.store.locks_dir().join(Self::item_lock_name(&id))) => {}
-                None => folders.push(leftover("part of a trashed item", self.item_dir(&id), Kind::Folder)),
+                None => folders.push(Leftover::new("part of a trashed item", self.item_dir(&id))),
             }
         }
         Ok(())
@@ -176,8 +182,13 @@ impl Machines {
             marks.builds.extend(cache.ancestry(&id)?.into_iter().map(|build| build.id));
         }
 
+        let (mut kept_bundles, mut dropped_bundles) = (Vec::new(), Vec::new());
         for id in &ids {
             let needed = marks.builds.contains(id);
+            match cache.build(id)? {
+                Some(build) if needed => kept_bundles.extend(build.bundle),
+                build => dropped_bundles.extend(build.filter(|build| build.complete).and_then(|build| build.bundle)),
+            }
             let mut own_disks = cache.build(id)?.map(|build| build.disks()).unwrap_or_default();
             for memory_id in cache.memory_ids(id)? {
                 let memory = cache.memory(id, &memory_id)?;
@@ -186,7 +197,7 @@ impl Machines {
                 let disks = memory.into_iter().flat_map(|memory| [memory.system_disk, memory.data_disk]);
                 if needed && !usable {
                     marks.dropped_disks.extend(disks);
-                    folders.push(leftover("half-saved memory", cache.memory_dir(id, &memory_id), Kind::Folder));
+                    folders.push(Leftover::new("half-saved memory", cache.memory_dir(id, &memory_id)));
                 } else {
                     own_disks.extend(disks);
                 }
@@ -195,9 +206,11 @@ impl Machines {
                 marks.disks.extend(own_disks);
             } else {
                 marks.dropped_disks.extend(own_disks);
-                folders.push(leftover("image layer", cache.build_dir(id), Kind::Folder));
+                folders.push(Leftover::new("image layer", cache.build_dir(id)));
             }
         }
+        let idle = cache.idle_bundles(&kept_bundles, &dropped_bundles)?;
+        folders.extend(idle.into_iter().map(|file| Leftover::new("container image", file)));
         Ok(())
     }
 

@@ -4,6 +4,7 @@ pub mod activity;
 pub mod agents;
 pub mod connection;
 pub mod copy;
+pub mod dotfiles;
 pub mod home;
 pub mod jobs;
 pub mod keys;

@@ -30,6 +30,9 @@ pub struct PackState {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub for_the_lock: Vec<String>,
     pub runs_amd64: bool,
+    /// Its image had files in `/home`, which the data disk covers.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_homes: bool,
 }
 
 impl PackState {
@@ -110,7 +113,7 @@ impl Wake<'_> {
             disks: Disks {
                 format_script: self.blank_data_disk.then(format_script).transpose()?,
                 fit_script: fit_script(self.locked, &self.packs.folders)?,
-                always_fit: self.locked || !self.packs.folders.is_empty(),
+                always_fit: self.locked || self.packs.has_homes || !self.packs.folders.is_empty(),
             },
             routing: routing(self.gateway, self.nameserver)?,
             locked: self.locked,

@@ -20,6 +20,7 @@ pub mod process;
 pub mod programs;
 pub mod region;
 pub mod relay;
+pub mod release;
 pub mod room;
 pub mod timer;
 pub mod user_namespaces;

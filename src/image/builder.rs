@@ -8,6 +8,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::cache::{Build, Cache};
+use super::container::HOST_SETTINGS;
 use super::log::Log;
 use super::recipe::{Layer, Recipe, Source, Step, UPLOAD, Work};
 use super::{base, tools};
@@ -97,6 +98,7 @@ impl Builder<'_> {
             complete: false,
             pins: Default::default(),
             setup: None,
+            bundle: layer.bundle.clone(),
             id,
         };
         self.cache.refer_to(build.parent.as_deref(), || self.cache.write(&build))?;
@@ -155,9 +157,20 @@ impl Builder<'_> {
         }
 
         let settings = HostSettings::read()?;
-        let first = Step::new("passing on mirrors and certificates", settings.script);
+        let first = Step::new("passing on mirrors and certificates", settings.script.clone());
         let first = (parent.host_settings.as_ref() != Some(&settings.digest)).then_some(&first);
         build.host_settings = Some(settings.digest);
+        if let Some(digest) = &build.bundle {
+            self.progress.step(&format!("Building {}: sending the image", build.name));
+            let archive = fs_err::File::open(self.cache.bundle_file(digest)?).map_err(|error| {
+                Error::from(error).hint("this host lacks the container image; `bothy up` in the checkout sends it")
+            })?;
+            log.record(run(&mut connection.as_root(&format!("cat >{UPLOAD}"))).stdin(archive.into_file()))?;
+            log.record(run(&mut connection.as_root(&format!("cat >{HOST_SETTINGS}"))).input(&settings.script))?;
+            // A Dockerfile's programs may know of no proxy.
+            connection.ask(&Request::SetRouting(wake::routing(Gateway::Confined, Ipv4Addr::UNSPECIFIED)?))?;
+            helper.open()?;
+        }
         for step in first.into_iter().chain(steps) {
             self.progress.step(&format!("Building {}: {}", build.name, step.title));
             helper.take_reached()?;
@@ -192,7 +205,12 @@ impl Builder<'_> {
             build.pins = tools::read_pins(&connection, tools)?;
         }
         self.progress.step(&format!("Building {}: shutting down", build.name));
-        self.shut_down(instance, &helper)
+        match build.bundle {
+            Some(_) => {
+                wait::until_true("the guest to turn itself off", LOGIN_LIMIT, || Ok(!self.backend.is_running(instance)))
+            }
+            None => self.shut_down(instance, &helper),
+        }
     }
 
     pub(super) fn shut_down(&self, instance: &Instance, helper: &Helper) -> Result<()> {

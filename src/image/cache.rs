@@ -43,6 +43,9 @@ pub struct Build {
     /// For one that is no layer, but a VM as its `setup` has left it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub setup: Option<KeptSetup>,
+    /// The digest of the archive from which it got its root. A refresh needs that again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bundle: Option<String>,
 }
 
 impl Build {
@@ -170,11 +173,15 @@ impl Cache<'_> {
     /// The machine that builds a layer.
     pub fn instance(&self, build: &Build) -> Instance {
         let cpus = std::thread::available_parallelism().map_or(2, |cpus| cpus.get().min(4) as u32);
+        // An archive is there as itself, as layers and as a folder.
+        let archive =
+            build.bundle.iter().flat_map(|digest| self.bundle_file(digest)).map(|file| store::disk_use(&file));
+        let disk = Bytes(IMAGE_DISK.0 + archive.sum::<u64>().next_multiple_of(1 << 28) * 8);
         Instance {
             id: build.id.clone(),
             system_disk: build.disk.clone(),
             data_disk: build.checkpoint().data_disk,
-            size: build.setup.as_ref().map_or(Size { cpus, memory: Bytes::gib(2), disk: IMAGE_DISK }, |it| it.size),
+            size: build.setup.as_ref().map_or(Size { cpus, memory: Bytes::gib(2), disk }, |it| it.size),
             kernel_dir: self.kernel_dir(build.kernel_build.as_deref()),
             extras: Default::default(),
         }

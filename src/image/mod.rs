@@ -3,6 +3,7 @@
 mod base;
 mod builder;
 mod cache;
+mod container;
 mod log;
 mod memory;
 mod order;
@@ -14,6 +15,7 @@ mod tools;
 
 pub use self::builder::Builder;
 pub use self::cache::{Build, Cache};
+pub use self::container::end_bundle;
 pub use self::memory::{ImageMemory, fit_of};
 pub use self::proof::Verdict;
 pub use self::recipe::{Contents, Recipe};

@@ -8,6 +8,7 @@ use minijinja::context;
 use minijinja::value::Serde;
 use serde::{Deserialize, Serialize};
 
+use super::container;
 use super::tools::{PROJECTS_LAYER, mise_step, tools_step};
 use crate::backend::Hypervisor;
 use crate::catalog::script::render;
@@ -17,7 +18,7 @@ use crate::guest::wake::PackState;
 use crate::guest::{PROXY_ADDRESS, USER};
 use crate::host::programs::Program;
 use crate::host::{Arch, mirrors};
-use crate::project::{Pins, Project};
+use crate::project::{Container, Pins, Project};
 use crate::settings::{BackendKind, BaseSource, Sources};
 use crate::size::Bytes;
 use crate::store::digest;
@@ -34,6 +35,8 @@ pub const UPLOAD: &str = "/var/tmp/bothy-upload";
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Eq, Serialize)]
 pub struct Contents {
     pub base: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub container: Option<Container>,
     pub packs: Vec<String>,
     pub apt: Vec<String>,
     pub tools: BTreeMap<String, String>,
@@ -45,8 +48,15 @@ pub struct Contents {
 
 impl From<&Project> for Contents {
     fn from(project: &Project) -> Self {
-        let Project { base, packs, apt, tools, pins, brought_packs, .. } = project.clone();
-        Self { base, packs, apt, tools, pins, brought_packs }
+        let Project { base, container, packs, apt, tools, pins, brought_packs, .. } = project.clone();
+        Self { base, container, packs, apt, tools, pins, brought_packs }
+    }
+}
+
+impl Contents {
+    /// Those from which its presets have their hosts.
+    pub fn preset_packs(&self) -> &[String] {
+        self.container.as_ref().map_or(&self.packs, |container| &container.teachers)
     }
 }
 
@@ -71,6 +81,8 @@ pub struct Layer {
     pub is_the_projects: bool,
     /// The project's `tools`, if it installs them.
     pub tools: BTreeMap<String, String>,
+    /// The digest of the archive from which it gets a new root.
+    pub bundle: Option<String>,
 }
 
 /// Exactly what builds a layer, and so what its key is made of.
@@ -133,6 +145,7 @@ impl Recipe {
                 folders: all().flat_map(|pack| pack.manifest.state.clone()).collect(),
                 services: all().flat_map(services).chain(for_the_lock()).collect(),
                 for_the_lock: for_the_lock().collect(),
+                has_homes: contents.container.is_some(),
                 runs_amd64: all().any(|pack| pack.manifest.runs_amd64),
                 ways_to_root: all().filter(|pack| pack.manifest.gives_root).flat_map(services).collect(),
             },
@@ -141,17 +154,27 @@ impl Recipe {
         };
 
         recipe.push(&contents.base, Work::Base(base_source(&contents.base, &base, sources.base, &packs[0])?))?;
-        for (position, pack) in packs.iter().enumerate() {
-            if !pack.manifest.tools.is_empty() {
-                recipe.push_mise(sources)?;
-            }
-            let first = (position == 0).then(system_step).transpose()?;
-            recipe.push(
-                &pack.name,
-                Work::Provision(first.into_iter().chain(pack_steps(pack, &Pins::new())?).collect()),
-            )?;
+        recipe.push(
+            &packs[0].name,
+            Work::Provision([system_step()?].into_iter().chain(pack_steps(&packs[0], &Pins::new())?).collect()),
+        )?;
+        if let Some(container) = &contents.container {
+            let teachers = catalog.packs_in_build_order(&container.teachers)?;
+            [&container::builder_pack()]
+                .into_iter()
+                .chain(&teachers[1..])
+                .try_for_each(|it| recipe.push_pack(it, sources))?;
+            let steps = container::steps(container, &packs[0])?;
+            recipe.push(&format!("from {}", container.origin.title()), Work::Provision(steps))?;
+            recipe
+                .layers
+                .last_mut()
+                .into_iter()
+                .for_each(|it| (it.bundle, it.is_the_projects) = (Some(container.digest.clone()), true));
         }
-        recipe.movable = 2..recipe.layers.len();
+        let first = recipe.layers.len();
+        packs[1..].iter().try_for_each(|pack| recipe.push_pack(pack, sources))?;
+        recipe.movable = first..recipe.layers.len();
         let unnamed = |manifest| Pack { manifest, ..Pack::default() };
         if !contents.apt.is_empty() {
             recipe.push_projects("apt", &unnamed(PackManifest { apt: contents.apt, ..PackManifest::default() }))?;
@@ -179,8 +202,21 @@ impl Recipe {
         self.layers.last().map_or("", |layer| &layer.key)
     }
 
+    /// Whether its system is no longer bothy's own.
+    fn rests_on_a_container(&self) -> bool {
+        self.layers.iter().any(|layer| layer.bundle.is_some())
+    }
+
+    fn push_pack(&mut self, pack: &Pack, sources: &Sources) -> Result<()> {
+        if !pack.manifest.tools.is_empty() {
+            self.push_mise(sources)?;
+        }
+        let probe = pack.probe.clone().filter(|_| !self.rests_on_a_container());
+        self.push(&pack.name, Work::Provision(pack_steps(&Pack { probe, ..pack.clone() }, &Pins::new())?))
+    }
+
     fn push_mise(&mut self, sources: &Sources) -> Result<()> {
-        if self.layers.iter().any(|layer| layer.name == "mise") {
+        if self.layers.iter().rev().take_while(|layer| layer.bundle.is_none()).any(|layer| layer.name == "mise") {
             return Ok(());
         }
         let steps =
@@ -196,8 +232,15 @@ impl Recipe {
     }
 
     fn push(&mut self, name: &str, work: Work) -> Result<()> {
-        let key = self.key_on(self.key(), &work)?;
-        self.layers.push(Layer { name: name.to_owned(), key, work, is_the_projects: false, tools: BTreeMap::new() });
+        let (key, is_the_projects) = (self.key_on(self.key(), &work)?, self.rests_on_a_container());
+        self.layers.push(Layer {
+            name: name.to_owned(),
+            key,
+            work,
+            is_the_projects,
+            tools: BTreeMap::new(),
+            bundle: None,
+        });
         Ok(())
     }
 
@@ -256,7 +299,7 @@ fn base_source(name: &str, base: &Base, setting: BaseSource, core: &Pack) -> Res
     }
 }
 
-fn system_step() -> Result<Step> {
+pub(super) fn system_step() -> Result<Step> {
     let mut files = BTreeMap::new();
     for (path, mode, template) in [
         ("/usr/lib/bothy/boot", "755", "system/boot"),
@@ -274,7 +317,7 @@ fn system_step() -> Result<Step> {
     Ok(Step::new("setting the system up", script))
 }
 
-fn pack_steps(pack: &Pack, pins: &Pins) -> Result<Vec<Step>> {
+pub(super) fn pack_steps(pack: &Pack, pins: &Pins) -> Result<Vec<Step>> {
     let manifest = &pack.manifest;
     let install = context! { accounts => Serde(&manifest.accounts), packages => Serde(&manifest.apt) };
     let mut steps = vec![Step::new("installing packages", render("image/install", install)?)];

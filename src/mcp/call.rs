@@ -27,6 +27,14 @@ impl Shared {
     pub fn new(machines: &Machines, scope: Scope) -> Self {
         Self { store: machines.store.clone(), settings: machines.settings.clone(), scope, entrusted: Mutex::default() }
     }
+
+    /// Whether a served project or VM has a desktop. It asks no other host.
+    pub fn serves_a_desktop(&self) -> bool {
+        let machines = Machines::new(self.store.clone(), self.settings.clone());
+        let projects = self.scope.checkouts().filter_map(|checkout| client::project_of(&machines, &checkout).ok());
+        let vms = self.scope.vms(&machines).unwrap_or_default().into_iter().map(|vm| vm.record.system.contents.packs);
+        projects.map(|project| project.packs).chain(vms).any(|packs| client::has_desktop(&packs, &machines.catalog))
+    }
 }
 
 pub enum Halt {

@@ -68,6 +68,11 @@ impl Scope {
         Ok(Some(checkout))
     }
 
+    /// Those at the top of the folders.
+    pub fn checkouts(&self) -> impl Iterator<Item = Checkout> {
+        self.folders.iter().filter_map(|folder| self.find_checkout(Some(folder)).ok().flatten())
+    }
+
     pub fn checkout(&self, path: Option<&Path>) -> Result<Checkout> {
         self.find_checkout(path)?.ok_or_else(|| {
             Error::not_found("there is no project in that folder")

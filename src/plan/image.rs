@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{Action, Change, Desired, Observed};
 use crate::catalog::Pack;
-use crate::project::{LOCK_FILE, Project};
+use crate::project::{Container, LOCK_FILE, Origin, Project};
 
 /// What the project or the user's own templates and packs have changed about the image.
 pub(super) fn changes(desired: &Desired, observed: &Observed) -> Vec<Change> {
@@ -15,6 +15,7 @@ pub(super) fn changes(desired: &Desired, observed: &Observed) -> Vec<Change> {
     }
     let in_file = [
         Change::of_value("base", action, Some(&observed.base), Some(&project.base)),
+        container(action, observed.container.as_ref(), project),
         Change::of_list("packs", action, &observed.packs, &project.packs),
         Change::of_list("apt", action, &observed.apt, &project.apt),
     ];
@@ -30,6 +31,28 @@ pub(super) fn changes(desired: &Desired, observed: &Observed) -> Vec<Change> {
         changes.push(whole(desired, observed, "your own template or pack has changed"));
     }
     changes
+}
+
+/// A Dockerfile is shown whole, since it is the project's code.
+pub(super) fn container(action: Action, from: Option<&Container>, project: &Project) -> Option<Change> {
+    let (to, identity) = (project.container.as_ref(), |it: &Container| (it.digest.clone(), it.teachers.clone()));
+    let summary = match to {
+        _ if from.map(identity) == to.map(identity) => return None,
+        None => format!("{} again", project.base),
+        Some(to) if from.is_some_and(|from| from.digest == to.digest) => "the same, with other presets".to_owned(),
+        Some(to) => {
+            let mut lines =
+                Vec::from_iter(to.images.iter().map(|(name, it)| format!("{name} at {}", &it[..it.len().min(19)])));
+            if let (Origin::Build { dockerfile, context, target, args }, Some(text)) = (&to.origin, &to.dockerfile) {
+                lines.extend(target.iter().map(|stage| format!("up to the stage {stage}")));
+                lines.extend(args.iter().map(|(name, value)| format!("{name}={}", value.escape_debug())));
+                lines.push(format!("{dockerfile}, with the files that it copies from {context}:"));
+                lines.push(textwrap::indent(text.trim_end(), "  "));
+            }
+            lines.join("\n")
+        }
+    };
+    Some(Change::new("from", action, from, to, summary))
 }
 
 /// Each with the version that the lockfile makes of it.

@@ -23,7 +23,7 @@ pub use self::planner::plan;
 pub use self::step::{Keep, Lease, Place, Step};
 use crate::catalog::Pack;
 use crate::network::allowlist::{Limits, Presets};
-use crate::project::{Admission, Marketplace, Pins, Port, Project, Services};
+use crate::project::{Admission, Container, Marketplace, Pins, Port, Project, Services};
 use crate::protocol::service::Status;
 use crate::settings::Enforcement;
 use crate::size::Size;
@@ -38,7 +38,7 @@ pub struct Desired {
     /// The layers of that image that the cache lacks.
     pub layers_to_build: Vec<String>,
     pub setup: SetupChoice,
-    /// The tools for which the plan writes the lockfile.
+    /// The tools and images for which the plan writes the lockfile.
     pub tools_to_lock: BTreeSet<String>,
     pub force_rebuild: bool,
     pub consent: Consent,
@@ -111,8 +111,8 @@ pub struct Consent {
     pub ssh_agent: bool,
     /// The VM whose grants a throwaway gets.
     pub grants_from: Option<String>,
-    /// Asked for by a setting.
-    pub copy_agent_files: bool,
+    /// The settings name dotfiles or agent files.
+    pub has_own_files: bool,
     /// It will run other people's jobs, and is not told who the user is.
     pub is_for_others: bool,
 }
@@ -147,6 +147,7 @@ pub struct Observed {
     /// Why it cannot be resumed, if it is suspended.
     pub memory_misfit: Option<String>,
     pub base: String,
+    pub container: Option<Container>,
     pub packs: Vec<String>,
     pub brought_packs: Vec<Pack>,
     pub apt: Vec<String>,

@@ -18,6 +18,10 @@ pub fn plan(desired: &Desired, observed: Option<&Observed>) -> Plan {
     for vm in &desired.mounted_in {
         plan.warnings.push(format!("this project lies in a folder that the VM {vm} can write to"));
     }
+    if let Some(container) = desired.project.container.as_ref().filter(|_| plan.limits.locked && plan.makes_a_system())
+    {
+        plan.warnings.push(format!("the lock holds only if {} has left no way to root", container.origin.title()));
+    }
     if desired.mount.is_some() && desired.project.repo.is_some() {
         plan.warnings.push("a mount is the checkout itself, so `repo` is not cloned".to_owned());
     }
@@ -39,7 +43,7 @@ fn create(plan: &mut Plan, desired: &Desired) {
     };
     let fixed = [
         Change::of_value("vm", action, None, Some(&desired.vm_name)),
-        Change::of_value("base", action, None, Some(&project.base)),
+        image::container(action, None, project).or_else(|| Change::of_value("base", action, None, Some(&project.base))),
         Change::of_list("packs", action, &[], &project.packs),
         Change::of_list("apt", action, &[], &project.apt),
         Change::of_value("cpus", action, None, Some(project.cpus)),
@@ -70,7 +74,7 @@ fn create(plan: &mut Plan, desired: &Desired) {
 
     let steps = [
         Some(Step::Create(project.size())),
-        (desired.consent.copy_agent_files && !desired.consent.untrusted).then_some(Step::AddAgentFiles),
+        (desired.consent.has_own_files && !desired.consent.untrusted).then_some(Step::AddOwnFiles),
         desired.consent.grants_from.clone().map(Step::TakeGrants),
         approve_secrets,
         deliver_secrets,

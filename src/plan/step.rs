@@ -16,8 +16,8 @@ pub enum Step {
     RememberLimits,
     /// Marks the folder as the VM is marked: as a stranger's, or as not.
     RememberTrust,
-    /// Copies the user's own settings and skills.
-    AddAgentFiles,
+    /// Copies the user's own dotfiles, agent settings and skills.
+    AddOwnFiles,
     /// Takes `then` even if `step` fails.
     Regardless {
         step: Box<Step>,

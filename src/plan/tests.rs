@@ -98,6 +98,7 @@ fn fresh(desired: &Desired, size: Size, limits: Limits) -> Observed {
         moved_from: None,
         state: State::Running,
         base: project.base,
+        container: project.container,
         packs: project.packs,
         brought_packs: project.brought_packs,
         apt: project.apt,

@@ -22,6 +22,9 @@ pub(super) struct ProjectFile {
     /// The operating system: a built-in template or one of your own.
     #[schemars(schema_with = "schema::base", example = &"debian-13")]
     pub base: Option<String>,
+    /// In place of `base`: a container image of Debian's family, or a Dockerfile of the project's.
+    #[schemars(schema_with = "schema::from", example = &"node:24")]
+    pub from: Option<FromKeys>,
     /// A repository for the VM to clone in place of this checkout: a git URL, or owner/name on GitHub.
     #[schemars(schema_with = "schema::repo", example = &"acme/shop")]
     pub repo: Option<String>,
@@ -37,6 +40,9 @@ pub(super) struct ProjectFile {
     /// Debian packages, each as NAME, NAME:ARCH or NAME=VERSION.
     #[schemars(schema_with = "schema::apt", example = ["imagemagick"])]
     pub apt: Vec<String>,
+    /// A size by its name: a built-in one or your own. `cpus`, `memory` and `disk` override it.
+    #[schemars(schema_with = "schema::shape", example = &"large")]
+    pub shape: Option<String>,
     /// The number of virtual CPUs.
     #[schemars(schema_with = "schema::cpus", example = 2)]
     pub cpus: Option<String>,
@@ -128,6 +134,53 @@ pub(super) struct MarketplaceKeys {
     #[serde(default)]
     #[schemars(schema_with = "schema::plugins", example = ["review@acme"])]
     pub plugins: Vec<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct BuildKeys {
+    /// Its path, from the project's folder.
+    #[schemars(example = &".devcontainer/Dockerfile")]
+    pub dockerfile: String,
+    /// The folder that it copies from. Default: the project's.
+    #[schemars(example = &".")]
+    pub context: Option<String>,
+    /// The stage to build. Default: the last.
+    #[schemars(example = &"dev")]
+    pub target: Option<String>,
+    /// Values for its ARG lines.
+    #[serde(default)]
+    #[schemars(schema_with = "schema::args", extend("examples" = [{"VARIANT": "24"}]))]
+    pub args: BTreeMap<String, String>,
+}
+
+pub(super) enum FromKeys {
+    Image(String),
+    Build(BuildKeys),
+}
+
+impl<'de> Deserialize<'de> for FromKeys {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(FromVisitor)
+    }
+}
+
+struct FromVisitor;
+
+impl<'de> Visitor<'de> for FromVisitor {
+    type Value = FromKeys;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("an image like node:24, or keys with `dockerfile`")
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<FromKeys, E> {
+        Ok(FromKeys::Image(text.to_owned()))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, keys: A) -> Result<FromKeys, A::Error> {
+        BuildKeys::deserialize(MapAccessDeserializer::new(keys)).map(FromKeys::Build)
+    }
 }
 
 /// Commenting out the last entry of `allow` must not open the network.

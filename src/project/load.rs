@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::file::{ClaudeKeys, NetworkKeys, ProjectFile, Script};
 use super::packs::Packs;
 use super::resources::{parse_cpus, parse_disk, parse_memory};
-use super::{Checkout, Claude, Defaults, Marketplace, Network, Port, Project, Services};
+use super::{Checkout, Claude, Defaults, Marketplace, Network, Origin, Port, Project, Services};
 use super::{check_name, name_from_folder, rules, service, sorted_set};
 use crate::catalog::Catalog;
 use crate::error::{Error, Result};
@@ -16,7 +16,7 @@ use crate::yaml::Document;
 /// This file alone.
 pub fn load(file: &Path, catalog: &Catalog, defaults: &Defaults) -> Result<Project> {
     let folder = folder_of(file)?;
-    overlay(blank(&folder, defaults), &Document::read(file)?, &folder, catalog)
+    overlay(blank(&folder, defaults), &Document::read(file)?, &folder, (catalog, defaults))
 }
 
 /// The team's file, or else the defaults, with the user's own file over that.
@@ -25,15 +25,16 @@ pub fn load_checkout(checkout: &Checkout, catalog: &Catalog, defaults: &Defaults
         Some(file) => load(file, catalog, defaults)?,
         None => Project::with_defaults(&name_from_folder(&checkout.root), defaults),
     };
-    let project = Project { team_tools: project.tools.clone(), ..project };
+    let project = Project { team_tools: project.tools.clone(), team_from: project.from.clone(), ..project };
     let Some(file) = checkout.local_file()? else { return Ok(project) };
     let folder = folder_of(&file)?;
-    overlay(project, &Document::read(&file)?, &folder, catalog)
+    overlay(project, &Document::read(&file)?, &folder, (catalog, defaults))
 }
 
 /// Whether this text would load. `origin` names it in messages.
 pub fn check_text(text: &str, origin: &Path, catalog: &Catalog) -> Result<()> {
-    overlay(blank(origin, &Defaults::default()), &Document::parse(text, origin)?, origin, catalog).map(drop)
+    let defaults = &Defaults::default();
+    overlay(blank(origin, defaults), &Document::parse(text, origin)?, origin, (catalog, defaults)).map(drop)
 }
 
 fn blank(folder: &Path, defaults: &Defaults) -> Project {
@@ -41,11 +42,24 @@ fn blank(folder: &Path, defaults: &Defaults) -> Project {
 }
 
 /// A single value replaces the one below it, and a list or a map adds to it.
-fn overlay(below: Project, document: &Document, folder: &Path, catalog: &Catalog) -> Result<Project> {
+fn overlay(
+    below: Project,
+    document: &Document,
+    folder: &Path,
+    (catalog, defaults): (&Catalog, &Defaults),
+) -> Result<Project> {
     let keys: ProjectFile = document.typed()?;
     let checks = Checks(document);
     let name = checks.value("name", keys.name, |name| check_name(name).map(|()| name.to_owned()))?;
     let base = checks.value("base", keys.base, |base| rules::check_base(base, catalog).map(|()| base.to_owned()))?;
+    if base.is_some() && keys.from.is_some() {
+        return Err(
+            document.at_key(&["from"], Error::usage("`from` takes the place of `base`").hint("keep one of the two"))
+        );
+    }
+    let from = keys.from.map(|keys| Origin::checked(keys, document)).transpose()?;
+    let from = from.or(below.from.clone().filter(|_| base.is_none()));
+    let size = checks.value("shape", keys.shape, |name| super::shape(&defaults.shapes, name))?.unwrap_or(below.size());
     let mut packs = Packs::new(folder, catalog);
     below.pack_names().iter().try_for_each(|name| packs.add(name, &|error| error))?;
     let mut listed = Vec::from_iter(keys.packs.iter().zip(0_usize..));
@@ -55,6 +69,7 @@ fn overlay(below: Project, document: &Document, folder: &Path, catalog: &Catalog
         packs.add(name, &|error| document.at(&["packs", &index.to_string()], error))?;
     }
     let (packs, brought_packs) = (Vec::from_iter(packs.known), packs.brought);
+    let with_presets = if from.is_some() { Vec::from_iter(catalog.pack_names()) } else { packs.clone() };
     let vars = merged(below.vars, checks.vars(keys.vars, &below.secrets)?);
     let secrets = without_repeats([below.secrets, checks.secrets(keys.secrets, &vars, &below.services)?].concat());
     let services = keys.services.into_iter().map(|(name, keys)| (name, keys.0)).collect();
@@ -62,20 +77,23 @@ fn overlay(below: Project, document: &Document, folder: &Path, catalog: &Catalog
     Ok(Project {
         name: name.unwrap_or(below.name),
         base: base.unwrap_or(below.base),
+        team_from: below.team_from,
+        container: None,
         repo: keys.repo.map(|repo| checks.repo(&["repo"], repo)).transpose()?.or(below.repo),
         workspace: keys.workspace.unwrap_or(below.workspace),
         tools: merged(below.tools, checks.tools(keys.tools)?),
         team_tools: below.team_tools,
         pins: below.pins,
         apt: sorted_set([below.apt, checks.names(&["apt"], keys.apt, rules::check_apt_name)?].concat()),
-        cpus: checks.value("cpus", keys.cpus, parse_cpus)?.unwrap_or(below.cpus),
-        memory: checks.value("memory", keys.memory, parse_memory)?.unwrap_or(below.memory),
-        disk: checks.value("disk", keys.disk, parse_disk)?.unwrap_or(below.disk),
+        cpus: checks.value("cpus", keys.cpus, parse_cpus)?.unwrap_or(size.cpus),
+        memory: checks.value("memory", keys.memory, parse_memory)?.unwrap_or(size.memory),
+        disk: checks.value("disk", keys.disk, parse_disk)?.unwrap_or(size.disk),
         services: service::overlay(below.services, services, &secrets, document)?,
         secrets,
         vars,
         path: without_repeats([path, below.path].concat()),
-        network: checks.network(below.network, keys.network.unwrap_or_default(), &packs, catalog)?,
+        network: checks.network(below.network, keys.network.unwrap_or_default(), &with_presets, catalog)?,
+        from,
         packs,
         brought_packs,
         ports: checks.ports(below.ports, &keys.ports)?,

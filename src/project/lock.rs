@@ -1,5 +1,5 @@
-//! `.project.lock`: the exact version of each of `tools`. It is as untrusted as the project file, and has no key for
-//! where anything comes from.
+//! `.project.lock`: the exact version of each of `tools`, and the digest of each image. It is as untrusted as the
+//! project file, and has no key for where anything comes from.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::PermissionsExt;
@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Project, check_tool};
+use super::{Project, check_digest, check_image, check_tool};
 use crate::error::{Context, Error, Result};
 use crate::yaml::Document;
 
@@ -21,6 +21,8 @@ const USUAL_JAVA: [&str; 2] = ["openjdk", "temurin"];
 const HEADING: &str = "# Written by bothy. Commit it; `bothy update` moves it on.\n";
 
 pub type Pins = BTreeMap<String, Pin>;
+/// By the name of the image.
+type Digests = BTreeMap<String, String>;
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Eq, Serialize)]
 #[serde(deny_unknown_fields)]
@@ -36,6 +38,8 @@ pub struct Pin {
 #[derive(Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 struct Keys {
+    #[serde(default, skip_serializing_if = "Digests::is_empty")]
+    images: Digests,
     #[serde(default)]
     tools: Pins,
 }
@@ -46,6 +50,9 @@ pub struct LockFile {
     /// The team's `tools`.
     wanted: BTreeMap<String, String>,
     pub pins: Pins,
+    /// `None` while they are not known, as when the user's own file has another `from`.
+    wanted_images: Option<BTreeSet<String>>,
+    pub images: Digests,
 }
 
 impl Pin {
@@ -87,10 +94,16 @@ impl Pin {
 impl LockFile {
     /// As if the project in this folder had none yet.
     pub fn blank(folder: &Path, project: &Project) -> Self {
-        Self { path: folder.join(LOCK_FILE), wanted: project.team_tools.clone(), pins: Pins::new() }
+        Self {
+            path: folder.join(LOCK_FILE),
+            wanted: project.team_tools.clone(),
+            pins: Pins::new(),
+            wanted_images: None,
+            images: Digests::new(),
+        }
     }
 
-    /// A project without `tools` has none, whatever lies there.
+    /// A project without `tools` and `from` has none, whatever lies there.
     pub fn read(folder: &Path, project: &Project) -> Result<Self> {
         let blank = Self::blank(folder, project);
         let read = || {
@@ -99,22 +112,31 @@ impl LockFile {
                 return Err(Error::usage(format!("{} is a link", blank.path.display())));
             }
             let document = Document::read(&blank.path)?;
-            let Keys { tools } = document.typed()?;
+            let Keys { tools, images } = document.typed()?;
             let check =
                 |(name, pin): (&String, &Pin)| pin.check(name).map_err(|it| document.at_key(&["tools", name], it));
-            tools.iter().try_for_each(check).map(|()| tools.clone())
+            let check_image = |(name, digest): (&String, &String)| {
+                check_image(name).and_then(|()| check_digest(digest)).map_err(|it| document.at(&["images", name], it))
+            };
+            tools.iter().try_for_each(check).and_then(|()| images.iter().try_for_each(check_image))?;
+            Ok((tools, images))
         };
-        if blank.wanted.is_empty() || blank.path.symlink_metadata().is_err() {
+        if (blank.wanted.is_empty() && project.team_from.is_none()) || blank.path.symlink_metadata().is_err() {
             return Ok(blank);
         }
-        let pins = read().map_err(|error| error.hint("`bothy update` writes it anew"))?;
-        Ok(Self { pins, ..blank })
+        let (pins, images) = read().map_err(|error| error.hint("`bothy update` writes it anew"))?;
+        Ok(Self { pins, images, ..blank })
     }
 
-    /// The tools that it lacks, has for another version, or has in excess.
+    pub fn want_images<'a>(&mut self, names: impl Iterator<Item = &'a String>) {
+        self.wanted_images = Some(names.cloned().collect());
+    }
+
+    /// The tools and images that it lacks, has for another version, or has in excess.
     pub fn stale(&self) -> BTreeSet<String> {
         let is_stale = |name: &&String| self.pins.get(*name).map(|pin| &pin.wanted) != self.wanted.get(*name);
-        self.wanted.keys().chain(self.pins.keys()).filter(is_stale).cloned().collect()
+        let images = self.wanted_images.iter().flat_map(|wanted| wanted ^ &self.images.keys().cloned().collect());
+        self.wanted.keys().chain(self.pins.keys()).filter(is_stale).cloned().chain(images).collect()
     }
 
     /// Those of them that can be settled by this user, whose own file may ask for another version.
@@ -132,12 +154,15 @@ impl LockFile {
         Err(Error::in_the_way(problem).hint("`bothy up` without --frozen writes it"))
     }
 
-    /// Keeps those of its own pins that still hold, unless `newer` replaces them.
-    pub fn write(&mut self, newer: &Pins) -> Result<()> {
+    /// Keeps those of its own pins that still hold, unless the project's replace them.
+    pub fn write(&mut self, Project { pins: newer, container, .. }: &Project) -> Result<()> {
+        if self.wanted_images.is_some() {
+            self.images = container.as_ref().map(|container| container.images.clone()).unwrap_or_default();
+        }
         let holds = |(name, pin): &(&String, &Pin)| self.wanted.get(*name) == Some(&pin.wanted);
         self.pins =
             self.pins.iter().chain(newer).filter(holds).map(|(name, pin)| (name.clone(), pin.clone())).collect();
-        let keys = serde_yaml::to_string(&Keys { tools: self.pins.clone() });
+        let keys = serde_yaml::to_string(&Keys { tools: self.pins.clone(), images: self.images.clone() });
         let text = HEADING.to_owned() + &keys.map_err(|error| Error::failed(error.to_string()))?;
         let write = || -> std::io::Result<()> {
             let mut builder = tempfile::Builder::new();
@@ -182,8 +207,8 @@ mod tests {
         assert_eq!(Vec::from_iter(lock.stale()), ["go", "node"]);
         assert!(lock.demand_fresh().unwrap_err().message.ends_with("for go, node"));
         let checksums = PLATFORMS.map(|platform| (platform.to_owned(), format!("sha256:{}", "1".repeat(64)))).into();
-        lock.write(&[("node".to_owned(), Pin { wanted: "22".into(), version: "22.1.0".into(), checksums })].into())
-            .unwrap();
+        let pins = [("node".to_owned(), Pin { wanted: "22".into(), version: "22.1.0".into(), checksums })].into();
+        lock.write(&Project { pins, ..Project::with_defaults("a", &Defaults::default()) }).unwrap();
         let again = read(&fs_err::read_to_string(folder.path().join(LOCK_FILE)).unwrap()).1.unwrap();
         assert_eq!((again.demand_fresh().is_ok(), &again.pins), (true, &lock.pins));
     }

@@ -7,6 +7,7 @@ mod folder;
 mod load;
 mod lock;
 mod name;
+mod origin;
 mod packs;
 mod port;
 mod resources;
@@ -14,6 +15,7 @@ mod rules;
 mod save;
 mod schema;
 mod service;
+mod shape;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -26,16 +28,19 @@ pub use self::folder::{Folder, Presence};
 pub use self::load::{check_text, load, load_checkout};
 pub use self::lock::{LOCK_FILE, LockFile, PLATFORMS, Pin, Pins};
 pub use self::name::{MAX_NAME_LENGTH, check_name, name_from_folder};
+pub use self::origin::{Container, Origin, check_image, teachers_of};
 pub use self::packs::names_in as pack_names_in;
 pub use self::port::Port;
 pub use self::resources::{parse_cpus, parse_disk, parse_memory};
 pub use self::rules::{
-    allow_rule, check_apt_name, check_base, check_pack, check_service_name, check_tool, check_var, check_var_name,
+    allow_rule, check_apt_name, check_base, check_digest, check_pack, check_service_name, check_tool, check_var,
+    check_var_name,
 };
 pub use self::save::{SCHEMA_FILE, SaveOptions, save, schema_file_is_stale, with_schema_line};
 pub use self::schema::schema;
 pub use self::service::{Service, Services, with_needs};
-use crate::catalog::Pack;
+pub use self::shape::{Shapes, built_in_shapes, shape};
+use crate::catalog::{Catalog, Pack};
 use crate::network::allowlist::Limits;
 use crate::size::{Bytes, Size};
 
@@ -43,7 +48,16 @@ use crate::size::{Bytes, Size};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Project {
     pub name: String,
+    /// With `from`, it only lends its kernel.
     pub base: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub from: Option<Origin>,
+    /// As the team's file has it.
+    #[serde(skip)]
+    pub team_from: Option<Origin>,
+    /// What `from` stands for, once its images have digests.
+    #[serde(skip)]
+    pub container: Option<Container>,
     /// As written; see [`repo_url`].
     pub repo: Option<String>,
     pub workspace: Workspace,
@@ -118,11 +132,14 @@ pub struct Defaults {
     pub disk: Bytes,
     /// Only for a VM without a project: a file's `packs` is exact.
     pub packs: Vec<String>,
+    pub shapes: Shapes,
 }
 
 impl Default for Defaults {
     fn default() -> Self {
-        Self { base: "debian-13".to_owned(), cpus: 2, memory: Bytes::gib(4), disk: Bytes::gib(20), packs: Vec::new() }
+        let shapes = built_in_shapes();
+        let Size { cpus, memory, disk } = shapes["medium"];
+        Self { base: "debian-13".to_owned(), cpus, memory, disk, packs: Vec::new(), shapes }
     }
 }
 
@@ -132,6 +149,9 @@ impl Project {
         Self {
             name: name.to_owned(),
             base: defaults.base.clone(),
+            from: None,
+            team_from: None,
+            container: None,
             repo: None,
             workspace: Workspace::default(),
             packs: sorted_set(defaults.packs.clone()),
@@ -157,6 +177,12 @@ impl Project {
 
     pub fn pack_names(&self) -> Vec<String> {
         sorted_set(self.brought_packs.iter().map(|pack| &pack.name).chain(&self.packs).cloned().collect())
+    }
+
+    /// Those whose presets its rules may name. An image may have any package manager.
+    pub fn preset_packs(&self, catalog: &Catalog) -> Vec<String> {
+        let rules = self.network.as_ref().and_then(|network| network.allow.as_deref()).unwrap_or_default();
+        if self.from.is_some() || self.container.is_some() { teachers_of(rules, catalog) } else { self.packs.clone() }
     }
 
     /// Takes from its own packs all that would run as root, and says what that was.

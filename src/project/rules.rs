@@ -82,6 +82,19 @@ pub(super) static REPO: Form = Form::new(
     "write owner/name for GitHub, or an https, ssh or git URL; a path on the host cannot be used",
 );
 
+pub(super) static IMAGE: Form = Form::new(
+    "an image's name",
+    concat!(
+        r"^([A-Za-z0-9][A-Za-z0-9.-]{0,250}(:[0-9]{1,5})?/)?[a-z0-9]+([._/-]+[a-z0-9]+)*",
+        r"(:\w[\w.-]{0,127})?(@sha256:[0-9a-f]{64})?$",
+    ),
+    "write it as for `docker pull`, like node:24 or registry.example/team/dev:1",
+);
+
+static DIGEST: Form = Form::new("a digest", r"^sha256:[0-9a-f]{64}$", "one is written like sha256:HEX");
+
+pub(super) static STAGE: Form = Form::new("a stage's name", r"^\w[\w.-]*$", "write what follows AS in its FROM line");
+
 pub(super) static ALLOW_RULE: Form = Form::new(
     "a preset, a domain or host:port",
     r"^((\*\.)?\w([\w-]*\w)?(\.\w([\w-]*\w)?)*(:[0-9]{1,5})?|\[[0-9A-Fa-f:]+\]:[0-9]{1,5})$",
@@ -113,6 +126,10 @@ pub(super) static STATE_FOLDER: Form =
 
 pub fn check_service_name(name: &str) -> Result<()> {
     SERVICE_NAME.check(name)
+}
+
+pub fn check_digest(digest: &str) -> Result<()> {
+    DIGEST.check(digest)
 }
 
 pub fn check_apt_name(name: &str) -> Result<()> {

@@ -8,7 +8,7 @@ use schemars::{Schema, SchemaGenerator, json_schema};
 use serde_json::{Value, json};
 
 use super::MAX_NAME_LENGTH;
-use super::file::{ProjectFile, ServiceKeys};
+use super::file::{BuildKeys, ProjectFile, ServiceKeys};
 use super::resources::{DOUBTFUL_BARE_MEMORY, MAX_CPUS, MAX_DISK, MIN_DISK, MIN_MEMORY};
 use super::rules::{self, Form};
 use crate::catalog::Catalog;
@@ -31,6 +31,18 @@ pub(super) fn name(_: &mut SchemaGenerator) -> Schema {
 
 pub(super) fn base(_: &mut SchemaGenerator) -> Schema {
     built_in_or_own(Catalog::builtin().base_names())
+}
+
+pub(super) fn from(generator: &mut SchemaGenerator) -> Schema {
+    json_schema!({"anyOf": [text(&rules::IMAGE), generator.subschema_for::<BuildKeys>()]})
+}
+
+pub(super) fn args(_: &mut SchemaGenerator) -> Schema {
+    map_of(json!({rules::VAR_NAME.pattern: scalar()}))
+}
+
+pub(super) fn shape(_: &mut SchemaGenerator) -> Schema {
+    built_in_or_own(super::built_in_shapes().into_keys().collect())
 }
 
 pub(super) fn repo(_: &mut SchemaGenerator) -> Schema {

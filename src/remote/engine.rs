@@ -82,6 +82,14 @@ impl Caller {
         self.ask(&Door::Call { session: self.session()?, method: method.to_owned(), arguments }, progress)
     }
 
+    fn upload(&self, door: &Door, source: &mut dyn Read) -> Result<()> {
+        let mut stream = tether::open(&self.line, door)?;
+        // The host has the reason if it has stopped reading.
+        let _ = std::io::copy(source, &mut stream);
+        let _ = stream.shutdown(std::net::Shutdown::Write);
+        wire::await_answer(&self.line.store, &stream, &Silent)
+    }
+
     fn post(&self, method: &str, arguments: Value) -> Result<()> {
         tether::open(&self.line, &Door::Post { session: self.session()?, method: method.to_owned(), arguments })
             .map(drop)
@@ -162,6 +170,10 @@ impl Dock for Remote {
     fn receive(&self, token: &Token, source: &mut dyn Read) -> Result<()> {
         self.far.receive(token, source)
     }
+
+    fn receive_bundle(&self, digest: &str, source: &mut dyn Read) -> Result<()> {
+        self.far.receive_bundle(digest, source)
+    }
 }
 
 impl Dock for Caller {
@@ -171,10 +183,10 @@ impl Dock for Caller {
     }
 
     fn receive(&self, token: &Token, source: &mut dyn Read) -> Result<()> {
-        let mut stream = tether::open(&self.line, &Door::Receive { session: self.session()?, token: token.clone() })?;
-        // The host has the reason if it has stopped reading.
-        let _ = std::io::copy(source, &mut stream);
-        let _ = stream.shutdown(std::net::Shutdown::Write);
-        wire::await_answer(&self.line.store, &stream, &Silent)
+        self.upload(&Door::Receive { session: self.session()?, token: token.clone() }, source)
+    }
+
+    fn receive_bundle(&self, digest: &str, source: &mut dyn Read) -> Result<()> {
+        self.upload(&Door::Bundle(digest.to_owned()), source)
     }
 }

@@ -142,6 +142,9 @@ impl Server {
             Door::Receive { session, token } => {
                 reporter.answer(self.session(&session).and_then(|it| it.receive(&token, &mut &stream)));
             }
+            Door::Bundle(digest) => {
+                reporter.answer(self.machines().and_then(|it| it.receive_bundle(&digest, &mut &stream)))
+            }
             Door::Attach(vm) => {
                 let helper = self.helper(&vm).and_then(|helper| Ok((helper.run_mark()?, helper)));
                 wire::send_first(&stream, &helper.as_ref().map(|(mark, _)| mark))?;

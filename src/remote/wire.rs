@@ -64,6 +64,8 @@ pub enum Door {
         session: String,
         token: Token,
     },
+    /// The archive for the `from` with this digest follows.
+    Bundle(String),
     /// Answered with the run's mark. The stream is then a link to the VM's guest.
     Attach(String),
     /// The stream is one to the VM's helper.

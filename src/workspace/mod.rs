@@ -51,6 +51,7 @@ pub use self::inputs::{
 pub use self::layout::some_of;
 pub use self::remote::{add_remote, remove_remote};
 pub use self::replaced::Bin;
+pub use self::scan::unignored_files;
 pub use self::sync::Synced;
 pub use self::unsaved::Unsaved;
 use crate::guest::Shell;

@@ -53,6 +53,14 @@ impl Stamp {
     }
 }
 
+/// Those below a project's folder, from there.
+pub fn unignored_files(folder: &Path) -> Result<BTreeSet<PathBuf>> {
+    let (repository, scratch) = (Repository::of(folder)?, tempfile::tempdir()?);
+    let subfolder = repository.as_ref().map(|it| it.subfolder(folder)).transpose()?.unwrap_or_default();
+    let files = Scan::of(repository.as_ref().map_or(folder, |it| &it.top), scratch.path())?.files.into_keys();
+    Ok(files.filter_map(|file| Some(Path::new(&file).strip_prefix(&subfolder).ok()?.to_owned())).collect())
+}
+
 /// Paths are relative to `top`.
 pub struct Scan {
     pub top: PathBuf,

@@ -34,6 +34,11 @@ if [ ! -d /home/dev ]; then
   sync -f /home
 fi
 
+# What a container image had in /home.
+for home in /var/lib/bothy/homes/*; do
+  [ ! -e "$home" ] || ln -sT "$home" "/home/${home##*/}" 2>/dev/null || true
+done
+
 if has_grown vdb /home/.bothy/sectors; then
   resize2fs /dev/vdb
   echo "$sectors" >/home/.bothy/sectors

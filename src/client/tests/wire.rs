@@ -40,6 +40,10 @@ impl Dock for Wire {
     fn receive(&self, token: &Token, source: &mut dyn std::io::Read) -> Result<()> {
         self.0.receive(token, source)
     }
+
+    fn receive_bundle(&self, digest: &str, source: &mut dyn std::io::Read) -> Result<()> {
+        self.0.receive_bundle(digest, source)
+    }
 }
 
 pub struct NoHost;

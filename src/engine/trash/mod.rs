@@ -25,6 +25,7 @@ pub use self::room::{Fate, KEPT_FOR, TIDY_COMMAND};
 
 /// A folder in the trash is an item for as long as it has this file.
 const LABEL_FILE: &str = "item.json";
+const WHOLE_VM: &str = "vm";
 const NOTES: &str = "snapshot-notes";
 
 #[derive(Clone, Deserialize, Serialize)]
@@ -54,6 +55,12 @@ pub struct TrashRow {
     pub size: Bytes,
 }
 
+impl TrashRow {
+    pub fn is_a_vm(&self) -> bool {
+        self.what == WHOLE_VM
+    }
+}
+
 impl Item {
     pub fn name(&self) -> &str {
         &self.label.name
@@ -61,7 +68,7 @@ impl Item {
 
     pub fn what(&self) -> String {
         match &self.label.snapshot {
-            None => "vm".to_owned(),
+            None => WHOLE_VM.to_owned(),
             Some(Snapshot { replaced_by: Some(tag), .. }) => format!("state before restoring {tag}"),
             Some(snapshot) => format!("snapshot {}", snapshot.tag.as_deref().unwrap_or_default()),
         }

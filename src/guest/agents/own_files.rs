@@ -26,8 +26,8 @@ const CLAUDE_KEYS: [&str; 7] =
     ["alwaysThinkingEnabled", "attribution", "effortLevel", "language", "model", "outputStyle", "theme"];
 const CODEX_KEYS: [&str; 5] =
     ["model", "model_reasoning_effort", "model_reasoning_summary", "model_verbosity", "personality"];
-const SECRET_WORDS: &str = ".env .key .netrc .npmrc .pem auth.json credential id_ecdsa id_ed25519 id_rsa secret token";
-const MAX_BYTES: u64 = 32 << 20;
+const SECRET_WORDS: &str = ".env .key .netrc .npmrc .pem .pgpass .pypirc auth.json credential hosts.yml id_ecdsa id_ed25519 id_rsa secret token";
+pub const MAX_BYTES: u64 = 32 << 20;
 
 impl User {
     /// Files that the guest has already stay.
@@ -77,18 +77,24 @@ fn archive(home: &Path) -> Result<Vec<u8>> {
 /// A skill may be a stranger's, with a link to the user's keys. So of what lies elsewhere, only skills and Markdown go.
 fn is_harmless(entry: &DirEntry, top: &Path) -> bool {
     let Ok(target) = entry.path().canonicalize() else { return false };
-    let names =
-        [entry.path(), &target].map(|path| path.file_name().unwrap_or_default().to_string_lossy().to_lowercase());
     let belongs = target.starts_with(top) || target.ancestors().any(|folder| folder.join("SKILL.md").is_file());
-    if matches!(&*names[0], ".git" | "node_modules") {
+    if matches!(&*name_of(entry.path()), ".git" | "node_modules") {
         return false;
     }
     if entry.file_type().is_dir() {
         return belongs || entry.depth() == 1 || !entry.path_is_symlink();
     }
-    let looks_secret =
-        |name: &String| SECRET_WORDS.split(' ').any(|word| name.contains(word)) && !name.ends_with(".md");
-    !names.iter().any(looks_secret) && (belongs || names[1].ends_with(".md"))
+    !looks_secret(entry.path()) && !looks_secret(&target) && (belongs || name_of(&target).ends_with(".md"))
+}
+
+fn name_of(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().to_lowercase()
+}
+
+/// By its name alone.
+pub fn looks_secret(file: &Path) -> bool {
+    let name = name_of(file);
+    SECRET_WORDS.split(' ').any(|word| name.contains(word)) && !name.ends_with(".md")
 }
 
 #[cfg(test)]

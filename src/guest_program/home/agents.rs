@@ -71,7 +71,8 @@ pub fn add_files(stream: impl BufRead) -> io::Result<()> {
         bytes.clear();
         reader.contents(header.size, &mut bytes)?;
         let path = Path::new(&header.path);
-        if path.symlink_metadata().is_err() {
+        let is_stock = |stock: Vec<u8>| !path.is_symlink() && std::fs::read(path).is_ok_and(|own| own == stock);
+        if path.symlink_metadata().is_err() || std::fs::read(system_path("/etc/skel").join(path)).is_ok_and(is_stock) {
             fs_err::create_dir_all(path.parent().unwrap_or(path))?;
             replace(path, &bytes, header.mode & 0o777)?;
         }

@@ -73,7 +73,7 @@ pub fn in_vm(InVm { vm, command }: InVm, call: &Call) -> Outcome {
     command.run(&enter(call.vm(&vm)?, call)?, seconds, call.progress)
 }
 
-fn enter<'a>(vm: Vm<'a>, call: &Call) -> Outcome<Vm<'a>> {
+pub(super) fn enter<'a>(vm: Vm<'a>, call: &Call) -> Outcome<Vm<'a>> {
     let vm = vm.connected(call.progress)?;
     call.confirm_access(&vm)?;
     Ok(vm)

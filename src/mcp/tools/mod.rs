@@ -1,6 +1,7 @@
 //! The tools that are offered: their names, what they say of themselves, and what they may change.
 
 mod command;
+mod desktop;
 mod destructive;
 mod lease;
 mod plan;
@@ -15,6 +16,7 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+pub use self::desktop::PICTURE;
 use super::call::{Call, Outcome};
 use crate::error::Error;
 
@@ -23,6 +25,8 @@ type Run = dyn Fn(Value, &Call) -> Outcome + Send + Sync;
 pub struct Tool {
     pub listing: model::Tool,
     pub run: Arc<Run>,
+    /// It is listed only while a served project or VM has that pack.
+    pub needs_desktop: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -136,7 +140,39 @@ pub fn offered(allow_destructive: bool) -> Vec<Tool> {
         ),
     ];
     tools.extend(destructive.into_iter().filter(|_| allow_destructive));
+    tools.extend(of_the_desktop().map(|tool| Tool { needs_desktop: true, ..tool }));
     tools
+}
+
+fn of_the_desktop() -> [Tool; 10] {
+    use Effect::*;
+    [
+        tool(
+            "desktop_screenshot",
+            Reads,
+            desktop::screenshot,
+            "See a VM's screen, as the user does with `bothy desktop`.",
+        ),
+        tool("desktop_click", Runs, desktop::click, "Click on a VM's screen."),
+        tool("desktop_scroll", Runs, desktop::scroll, "Turn the mouse wheel at a place of a VM's screen."),
+        tool("desktop_type", Runs, desktop::type_text, "Type text into what has the focus on a VM's screen."),
+        tool("desktop_key", Runs, desktop::key, "Press a key or a chord on a VM's screen."),
+        tool(
+            "browser_open",
+            Runs,
+            desktop::open,
+            "Open an address in the Chromium on a VM's screen, which reaches only what the VM may. Waits for the page.",
+        ),
+        tool(
+            "browser_read",
+            Reads,
+            desktop::read,
+            "Read the page's accessibility tree, up to 100 KiB and without frames. Each element ends in its number.",
+        ),
+        tool("browser_click", Runs, desktop::click_element, "Click an element of the page."),
+        tool("browser_fill", Runs, desktop::fill, "Put text into a field of the page, or pick an option of a list."),
+        tool("browser_console", Reads, desktop::console, "List the console's errors and warnings since the last call."),
+    ]
 }
 
 fn tool<Arguments: DeserializeOwned + JsonSchema + 'static>(
@@ -163,5 +199,5 @@ fn tool<Arguments: DeserializeOwned + JsonSchema + 'static>(
     let run = move |arguments, call: &Call| {
         run(serde_json::from_value(arguments).map_err(|error| Error::usage(format!("bad arguments: {error}")))?, call)
     };
-    Tool { listing, run: Arc::new(run) }
+    Tool { listing, run: Arc::new(run), needs_desktop: false }
 }

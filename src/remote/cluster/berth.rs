@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::engine::{Row, TrashRow};
 use crate::error::{Error, Result};
+use crate::plan::State;
 use crate::progress::Silent;
 use crate::size::{Bytes, Size};
 use crate::store::{self, Store, record};
@@ -26,6 +27,8 @@ pub struct Berth {
     pub has_had_a_pod: bool,
     /// No engine has ever answered in it, so it holds nothing.
     pub is_new: bool,
+    /// Its claim was missing when it was last needed.
+    pub is_lost: bool,
     /// Its last pod was deleted from here, so the cluster need not be asked.
     pub is_freed: bool,
     /// Those of its VMs. It has more than one only while a fork is made.
@@ -69,7 +72,7 @@ impl Berth {
     }
 
     pub fn read(store: &Store, id: &str) -> Result<Self> {
-        let depot = || (id == DEPOT).then(|| Self { id: id.to_owned(), claim: Some(DEPOT_CLAIM), ..Self::default() });
+        let depot = || (id == DEPOT).then(|| Self { id: id.to_owned(), ..Self::new(Some(DEPOT_CLAIM)) });
         record::read(&folder_of(store, id).join(FILE))?
             .or_else(depot)
             .ok_or_else(|| Error::not_found("its pod is gone"))
@@ -102,6 +105,16 @@ impl Berth {
                 _ = if it.id == id { it.names.insert(name.into()) } else { it.names.remove(name) }
             })
         })
+    }
+
+    /// Or would be, once a VM is taken out of its trash.
+    pub fn is_shared(&self) -> bool {
+        self.names.len() + self.trash.iter().filter(|item| item.is_a_vm()).count() > 1
+    }
+
+    /// Such a VM has no record to copy.
+    pub fn is_damaged(&self) -> bool {
+        self.rows.iter().any(|row| row.state == Some(State::Damaged))
     }
 
     pub fn has_room_for(&self, size: Size) -> bool {

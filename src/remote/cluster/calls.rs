@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::sync::Arc;
 
-use super::berth::{Berth, DEPOT, claim_for, id_for};
+use super::berth::{Berth, DEPOT, claim_for, folder_of, id_for};
 use super::fleet::{Fleet, Held, Mooring, Need};
 use crate::client::Finding;
 use crate::engine::calls::types::*;
@@ -101,7 +101,7 @@ impl Engine for Fleet {
             // A command that was killed has left the notes in doubt.
             let in_doubt = Berth::all(&self.store)?.into_iter().find(|it| it.names.contains(&name) && !it.is_settled);
             in_doubt.iter().try_for_each(|berth| self.visit(&berth.id, &Garbage::Overdue, &Silent))?;
-            return self.recall(&name);
+            return self.desk.find(key)?.map_or(Ok(None), |(name, _)| self.recall(&name));
         };
         let found = mooring.engine.find(key)?;
         if found.is_none() {
@@ -231,6 +231,10 @@ impl Engine for Fleet {
         self.depot(None)?.engine.images(to_remove)
     }
 
+    fn has_bundle(&self, digest: &str, progress: &dyn Progress) -> Result<bool> {
+        self.depot(Some(progress))?.engine.has_bundle(digest, progress)
+    }
+
     fn offer(&self, goods: &Goods) -> Result<Offer> {
         self.depot(None)?.engine.offer(goods)
     }
@@ -285,7 +289,10 @@ impl Engine for Fleet {
     }
 
     fn leftovers(&self) -> Result<Vec<Leftover>> {
-        self.depot(None)?.engine.leftovers()
+        let lost = Berth::all(&self.store)?.into_iter().filter(|berth| berth.is_lost);
+        let lost = lost
+            .map(|it| Leftover::new(&format!("{}, whose claim is gone", it.title()), folder_of(&self.store, &it.id)));
+        Ok(lost.chain(self.depot(None)?.engine.leftovers()?).collect())
     }
 
     fn fate(&self, vm: &str, dropped: &Dropped) -> Result<Fate> {
@@ -307,7 +314,15 @@ impl Engine for Fleet {
             Garbage::Overdue => self.tidy_berths(progress),
             Garbage::Items(ids) => self.delete_items(ids, progress),
             Garbage::Spares => self.desk.delete(garbage, progress).and_then(|()| self.empty_pools(None, progress)),
-            Garbage::Images(_) | Garbage::Leftovers(_) => self.depot(Some(progress))?.engine.delete(garbage, progress),
+            Garbage::Leftovers(paths) => {
+                let is_lost = |it: &&Berth| it.is_lost && paths.contains(&folder_of(&self.store, &it.id));
+                Berth::all(&self.store)?
+                    .iter()
+                    .filter(is_lost)
+                    .try_for_each(|it| Berth::forget(&self.store, &it.id))?;
+                self.depot(Some(progress))?.engine.delete(garbage, progress)
+            }
+            Garbage::Images(_) => self.depot(Some(progress))?.engine.delete(garbage, progress),
         }
     }
 }
@@ -322,6 +337,10 @@ impl Dock for Fleet {
         let id = self.bind_name(token, self.add_berth(Berth::new(Some(claim_for(size))))?)?;
         let mooring = self.moor(&id, Need::Perhaps(size), None)?;
         mooring.engine.receive(&self.token_in(&mooring, token, &Silent)?, source)
+    }
+
+    fn receive_bundle(&self, digest: &str, source: &mut dyn Read) -> Result<()> {
+        self.depot(None)?.engine.receive_bundle(digest, source)
     }
 }
 

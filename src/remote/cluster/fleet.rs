@@ -12,7 +12,7 @@ use super::Cluster;
 use super::berth::{Berth, DEPOT, id_for};
 use super::pods::{Phase, Wait};
 use crate::engine::trash::KEPT_FOR;
-use crate::engine::{Claim, Engine, Garbage, Machines, Token, Wish, expiry};
+use crate::engine::{Claim, Engine, Garbage, Machines, Token, Wish, expiry, mirror};
 use crate::error::{Error, Kind, Result};
 use crate::host::{cancel, locked};
 use crate::plan::State;
@@ -118,7 +118,7 @@ impl Fleet {
             self.give_a_pod(id, need, progress)?;
             engine.greet()?;
         }
-        Berth::change(&self.store, id, |berth| berth.is_new = false)?;
+        Berth::change(&self.store, id, |berth| (berth.is_new, berth.is_lost) = (false, false))?;
         let mooring = Arc::new(Mooring { engine, tokens: Mutex::default(), knows: Mutex::default() });
         let mut moorings = locked(&self.moorings);
         moorings.retain(|_, other| other.engine.is_in_session());
@@ -135,6 +135,16 @@ impl Fleet {
         } else if berth.has_had_a_pod && berth.claim.is_none() && !has_one {
             self.scrap(id)?;
             return Err(Error::not_found(format!("the pod of {} has ended, and the VM with it", berth.title())));
+        }
+        // An empty one in its place would say that the VM is gone, though the context may only lead elsewhere.
+        if !berth.is_new && berth.claim.is_some() && id != DEPOT && !cluster.has_claim(id)? {
+            Berth::change(&self.store, id, |berth| berth.is_lost = true)?;
+            return Err(Error::in_the_way(format!(
+                "the cluster has no claim {}, which held {}",
+                cluster.name_of(id),
+                berth.title()
+            ))
+            .hint("check the host's context and namespace; if the claim is gone for good, `bothy gc` forgets it"));
         }
         progress.inspect(|it| it.step(&format!("Starting the pod of {}", berth.title())));
         if phase.is_some() && !has_one {
@@ -238,6 +248,10 @@ impl Fleet {
             if !runs && (berth.claim.is_none() || (rows.is_empty() && items.is_empty())) {
                 return self.scrap(&id);
             }
+            // The answer to its last step may have been lost.
+            for (name, record) in mooring.engine.records()? {
+                record.into_iter().try_for_each(|record| mirror::admit(&self.store, &name, record).map(drop))?;
+            }
             let (names, trash) = (rows.iter().map(|row| row.name.clone()).collect(), trash?);
             let note = |it: &mut Berth| (it.names, it.rows, it.trash, it.is_settled) = (names, rows, trash, true);
             Berth::change(&self.store, &id, note)?;
@@ -283,8 +297,9 @@ impl Fleet {
     pub(super) fn tidy_berths(&self, progress: &dyn Progress) -> Result<()> {
         for berth in Berth::all(&self.store)? {
             let is_overdue = berth.trash.iter().any(|item| Timestamp::now().duration_since(item.removed) > KEPT_FOR);
-            let is_abandoned = |name: &String| self.desk.recall(name).is_ok_and(|vm| expiry::is_abandoned(&vm));
-            if (!berth.is_settled || is_overdue || berth.names.iter().any(is_abandoned))
+            let is_abandoned =
+                |name: &String| self.desk.read(name).is_ok_and(|vm| vm.is_none_or(|vm| expiry::is_abandoned(&vm)));
+            if (!berth.is_settled || is_overdue || (berth.names.iter().any(is_abandoned) && !berth.is_damaged()))
                 && let Err(error) = self.visit(&berth.id, &Garbage::Overdue, progress)
             {
                 cancel::check()?;
@@ -292,6 +307,11 @@ impl Fleet {
             }
         }
         Ok(())
+    }
+
+    /// After a first pod that has never answered, so that the next attempt does not get its claim.
+    pub fn withdraw(&self) -> Result<()> {
+        if Berth::read(&self.store, DEPOT)?.is_new { self.scrap(DEPOT) } else { Ok(()) }
     }
 
     pub fn vms_with_a_pod(&self) -> Result<Vec<String>> {

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use super::Cluster;
-use super::berth::Berth;
+use super::berth::{Berth, DEPOT};
 use super::objects::{GRACE, OWNER_LABEL};
 use crate::error::{Error, Result};
 use crate::host::process::{self, run};
@@ -112,6 +112,12 @@ impl Cluster {
             .map(Phase::of))
     }
 
+    pub(super) fn has_claim(&self, berth: &str) -> Result<bool> {
+        let found =
+            self.ask(&["get", "pvc", &self.name_of(berth), "--ignore-not-found", "--output=name"], String::new())?;
+        Ok(!found.trim().is_empty())
+    }
+
     /// The ids of the berths whose pod runs.
     pub(super) fn running(&self) -> Result<BTreeSet<String>> {
         let own = format!("--selector={OWNER_LABEL}={}", self.owner);
@@ -120,9 +126,10 @@ impl Cluster {
         Ok(running.filter_map(|pod| Some(pod["metadata"]["name"].as_str()?.rsplit('-').next()?.to_owned())).collect())
     }
 
-    /// Its claim too, unless that is there.
+    /// With its claim, if it may have none yet.
     pub(super) fn create(&self, berth: &Berth, wait: &mut Wait) -> Result<()> {
-        for object in berth.claim.map(|size| self.claim(berth, size)).into_iter().chain([self.pod(berth)]) {
+        let claim = berth.claim.filter(|_| berth.is_new || berth.id == DEPOT);
+        for object in claim.map(|size| self.claim(berth, size)).into_iter().chain([self.pod(berth)]) {
             while let Err(error) = self.ask(&["create", "--validate=false", "--filename=-"], object.to_string()) {
                 let complaint = error.detail.as_deref().unwrap_or_default();
                 match complaint.find("exceeded quota") {

@@ -24,6 +24,9 @@ impl Fleet {
             Step::Fork { live: true, .. } => {
                 return Err(Error::usage("a fork gets a pod of its own, to which running programs cannot go"));
             }
+            Step::SetLinks(links) if !links.is_empty() => {
+                return Err(Error::usage("VMs on a cluster cannot be linked, since each is alone in its pod"));
+            }
             Step::Create(size) => self.bind_new(token, *size, supplies)?,
             Step::RestoreVm { item, .. } | Step::ForkItem { item, .. } => {
                 let used = self.use_berth(&self.berth_with_item(item)?, progress)?;
@@ -92,7 +95,7 @@ impl Fleet {
                     }
                 }
             }
-            Step::ForkItem { .. } if Berth::read(&self.store, &id)?.names.len() > 1 => {
+            Step::ForkItem { .. } if Berth::read(&self.store, &id)?.is_shared() => {
                 // The item is gone, so it stays here if it cannot move.
                 match self.move_out(&mooring, token, progress) {
                     Ok(moved) => taken.vm = moved.vm,
@@ -183,7 +186,7 @@ impl Fleet {
     pub(super) fn hand_in_setup(&self, mooring: &Mooring, progress: &dyn Progress) -> Result<()> {
         let offer = mooring.engine.offer(&Goods::NewSetups)?;
         let fetched = self.depot(Some(progress)).and_then(|depot| depot.engine.fetch(&offer, &None, progress));
-        fetched.and(mooring.engine.delete(&Garbage::Images(offer.keys()), progress))
+        fetched.and(mooring.engine.delete(&Garbage::Images(offer.image_keys()), progress))
     }
 
     /// Gives a VM that was made beside another a berth of its own, and leaves it running there.

@@ -4,7 +4,9 @@ mod aarch64;
 // The image that it makes boots through a PC's BIOS.
 #[cfg(target_arch = "x86_64")]
 mod cloud_image;
+mod containers;
 mod crowd;
+mod desktop;
 mod every_pack;
 mod full_disk;
 mod hosts;

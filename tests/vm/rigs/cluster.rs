@@ -49,6 +49,7 @@ fn vms_run_in_pods() {
             down_frees_the_pod_and_a_resize_gets_another,
             an_evicted_vm_is_shut_down_and_comes_back,
             a_fork_gets_its_own_pod_and_the_trash_keeps_its_claim,
+            a_claim_that_is_missing_is_not_replaced,
             more_shards_than_fit_queue_and_share_image_and_setup,
             a_throwaway_goes_without_its_client,
             a_pool_waits_in_pods,
@@ -116,7 +117,7 @@ fn down_frees_the_pod_and_a_resize_gets_another(project: &Project) {
     assert_eq!(counts(project), [0, 1]);
     let calls = calls_during(|| assert_eq!(project.scenario.vm("t-pod")["state"], "stopped"));
     assert_eq!(calls, [].into());
-    assert!(!project.bothy("up").ok().stderr.contains("Booting"));
+    project.up();
     project.assert_whole(&work);
 
     project.describe(&format!("{FILE}\nmemory: 1280MiB"));
@@ -146,9 +147,10 @@ fn a_fork_gets_its_own_pod_and_the_trash_keeps_its_claim(project: &Project) {
     project.guest("echo first >~/note");
     project.bothy("snapshot save before --yes").ok();
     project.guest("echo later >~/note");
-    project.bothy("fork t-pod t-twin --live --yes").exits(2).says("pod of its own");
     project.bothy("fork t-pod t-twin --yes").ok();
     assert_eq!(counts(project), [2, 2]);
+    project.bothy("fork t-twin t-live --live --yes").exits(2).says("pod of its own");
+    project.bothy("link t-twin t-pod:8000").exits(2).says("alone in its pod");
     project.bothy("snapshot restore before --vm t-pod --yes").ok();
     let note = || project.bothy("exec --vm t-twin -- cat /home/dev/note").ok().text();
     assert_eq!([project.guest("cat ~/note"), note()], ["first", "later"]);
@@ -158,9 +160,23 @@ fn a_fork_gets_its_own_pod_and_the_trash_keeps_its_claim(project: &Project) {
     project.bothy("trash restore t-twin").ok();
     project.bothy("up t-twin --yes").ok();
     assert_eq!(note(), "later");
+    project.bothy("down t-twin").ok();
+    assert!(!project.bothy("up t-twin").ok().stderr.contains("Booting"));
     project.bothy("rm t-twin --yes --force").ok();
     project.bothy("trash empty").ok();
     assert_eq!(counts(project), [1, 1]);
+}
+
+fn a_claim_that_is_missing_is_not_replaced(first: &Project) {
+    let project = first.scenario.checkout("t-lost", SMALL);
+    project.up();
+    project.bothy("down").ok();
+    admin(first, "delete pvc --selector bothy-vm=t-lost");
+    project.bothy("up --yes").exits(5).says("has no claim");
+    assert_eq!((first.scenario.vms().len(), counts(first)), (2, [1, 1]));
+    first.bothy("gc --yes").ok().says("whose claim is gone");
+    project.up();
+    project.bothy("rm t-lost --yes --force --purge").ok();
 }
 
 #[expect(clippy::print_stdout, reason = "the manual quotes it")]

@@ -1,0 +1,4 @@
+#!/bin/bash
+chromedriver --version
+Xtigervnc -version
+xdotool version

@@ -1,0 +1,13 @@
+description: a small X desktop with Chromium, which starts on first use
+apt:
+  - chromium
+  - chromium-driver
+  - fonts-dejavu-core
+  - fonts-liberation
+  - libnss3-tools
+  - openbox
+  - scrot
+  - socat
+  - tigervnc-standalone-server
+  - xdotool
+  - xterm
