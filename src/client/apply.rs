@@ -70,6 +70,9 @@ impl Proposal<'_> {
         let (folder, head, is_new) = (self.folder.take(), self.head.take(), self.vm.is_none());
         let pool =
             folder.as_ref().filter(|_| is_new).map(|folder| pool::pool_of(machines, &folder.path)).transpose()?;
+        if pool.iter().flatten().any(|row| row.waiting > 0 && row.is_full_for_others()) {
+            progress.note("the pool was set with another locale, time zone or proxy; `bothy pool set` makes it anew");
+        }
         let outset = is_new.then(|| Outset {
             wanted_name: desired.project.name.clone(),
             folder_name,

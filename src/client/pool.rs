@@ -38,7 +38,8 @@ pub fn pool_of(machines: &Machines, checkout: &Path) -> Result<Option<PoolRow>> 
 /// Returns once it is full. Says whether its VMs have `setup` behind them.
 pub fn set_pool(machines: &Machines, checkout: &Checkout, size: u32, progress: &dyn Progress) -> Result<bool> {
     let (id, backend) = (id_of(&checkout.root)?, machines.settings.backend);
-    let pool = Pool { id, checkout: checkout.root.clone(), backend, size, paused: false };
+    let surroundings = Pool::present_surroundings();
+    let pool = Pool { id, checkout: checkout.root.clone(), backend, size, paused: false, surroundings };
     // That of a repository which was here before.
     for PoolRow { pool: old, .. } in machines.engine().pools()? {
         if old.checkout == pool.checkout && old.id != pool.id {
@@ -66,9 +67,8 @@ pub fn refill(machines: &Machines, id: &str, progress: &dyn Progress) -> Result<
     let Some(next) = machines.store.try_lock(&format!("next-refill-{id}"))? else { return Ok(()) };
     let _turn = machines.store.lock(&format!("refill-{id}"), "another refill", &crate::progress::Silent)?;
     drop(next);
-    let Some(PoolRow { pool, .. }) = machines.engine().pools()?.into_iter().find(|row| row.pool.id == id) else {
-        return Ok(());
-    };
+    let row = machines.engine().pools()?.into_iter().find(|row| row.pool.id == id && !row.is_full_for_others());
+    let Some(PoolRow { pool, .. }) = row else { return Ok(()) };
     let fill = || {
         let checkout = project::find(&pool.checkout, false)?.filter(|found| found.root == pool.checkout);
         // A named host could name any folder, but not with its id.

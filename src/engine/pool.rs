@@ -40,6 +40,24 @@ pub struct Pool {
     pub size: u32,
     /// It has no spares until its project next gets a VM.
     pub paused: bool,
+    /// Those of the command that set it.
+    #[serde(default)]
+    pub surroundings: String,
+}
+
+impl Pool {
+    /// A digest of the upstream proxy, the locale and the time zone, in which one shell may differ from the next.
+    pub fn present_surroundings() -> String {
+        let network = Environment::of_this_process().for_the_network();
+        store::digest(&[json!([network, region::locale(), region::time_zone()]).to_string().as_bytes()])
+    }
+}
+
+impl PoolRow {
+    /// Its spares serve other surroundings than this command's, which must not take them away from those.
+    pub fn is_full_for_others(&self) -> bool {
+        self.waiting + self.leased >= self.pool.size as usize && self.pool.surroundings != Pool::present_surroundings()
+    }
 }
 
 #[derive(Debug, Deserialize, Serialize)]
@@ -239,8 +257,7 @@ impl Supplies {
 
 /// With what it has of this host.
 fn mould_of(supplies: &Supplies) -> Result<String> {
-    let (network, region) = (Environment::of_this_process().for_the_network(), [region::locale(), region::time_zone()]);
-    let host = json!([program::build()?, HostSettings::read()?.digest, network, region]);
+    let host = json!([program::build()?, HostSettings::read()?.digest, Pool::present_surroundings()]);
     Ok(store::digest(&[supplies.mould()?.as_bytes(), host.to_string().as_bytes()]))
 }
 

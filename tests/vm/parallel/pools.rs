@@ -67,11 +67,12 @@ fn a_stranger_or_other_inputs_take_none(project: &Project) {
     other.write("src/lib.txt", "changed\n");
     let run = other.bothy("run -- sh -c").arg("cat ~/installed").ok();
     assert!(run.text() == "changed" && !run.stderr.contains(TAKING));
-    let run = project.bothy("run -- date +%Z").env("TZ", "Asia/Tokyo").ok();
+    let spares = spares_of(project);
+    let run = project.bothy("run -- date +%Z").env("TZ", "Asia/Tokyo").ok().says("another locale, time zone");
     assert!(run.text() == "JST" && !run.stderr.contains(TAKING));
     assert!(!other.bothy("up --untrusted --yes").ok().stderr.contains(TAKING));
     other.bothy("rm t-other --yes --force --purge").ok();
-    await_counts(project, [1, 1, 0]);
+    assert_eq!((spares_of(project), counts(project)), (spares, json!([1, 1, 0])));
 }
 
 fn racing_callers_never_share_one(project: &Project) {
@@ -101,9 +102,13 @@ fn racing_callers_never_share_one(project: &Project) {
     await_counts(project, [size as u8, 1, size as u8 - 1]);
 }
 
+fn spares_of(project: &Project) -> Vec<String> {
+    let folders = std::fs::read_dir(project.scenario.state().join("vms")).unwrap().flatten();
+    folders.map(|folder| folder.file_name().display().to_string()).filter(|name| name.starts_with("spare-")).collect()
+}
+
 fn a_removed_pool_leaves_nothing(project: &Project) {
-    let folders = || std::fs::read_dir(project.scenario.state().join("vms")).unwrap().flatten();
-    let spares = || folders().filter(|folder| folder.file_name().to_string_lossy().starts_with("spare-")).count();
+    let spares = || spares_of(project).len();
     assert!(spares() > 0);
     project.bothy("pool set 0").ok();
     assert_eq!((spares(), counts(project)), (0, json!([null, null, null])));
