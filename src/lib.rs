@@ -1,4 +1,4 @@
-//! bothy gives each project its own Linux VM. `docs/architecture.md` is the map of this crate.
+//! bothy gives each project its own Linux VM. `docs/internals.md` is the map of this crate.
 
 // Public is only what the binary and the tests name, so that the compiler can tell dead code.
 pub mod approvals;

@@ -1,4 +1,4 @@
 #!/bin/bash
+chromium --version
 chromedriver --version
 Xtigervnc -version
-xdotool version

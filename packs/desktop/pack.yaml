@@ -1,4 +1,4 @@
-description: a small X desktop with Chromium, which starts on first use
+description: a small X desktop with Chromium
 apt:
   - chromium
   - chromium-driver

@@ -23,8 +23,9 @@ CREATE ROLE postgres LOGIN IN ROLE dev;
 ALTER ROLE postgres SET role = dev;
 ALTER DATABASE postgres OWNER TO dev;
 CREATE DATABASE dev OWNER dev;
-ALTER SYSTEM SET createrole_self_grant = 'set, inherit';
 END
+# Before 16, as in Debian 12, whoever may create roles may join them anyway.
+((version < 16)) || echo "ALTER SYSTEM SET createrole_self_grant = 'set, inherit';" >>/etc/postgresql-common/first-start.sql
 
 # Also runs when a rebuild brings another major version, which cannot read the old folder.
 cat >/usr/local/lib/postgresql-first-start <<END

@@ -116,7 +116,7 @@ impl Catalog {
             return Ok(());
         }
         if needed_by.iter().any(|other| other == name) {
-            return Err(Error::usage(format!("packs need each other in a circle: {}, {name}", needed_by.join(", "))));
+            return Err(Error::usage(format!("packs need each other in a cycle: {}, {name}", needed_by.join(", "))));
         }
         let pack = self.pack(name)?;
         needed_by.push(name.to_owned());
@@ -175,7 +175,7 @@ mod tests {
     }
 
     #[test]
-    fn a_circle_is_named() {
+    fn a_cycle_is_named() {
         let (_dir, catalog) = catalog_with(&[("a/pack.yaml", "needs: [b]"), ("b/pack.yaml", "needs: [a]")]);
         assert!(order(&catalog, &["a"]).unwrap_err().message.ends_with("a, b, a"));
     }

@@ -38,7 +38,7 @@ pub fn show(findings: &[Finding], json: bool, ui: &Ui) -> Result<()> {
                     Health::Failed => "FAIL",
                 };
                 ui.print_beside(&format!("{mark:6}{:14}", finding.check), &finding.message);
-                finding.fix.iter().for_each(|fix| ui.print_beside(&format!("{:>20}", "fix: "), fix));
+                finding.fix.iter().for_each(|fix| ui.print_beside(&format!("{:20}fix: ", ""), fix));
             }
         }
     }

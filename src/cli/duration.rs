@@ -9,7 +9,10 @@ pub fn parse(text: &str) -> Result<Duration> {
     let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     let days = || text.strip_suffix('d')?.parse::<u16>().ok().map(|days| Duration::from_hours(24) * days.into());
     let spelled = || text.parse::<jiff::SignedDuration>().ok()?.try_into().ok();
-    seconds.or_else(days).or_else(spelled).ok_or_else(|| Error::usage("write it like 90s, 30m, 2h, 1h30m or 7d"))
+    seconds
+        .or_else(days)
+        .or_else(spelled)
+        .ok_or_else(|| Error::usage("it is not a duration; write it like 90s, 30m, 2h, 1h30m or 7d"))
 }
 
 /// For a time after which something ends, where a bare number could be meant as minutes or hours.

@@ -6,14 +6,14 @@ use clap::builder::StyledStr;
 use clap::error::{ContextKind, ContextValue};
 use serde_json::{Value, json};
 
-use super::ui::Ui;
+use super::ui::{self, Ui};
 use crate::error::{Error, Result, unknown_name};
 use crate::host::release::{self, Release};
 use crate::store::record;
 
 /// The order of `--help`. clap itself has one list for all commands.
 const GROUPS: [(&str, &[&str]); 9] = [
-    ("Every day", &["up", "down", "exec", "ssh", "code", "open", "sync", "ps", "logs"]),
+    ("Every day", &["up", "exec", "ssh", "open", "ps", "logs", "sync", "down"]),
     ("Setting up", &["init", "recipes", "packs", "shapes", "check", "update", "schema", "config", "doctor"]),
     (
         "VMs and images",
@@ -22,7 +22,7 @@ const GROUPS: [(&str, &[&str]); 9] = [
     ("Network and secrets", &["network", "link", "secrets", "ssh-agent", "ports", "forward"]),
     ("Trying things", &["run", "snapshot", "fork", "sandbox"]),
     ("Many VMs", &["pool", "acquire", "renew", "release", "leases", "runners", "host", "move", "engine"]),
-    ("Jobs and files", &["jobs", "wait", "kill", "cp", "remote"]),
+    ("Jobs and files", &["code", "jobs", "wait", "kill", "cp", "remote"]),
     ("Coding agents", &["attach", "prompt", "sessions", "mcp", "claude", "desktop", "screenshot"]),
     ("About bothy", &["help", "version", "completions", "man"]),
 ];
@@ -69,17 +69,37 @@ pub enum Command {
     },
 }
 
+/// Explains the first group, and only names the commands of the others.
 pub fn with_groups(grammar: clap::Command) -> clap::Command {
-    let (heading, name) = (*grammar.get_styles().get_header(), *grammar.get_styles().get_literal());
-    let mut template = "{about-with-newline}\n{usage-heading} {usage}\n".to_owned();
-    for (title, names) in GROUPS {
-        template += &format!("\n{heading}{title}:{heading:#}\n");
+    let mut template = explained(&grammar, &GROUPS[..1]);
+    template += &titled(&grammar, "More, which `bothy help` explains");
+    for (title, names) in &GROUPS[1..] {
+        template += &ui::wrapped(&format!("  {title:21}{}", names.join(", ")), 80, 23);
+        template += "\n";
+    }
+    with_commands(grammar, &template)
+}
+
+fn titled(grammar: &clap::Command, title: &str) -> String {
+    format!("\n{heading}{title}:{heading:#}\n", heading = grammar.get_styles().get_header())
+}
+
+fn explained(grammar: &clap::Command, groups: &[(&str, &[&str])]) -> String {
+    let (name, mut text) = (*grammar.get_styles().get_literal(), String::new());
+    for (title, names) in groups {
+        text += &titled(grammar, title);
         for command in names.iter().filter_map(|name| grammar.find_subcommand(name)) {
             let about = command.get_about().map(StyledStr::to_string).unwrap_or_default();
-            template += &format!("  {name}{:12}{name:#}{about}\n", command.get_name());
+            text += &format!("  {name}{:12}{name:#}{about}\n", command.get_name());
         }
     }
-    grammar.help_template(format!("{template}\n{heading}Options:{heading:#}\n{{options}}"))
+    text
+}
+
+fn with_commands(grammar: clap::Command, commands: &str) -> clap::Command {
+    let options = titled(&grammar, "Options");
+    grammar
+        .help_template(format!("{{about-with-newline}}\n{{usage-heading}} {{usage}}\n{commands}{options}{{options}}"))
 }
 
 /// For a command that bothy knows by another word, that word is a better guess than a similar spelling.
@@ -99,6 +119,8 @@ pub fn run(command: Command, mut grammar: clap::Command, dir: &Path, ui: &Ui) ->
     grammar.build();
     match command {
         Command::Help { command, json } => {
+            let all = explained(&grammar, &GROUPS);
+            let grammar = with_commands(grammar, &all);
             let mut found = command.iter().try_fold(&grammar, |parent, name| below(parent, name))?.clone();
             // A closed pipe is no reason to say more.
             if json { ui.json(describe(&found)) } else { drop(found.print_long_help()) }

@@ -3,15 +3,14 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::{Context, doctor, duration};
-use crate::client::{self, Finding};
-use crate::engine::{Machines, mirror};
+use crate::client::Finding;
+use crate::engine::mirror;
 use crate::error::{Error, Result};
-use crate::host::{cancel, programs};
+use crate::host::cancel;
 use crate::progress::Progress;
 use crate::remote::cluster::{self, Cluster};
 use crate::remote::hosts::{self, Host, LOCAL};
 use crate::remote::{self, install};
-use crate::settings::Settings;
 use crate::store::Store;
 
 /// Name other machines and clusters that run your VMs
@@ -85,37 +84,6 @@ struct ClusterFlags {
     /// The longest that a throwaway's pod may run
     #[arg(long, value_name = "TIME", default_value = "24h", value_parser = duration::parse_with_unit, requires = "image")]
     deadline: Duration,
-}
-
-/// Serve a client that has named this machine as a host
-#[derive(clap::Args)]
-#[group(id = "mode", required = true, args = ["stdio", "protocol", "install_deps"])]
-pub struct EngineArgs {
-    /// Speak on stdin and stdout
-    #[arg(long, requires = "client")]
-    stdio: bool,
-    /// Whose VMs it serves
-    #[arg(long, value_name = "ID")]
-    client: Option<String>,
-    /// Print the version that a client has to have too
-    #[arg(long)]
-    protocol: bool,
-    /// Install the programs that VMs need with the package manager
-    #[arg(long)]
-    install_deps: bool,
-}
-
-pub fn engine(args: EngineArgs, ui: &super::Ui) -> Result<()> {
-    match args.client.filter(|_| args.stdio) {
-        Some(client) => remote::become_engine(&Store::locate()?, &client)?,
-        None if args.install_deps => {
-            let store = Store::locate()?;
-            let machines = Machines::new(store.clone(), Settings::load(&store.config_dir)?);
-            programs::install(&client::host_programs(&machines)?)?;
-        }
-        None => ui.print(&install::version()),
-    }
-    Ok(())
 }
 
 pub fn run(args: Args, context: &Context) -> Result<()> {

@@ -91,6 +91,6 @@ pub fn wait(WaitArgs { job, timeout }: WaitArgs, context: &Context) -> Result<()
 
 pub fn kill(KillArgs { job }: KillArgs, context: &Context) -> Result<()> {
     let state = context.vm(job.vm.as_deref())?.connected(context.ui)?.user()?.kill_job(&job.id)?;
-    context.ui.say(&format!("{}: {state}", job.id));
+    context.ui.say(&format!("The state of job {} is now: {state}.", job.id));
     Ok(())
 }

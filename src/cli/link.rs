@@ -18,7 +18,9 @@ pub struct Args {
 
 fn vm_and_port(text: &str) -> Result<(String, u16)> {
     let parts = text.split_once(':').and_then(|(vm, port)| Some((vm.to_owned(), port.parse().ok()?)));
-    parts.filter(|(_, port)| *port != 0).ok_or_else(|| Error::usage("write a VM and its port, such as api:8080"))
+    parts
+        .filter(|(_, port)| *port != 0)
+        .ok_or_else(|| Error::usage("it is not VM:PORT; write a VM and its port, such as api:8080"))
 }
 
 pub fn run(Args { from, to: (other, port), rm }: Args, context: &Context) -> Result<()> {

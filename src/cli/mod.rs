@@ -14,6 +14,7 @@ mod desktop;
 mod doctor;
 mod down;
 mod duration;
+mod engine;
 mod exec;
 mod fork;
 mod gc;
@@ -138,7 +139,7 @@ enum Command {
     Runners(runners::Args),
     Host(host::Args),
     Move(relocate::Args),
-    Engine(host::EngineArgs),
+    Engine(engine::Args),
     Jobs(jobs::Args),
     Wait(jobs::WaitArgs),
     Kill(jobs::KillArgs),
@@ -220,7 +221,7 @@ fn run(Cli { globals, command }: Cli, ui: &Ui) -> Result<()> {
         return help::run(command, grammar(), &globals.dir.unwrap_or_default(), ui);
     }
     if let Command::Engine(args) = command {
-        return host::engine(args, ui);
+        return engine::run(args, ui);
     }
     // A sandbox passes signals on to its command.
     if !matches!(command, Command::Sandbox(_)) {

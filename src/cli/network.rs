@@ -146,7 +146,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
         }
     };
     ui.finish();
-    ui.say(&format!("The network of {}: {}.", changed.name, changed.record.network_status().describe()));
+    ui.say(&format!("The network of {} is now: {}.", changed.name, changed.record.network_status().describe()));
     Ok(())
 }
 

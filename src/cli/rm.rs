@@ -76,7 +76,7 @@ fn save_work(inspection: &Inspection, yes: bool, context: &Context) -> Result<()
     if unsaved.can_be_fetched() && !yes && ui.can_ask() {
         ui.list(&format!("{} holds work that exists nowhere else:", vm.name), &unsaved.lines());
         if ui.confirm("Fetch it into the checkout's repository?")? {
-            ui.step("Fetching");
+            ui.step("Fetching the unsaved work");
             let references = vm.rescue(ui)?;
             ui.finish();
             ui.list("It is now in:", &references);

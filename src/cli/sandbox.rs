@@ -93,7 +93,7 @@ pub fn run(args: Args, outer_project: bool, context: &Context) -> Result<()> {
     }
     if sandbox.options.argv.is_empty() || args.approve_network {
         let (writable, network) = (listed(&sandbox.place.writable()), sandbox.network.limits.describe_network());
-        ui.note(&format!("Writable: {writable}. Network: {network}."));
+        ui.note(&format!("writable: {writable}; network: {network}"));
     }
     std::process::exit(sandbox.run(ui)?.into())
 }

@@ -157,7 +157,7 @@ fn ask_for_value(name: &str, context: &Context) -> Result<Vec<u8>> {
 fn parse_host(text: &str) -> Result<Destination> {
     Destination::parse(text, 443)
         .filter(|_| !text.contains(['@', '?', '#']))
-        .ok_or_else(|| Error::usage("write one exact host, like api.example.com or git.example.com:8443"))
+        .ok_or_else(|| Error::usage("it is not one exact host; write it like api.example.com or git.example.com:8443"))
 }
 
 fn list(json: bool, context: &Context) -> Result<()> {

@@ -86,7 +86,7 @@ fn send(vm: &Vm, checkout: &Path, yes: bool, context: &Context) -> Result<()> {
     let ui = context.ui;
     let mut synced = vm.with_workspace(|workspace| workspace.sync(checkout, &[]))?;
     if !report(&synced, ui) && synced.conflicts.is_empty() && synced.notes.is_empty() {
-        ui.say("Nothing new to send.");
+        ui.say("There is nothing new to send.");
     }
     if !synced.conflicts.is_empty() {
         ui.list("Changed both here and in the VM:", &synced.conflicts);
@@ -128,7 +128,7 @@ fn bring_back(vm: &Vm, checkout: &Path, yes: bool, context: &Context) -> Result<
         ui.list(&format!("From {} to the checkout:", vm.name), &plan.lines());
     }
     if !plan.has_edits() {
-        ui.say("Nothing to bring back.");
+        ui.say("There is nothing to bring back.");
         return Ok(());
     }
     context.approve(yes, "Apply these to the checkout?")?;
@@ -137,7 +137,7 @@ fn bring_back(vm: &Vm, checkout: &Path, yes: bool, context: &Context) -> Result<
     if !brought.passed_over.is_empty() {
         ui.warn(&format!("{} changed here in the last moment, and stayed", some_of(&brought.passed_over)));
     }
-    ui.say(&with_undo("Applied.", brought.trashed.as_deref()));
+    ui.say(&with_undo("The edits are applied.", brought.trashed.as_deref()));
     Ok(())
 }
 

@@ -253,6 +253,6 @@ fn parse_ttl(text: &str) -> Result<Ttl> {
 }
 
 fn parse_var(text: &str) -> Result<(String, String)> {
-    let (name, value) = text.split_once('=').ok_or_else(|| Error::usage("write it as NAME=VALUE"))?;
+    let (name, value) = text.split_once('=').ok_or_else(|| Error::usage("it has no `=`; write it as NAME=VALUE"))?;
     project::check_var(name, value).map(|()| (name.to_owned(), value.to_owned()))
 }

@@ -27,6 +27,7 @@ mod secrets;
 mod setup_cache;
 mod ssh_include;
 mod status;
+mod subject;
 #[cfg(test)]
 mod tests;
 mod throwaway;

@@ -27,7 +27,7 @@ fn parse_rules(vm: &Vm, texts: &[String]) -> Result<Vec<Rule>> {
     packs.extend(in_file.into_iter().flat_map(|project| project.preset_packs(&vm.machines.catalog)));
     let parse = |text: &String| match Destination::parse(text, 80).filter(|it| it.vm().is_some()) {
         Some(other) => Err(Error::usage(format!("{text} is another VM")).hint(format!(
-            "bothy link {} {}:{}",
+            "to reach it: bothy link {} {}:{}",
             vm.name,
             other.vm().unwrap_or_default(),
             other.port

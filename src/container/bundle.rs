@@ -41,7 +41,7 @@ impl Blueprint {
                 let checkout = Checkout::at(root)?;
                 let text = checkout.text_of(path)?;
                 let dockerfile = Dockerfile::parse(&text, args, target.as_deref()).context(path)?;
-                let files = checkout.context(context, &dockerfile)?;
+                let files = checkout.context(context, (path, &dockerfile))?;
                 (Some(text), dockerfile, files)
             }
         };

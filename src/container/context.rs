@@ -9,7 +9,8 @@ use std::path::{Path, PathBuf};
 use sha2::{Digest, Sha256};
 
 use super::dockerfile::Dockerfile;
-use crate::error::{Error, Result};
+use super::ignore::IgnoreList;
+use crate::error::{Context, Error, Result};
 use crate::host::cancel;
 use crate::size::Bytes;
 use crate::workspace;
@@ -44,7 +45,7 @@ impl Checkout {
     pub fn text_of(&self, path: &str) -> Result<String> {
         let file = self.resolve(path.as_ref())?;
         if !self.files.contains(&file) || !self.root.join(&file).is_file() {
-            return Err(Error::usage(format!("{path} is no file, or git ignores it")));
+            return Err(Error::usage(format!("{path} is not a file, or git ignores it")));
         }
         let mut bytes = Vec::new();
         fs_err::File::open(self.root.join(file))?.take(MAX_DOCKERFILE.0 + 1).read_to_end(&mut bytes)?;
@@ -52,20 +53,26 @@ impl Checkout {
             return Err(Error::usage(format!("{path} is larger than {} KiB", MAX_DOCKERFILE.0 >> 10)));
         }
         let text = String::from_utf8(bytes).map_err(|_| Error::usage(format!("{path} is not UTF-8 text")))?;
-        Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+        Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
     }
 
     /// A link stays a link, and what it leads to inside the context goes along.
-    pub fn context(&self, folder: &str, dockerfile: &Dockerfile) -> Result<Files> {
+    pub fn context(&self, folder: &str, (path, dockerfile): (&str, &Dockerfile)) -> Result<Files> {
         let top = self.resolve(folder.as_ref())?;
         if !self.root.join(&top).is_dir() {
-            return Err(Error::usage(format!("the context {folder} is no folder")));
+            return Err(Error::usage(format!("the context {folder} is not a folder")));
         }
-        let below = |place: PathBuf| self.files.range(place.clone()..).take_while(move |it| it.starts_with(&place));
-        let is_read = |file: &&PathBuf| {
-            let path = file.strip_prefix(&top).unwrap_or(file).to_string_lossy();
-            dockerfile.may_read(&path) || (!dockerfile.sources.is_empty() && IGNORE_LISTS.contains(&&*path))
+        let mut lists = IGNORE_LISTS.iter().flat_map(|list| [format!("{path}{list}"), format!("{folder}/{list}")]);
+        let list = lists.find(|list| self.resolve(list.as_ref()).is_ok_and(|file| self.files.contains(&file)));
+        let list = list.map_or(IgnoreList::parse(""), |list| IgnoreList::parse(&self.text_of(&list)?).context(list))?;
+        let in_context = |file: &Path| file.strip_prefix(&top).unwrap_or(file).to_string_lossy().into_owned();
+        // `up` writes the lockfile, and a change of a port must not be a rebuild.
+        let is_bothys = |file: &Path| file.to_string_lossy().starts_with(".project.");
+        let below = |place: PathBuf| {
+            let files = self.files.range(place.clone()..).take_while(move |it| it.starts_with(&place));
+            files.filter(|file| !is_bothys(file) && !list.ignores(&in_context(file)))
         };
+        let is_read = |file: &&PathBuf| dockerfile.may_read(&in_context(file));
         let (mut waiting, mut files, mut bytes) = (Vec::from_iter(below(top.clone()).filter(is_read)), Files::new(), 0);
         let mut followed = BTreeSet::new();
         while let Some(file) = waiting.pop() {
@@ -116,7 +123,7 @@ mod tests {
     fn nothing_that_is_ignored_or_outside_goes_along() {
         let dir = tempfile::tempdir().unwrap();
         let script = "echo FROM a >outside; mkdir -p shop/{app,lib,real}; cd shop; git init -q; echo .env >.gitignore
-            touch app/{main,.env} lib/used real/x unused; echo FROM a >.env; printf '\\xef\\xbb\\xbfFROM a\\r\\n' >Dockerfile
+            echo 'lib/*.log' >.dockerignore; touch .project.lock app/{main,.env} lib/{used,a.log} real/x unused; echo FROM a >.env; printf '\\xef\\xbb\\xbfFROM a\\r\\n' >Dockerfile
             ln -s ../lib app/lib; ln -s ../.env app/secret; ln -s ../../outside app/out; ln -s .. up; ln -s .env hidden
             git add real; rm -r real; mkdir ../other; touch ../other/x; ln -s ../other real";
         run(std::process::Command::new("bash").args(["-ec", script]).current_dir(&dir)).text().unwrap();
@@ -124,9 +131,10 @@ mod tests {
         assert_eq!(checkout.text_of("./Dockerfile").unwrap(), "FROM a\n");
         assert!([".env", "hidden", "app/out", "up/outside", "app"].iter().all(|path| checkout.text_of(path).is_err()));
 
-        let dockerfile = Dockerfile::parse("FROM a\nCOPY app real/x /", &Default::default(), None).unwrap();
-        assert!(checkout.context("up", &dockerfile).is_err());
-        let files = checkout.context(".", &dockerfile).unwrap();
+        let dockerfile =
+            Dockerfile::parse("FROM a\nCOPY app real/x .project.lock /", &Default::default(), None).unwrap();
+        assert!(checkout.context("up", ("Dockerfile", &dockerfile)).is_err());
+        let files = checkout.context(".", ("Dockerfile", &dockerfile)).unwrap();
         let paths = Vec::from_iter(files.keys().map(|path| path.to_str().unwrap()).filter(|path| *path != "real"));
         assert_eq!(paths, ["app/lib", "app/main", "app/out", "app/secret", "lib/used"]);
         let before = digest_of(&files).unwrap();

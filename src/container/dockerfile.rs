@@ -1,6 +1,6 @@
 //! As much of a Dockerfile as the host has to know: which images it names, and which files it takes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use regex_lite::{Captures, Regex};
 
@@ -20,16 +20,25 @@ pub struct Dockerfile {
     pub base: Option<usize>,
     /// The context's files that it may read have paths that begin with one of these.
     pub sources: Vec<String>,
-    /// Each with its base.
-    stages: Vec<(String, Option<usize>)>,
+    stages: Vec<Stage>,
     /// Those that stand before the first stage.
     arguments: BTreeMap<String, String>,
 }
 
-struct Instruction {
+#[derive(Debug, Default)]
+struct Stage {
+    name: String,
+    base: Option<usize>,
+    /// The numbers of the stages that it begins with or takes files from.
+    needs: Vec<usize>,
+}
+
+pub struct Instruction {
     line: usize,
+    /// In capitals.
+    pub word: String,
     /// On one line.
-    text: String,
+    pub rest: String,
     here_documents: String,
 }
 
@@ -37,7 +46,7 @@ fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("the pattern is a constant")
 }
 
-fn instructions(text: &str) -> Vec<Instruction> {
+pub fn instructions(text: &str) -> Vec<Instruction> {
     let (mut lines, mut found) = (text.lines().zip(1..), Vec::new());
     let (is_blank, opener) = (pattern(r"^\s*(#|$)"), pattern(r#"(?:^|\s)\d*<<(-?)["']?([A-Za-z_][\w.-]*)["']?"#));
     let quoted = pattern(r#"(^|[^<-])("[^"]*"|'[^']*')"#);
@@ -58,31 +67,50 @@ fn instructions(text: &str) -> Vec<Instruction> {
                 }
             }
         }
-        found.push(Instruction { line, text, here_documents });
+        let (word, rest) = text.split_once(char::is_whitespace).unwrap_or((&text, ""));
+        found.push(Instruction { line, word: word.to_ascii_uppercase(), rest: rest.trim().to_owned(), here_documents });
     }
     found
 }
 
 impl Dockerfile {
-    /// Up to the end of the stage `target`. Errors begin with their line.
+    /// What the stage `target` is made of. Errors begin with their line.
     pub fn parse(text: &str, given: &BTreeMap<String, String>, target: Option<&str>) -> Result<Self> {
+        let (instructions, mut needed) = (instructions(text), BTreeSet::new());
+        let stages = Self::of_stages(&instructions, given, target, |_| true)?.stages;
+        needed.insert(stages.len() - 1);
+        for (number, stage) in stages.iter().enumerate().rev() {
+            if needed.contains(&number) {
+                needed.extend(&stage.needs);
+            }
+        }
+        Self::of_stages(&instructions, given, target, |number| needed.contains(&number))
+    }
+
+    /// The other stages are left empty, since a stage can be named by its number.
+    fn of_stages(
+        instructions: &[Instruction],
+        given: &BTreeMap<String, String>,
+        target: Option<&str>,
+        is_needed: impl Fn(usize) -> bool,
+    ) -> Result<Self> {
         let (mut file, arch) = (Self::default(), Arch::of_guests().debian_name());
         for side in ["BUILD", "TARGET"] {
             let values = [("ARCH", arch.to_owned()), ("OS", "linux".to_owned()), ("PLATFORM", format!("linux/{arch}"))];
             file.arguments.extend(values.map(|(name, value)| (format!("{side}{name}"), value)));
         }
         let is_done =
-            |file: &Self| file.stages.last().zip(target).is_some_and(|((name, _), it)| name.eq_ignore_ascii_case(it));
+            |file: &Self| file.stages.last().zip(target).is_some_and(|(stage, it)| stage.name.eq_ignore_ascii_case(it));
         let (variable, from) =
             (pattern(r"\$(?:(\w+)|\{(\w+)(?::?([-+])([^}]*))?\})"), pattern(r"(^--|\s--|[,=])from=([^\s,]+)"));
-        for Instruction { line, text, here_documents } in instructions(text) {
-            let (word, rest) = text.split_once(char::is_whitespace).unwrap_or((&text, ""));
-            let (word, rest) = (word.to_ascii_uppercase(), rest.trim());
-            let rest = match &*word {
+        for Instruction { line, word, rest, here_documents } in instructions {
+            let rest = match &**word {
                 "FROM" if is_done(&file) => break,
-                "FROM" => file.begin_stage(rest, &variable),
+                "FROM" if is_needed(file.stages.len()) => file.begin_stage(rest, &variable),
+                "FROM" => file.begin_stage("scratch", &variable),
+                _ if file.stages.len().checked_sub(1).is_some_and(|number| !is_needed(number)) => continue,
                 "ARG" if file.stages.is_empty() => file.declare(rest, given, &variable).map(|()| rest.to_owned()),
-                "COPY" | "ADD" | "RUN" => file.note_inputs(&word, rest, (&variable, &from)),
+                "COPY" | "ADD" | "RUN" => file.note_inputs(word, rest, (&variable, &from)),
                 _ => Ok(rest.to_owned()),
             };
             file.text +=
@@ -124,11 +152,11 @@ impl Dockerfile {
     /// What the builder calls this stage or image, and the number of the image on which it rests.
     fn refer_to(&mut self, word: &str, variable: &Regex) -> Result<(String, Option<usize>)> {
         let name = self.expand(word, variable)?.replace(['"', '\''], "");
-        if let Some((stage, base)) =
-            self.stages.iter().rfind(|(stage, _)| !name.is_empty() && stage.eq_ignore_ascii_case(&name))
-        {
-            return Ok((stage.clone(), *base));
-        } else if name == "scratch" || name.parse::<usize>().is_ok() {
+        let named = self.stages.iter().rposition(|stage| !name.is_empty() && stage.name.eq_ignore_ascii_case(&name));
+        if let Some(number) = named.or(name.parse().ok()) {
+            self.stages.last_mut().into_iter().for_each(|own| own.needs.push(number));
+            return Ok((name.to_lowercase(), self.stages.get(number).and_then(|stage| stage.base)));
+        } else if name == "scratch" {
             return Ok((name, None));
         }
         check_image(&name)?;
@@ -143,10 +171,12 @@ impl Dockerfile {
     fn begin_stage(&mut self, rest: &str, variable: &Regex) -> Result<String> {
         // Every image is pulled for the guests' own platform.
         let words = Vec::from_iter(rest.split_whitespace().skip_while(|word| word.starts_with("--")));
+        let number = self.stages.len();
+        self.stages.push(Stage::default());
         let (name, base) = self.refer_to(words.first().unwrap_or(&""), variable)?;
         let stage = words.get(2).filter(|_| words[1].eq_ignore_ascii_case("as")).map(|stage| stage.to_lowercase());
         self.base = base;
-        self.stages.push((stage.clone().unwrap_or_default(), base));
+        (self.stages[number].name, self.stages[number].base) = (stage.clone().unwrap_or_default(), base);
         Ok(name + &stage.map(|stage| format!(" AS {stage}")).unwrap_or_default())
     }
 
@@ -165,7 +195,11 @@ impl Dockerfile {
                 let source = options.iter().find_map(|it| it.strip_prefix("source=").or(it.strip_prefix("src=")));
                 self.note_source(source.unwrap_or_default());
             }
-            (flags, rest) = (flags + &flag + " ", later.trim_start());
+            // It is about caching only, and Debian's buildah does not know it.
+            if flag.split('=').next() != Some("--link") {
+                flags = flags + &flag + " ";
+            }
+            rest = later.trim_start();
         }
         let paths = serde_json::from_str::<Vec<String>>(rest).ok().or_else(|| shlex::split(rest)).unwrap_or_default();
         let sources = paths.iter().rev().skip(1).filter(|it| !it.starts_with("<<") && !it.contains("://"));
@@ -201,7 +235,7 @@ mod tests {
     fn each_image_is_found_once_and_replaced() {
         let text = "# syntax=x\nARG GIVEN=20 KIND\nfrom --platform=$BUILDPLATFORM node:${GIVEN}-${KIND:-slim} as Build\n\
             RUN <<'END' cat\nfrom os import path\n  END\nEND\nRUN echo '<<NOT' \\\n  # note\n\n  more\n\
-            FROM build AS last\nCOPY --chown=1 --from=acme/uv:1 /uv /bin/\n\
+            FROM build AS last\nCOPY --link --chown=1 --from=acme/uv:1 /uv /bin/\n\
             RUN --mount=type=bind,from=node:24-slim,target=/n --mount=from=Build,target=/b true\nFROM scratch";
         let file = parse(text, Some("LAST")).unwrap();
         assert_eq!((&file.images[..], file.base), (&["node:24-slim", "acme/uv:1"].map(String::from)[..], Some(0)));
@@ -212,6 +246,14 @@ mod tests {
              RUN --mount=type=bind,from=localhost/image-0,target=/n --mount=from=build,target=/b true\n"
         );
         assert!(file.sources.is_empty() && parse(text, None).unwrap().base.is_none());
+    }
+
+    #[test]
+    fn a_stage_that_the_last_does_not_need_has_no_image_and_reads_nothing() {
+        let text = "FROM a\nFROM b AS for-s390x\nCOPY x /\nFROM c AS for-24\nARG GIVEN\nFROM for-24\nCOPY --from=0 y /";
+        let file = parse(text, None).unwrap();
+        assert_eq!((file.images.join(" "), file.base, file.may_read("x")), ("a c".to_owned(), Some(1), false));
+        assert!(file.text.starts_with("FROM localhost/image-0\nFROM scratch\nFROM localhost/image-1 AS for-24\n"));
     }
 
     #[test]

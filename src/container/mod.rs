@@ -6,11 +6,13 @@ mod bundle;
 mod context;
 mod dockerfile;
 mod gate;
+mod ignore;
 mod places;
 mod registry;
 mod release;
 
 pub use self::bundle::{Blueprint, Grants};
+pub use self::dockerfile::{Instruction, instructions};
 pub use self::places::{Grant, repository_of};
 
 use crate::error::Result;

@@ -10,7 +10,7 @@ use oci_client::client::{ClientConfig, ClientProtocol};
 use oci_client::errors::{OciDistributionError as Failure, OciErrorCode};
 use oci_client::manifest::{self, OciDescriptor, OciImageManifest, OciManifest};
 use oci_client::secrets::RegistryAuth;
-use oci_client::{Client, Reference};
+use oci_client::{Client, Reference, RegistryOperation};
 use sha2::{Digest, Sha256};
 
 use super::gate::Gate;
@@ -26,6 +26,8 @@ const MANIFEST_TYPES: [&str; 4] = [
     manifest::OCI_IMAGE_MEDIA_TYPE,
     manifest::IMAGE_MANIFEST_MEDIA_TYPE,
 ];
+/// The client tells only the body of an answer without a token.
+const REFUSALS: [&str; 4] = ["denied", "forbidden", "incorrect", "unauthorized"];
 const TRIES: u32 = 3;
 const STALL_LIMIT: Duration = Duration::from_secs(60);
 const LOOK_UP: Duration = Duration::from_millis(100);
@@ -77,6 +79,10 @@ pub fn pull(
 fn check_platform(config: &serde_json::Value) -> Result<()> {
     let [system, arch] = ["os", "architecture"].map(|key| config[key].as_str().unwrap_or_default());
     if (system, arch) == ("linux", Arch::of_guests().debian_name()) { Ok(()) } else { Err(not_for_guests()) }
+}
+
+fn no_token() -> Error {
+    Error::failed("its registry gives out no token at present")
 }
 
 fn not_for_guests() -> Error {
@@ -143,11 +149,18 @@ impl Session {
 
     /// For an answer of about so many bytes.
     async fn insist<T>(&self, bytes: u64, ask: impl AsyncFn() -> Result<T, Failure>) -> Result<T> {
-        let mut tries = 0;
+        let (mut tries, mut has_a_token) = (0, false);
         loop {
             self.gate.let_in(SMALL_ANSWER + bytes + bytes / 20);
             let error = match ask().await {
                 Ok(answer) => return Ok(answer),
+                // The client goes on as nobody if it gets no token, and does not say why.
+                Err(refusal @ Failure::UnauthorizedError { .. }) => {
+                    match self.client.auth(&self.image, &self.login, RegistryOperation::Pull).await {
+                        Ok(Some(_)) if !std::mem::replace(&mut has_a_token, true) => no_token(),
+                        asked => self.explain(&asked.err().unwrap_or(refusal)),
+                    }
+                }
                 Err(failure) => self.explain(&failure),
             };
             tries += 1;
@@ -168,6 +181,9 @@ impl Session {
             _ if self.gate.is_exhausted() => Error::usage("its registry sends more than it should"),
             Failure::RegistryError { envelope, .. } if envelope.errors.iter().any(is_busy) => {
                 Error::failed("its registry's rate limit is reached")
+            }
+            Failure::AuthenticationFailure(answer) if !REFUSALS.iter().any(|it| answer.to_lowercase().contains(it)) => {
+                no_token()
             }
             Failure::RegistryError { .. }
             | Failure::ServerError { code: 401..=404, .. }

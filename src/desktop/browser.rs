@@ -43,7 +43,7 @@ impl Browser {
         });
         let wanted = json!({
             "goog:chromeOptions": options, "goog:loggingPrefs": {"browser": "WARNING"},
-            "timeouts": {"pageLoad": PAGE_LIMIT_MILLISECONDS}, "unhandledPromptBehavior": "accept and notify",
+            "timeouts": {"pageLoad": PAGE_LIMIT_MILLISECONDS}, "unhandledPromptBehavior": "accept",
         });
         let opened = browser.request("POST", "session", &json!({"capabilities": {"alwaysMatch": wanted}}))?;
         browser.session = shortened(&opened["sessionId"]);
@@ -91,6 +91,11 @@ impl Browser {
             true => error.hint("the VM's network log shows what its policy has refused"),
             false => error,
         })
+    }
+
+    /// The text of an `alert` or a `confirm` that is open. The next request says yes to it.
+    pub fn dialog(&self) -> Option<String> {
+        self.ask("GET", "alert/text", &Value::Null).ok().map(|text| shortened(&text))
     }
 
     /// The address and the title.

@@ -57,8 +57,8 @@ impl Desktop {
     }
 
     fn act(&self, at: Option<(u32, u32)>, words: &[&str], input: &str) -> Result<()> {
-        if at.is_some_and(|(x, y)| x >= WIDTH || y >= HEIGHT) {
-            return Err(Error::usage(format!("the screen has {WIDTH} by {HEIGHT} pixels")));
+        if let Some((x, y)) = at.filter(|(x, y)| *x >= WIDTH || *y >= HEIGHT) {
+            return Err(Error::usage(format!("{x},{y} is outside the screen of {WIDTH} by {HEIGHT} pixels")));
         }
         let place = at.map(|(x, y)| ["mousemove".to_owned(), x.to_string(), y.to_string()]);
         let place = place.iter().flatten().map(String::as_str);
@@ -88,7 +88,9 @@ impl Desktop {
         let is_a_chord =
             !keys.is_empty() && keys.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+_".contains(&byte));
         if !is_a_chord {
-            return Err(Error::usage("give one key or chord, such as Return or ctrl+l"));
+            return Err(
+                Error::usage(format!("`{keys}` is not a key or chord")).hint("give one, such as Return or ctrl+l")
+            );
         }
         self.act(None, &["key", keys], "")
     }

@@ -1,5 +1,7 @@
 //! Converts `devcontainer.json`, and lists what has no counterpart.
 
+use std::collections::BTreeMap;
+
 use serde_json::Value;
 
 use super::command::{port_in_command, usual_port};
@@ -92,7 +94,7 @@ impl DevContainer<'_> {
                 left.push(format!("feature {name}"));
             }
         }
-        if let Some(origin) = self.origin() {
+        if let Some(origin) = self.origin(&mut left) {
             guesses.from = Some((origin, self.source.clone()));
         }
         let build = &self.config["build"];
@@ -107,16 +109,16 @@ impl DevContainer<'_> {
             (dockerfile, is_built) = (own.dockerfile.as_ref(), own.is_built());
             images.extend(own.keys["image"].as_str().filter(|_| !is_built).map(|image| (image, &compose.source)));
         }
-        images
-            .extend(dockerfile.iter().flat_map(|file| file.images.iter().map(|image| (image.as_str(), &file.source))));
         if guesses.from.is_some() {
-            let mut brought = Guesses::default();
-            for (name, tag) in images.iter().map(|(image, _)| name_and_tag(image)) {
+            let (base, mut brought) = (dockerfile.map(|file| &*file.stage.image), Guesses::default());
+            for (name, tag) in base.or(self.config["image"].as_str()).map(name_and_tag).iter() {
                 add_software(name, tag, "", &mut brought);
             }
             guesses.in_the_image.extend(brought.packs.0.into_iter().map(|pack| pack.value));
             return left;
         }
+        images
+            .extend(dockerfile.iter().flat_map(|file| file.images.iter().map(|image| (image.as_str(), &file.source))));
         for (image, source) in images {
             let (name, tag) = name_and_tag(image);
             if !add_software(name, tag, source, guesses) {
@@ -128,7 +130,7 @@ impl DevContainer<'_> {
     }
 
     /// `None` for one that Compose runs, or that a VM cannot boot.
-    fn origin(&self) -> Option<project::Origin> {
+    fn origin(&self, left: &mut Vec<String>) -> Option<project::Origin> {
         let (config, build) = (&self.config, &self.config["build"]);
         let can_boot = |image: &str| !image.contains("alpine") && project::check_image(image).is_ok();
         let Some(file) =
@@ -137,22 +139,18 @@ impl DevContainer<'_> {
             let image = config["image"].as_str().filter(|image| self.compose.is_none() && can_boot(image));
             return image.map(|image| project::Origin::Image(image.to_owned()));
         };
-        Dockerfile::read(self.root, &self.beside(file), build)
-            .filter(|it| it.images.last().is_some_and(|it| can_boot(it)))?;
+        Dockerfile::read(self.root, &self.beside(file), build).filter(|it| can_boot(&it.stage.image))?;
         let context = build["context"].as_str().or(config["context"].as_str()).unwrap_or(".");
         let args = entries(&build["args"]).filter_map(|(name, value)| Some((name.to_owned(), scalar(value)?)));
         let is_plain = |(name, value): &(String, String)| {
             project::check_var(name, value).is_ok() && !value.contains("${") && !secret::is_secret(name, value)
         };
-        let target =
-            build["target"].as_str().filter(|stage| project::check_service_name(stage).is_ok()).map(str::to_owned);
+        let target = build["target"].as_str().filter(|stage| project::check_stage(stage).is_ok()).map(str::to_owned);
         let (dockerfile, context) = (self.rooted(file)?, self.rooted(context)?);
-        Some(project::Origin::Build {
-            dockerfile,
-            context,
-            target,
-            args: args.filter(is_plain).take(MAX_ARGS).collect(),
-        })
+        let args = BTreeMap::from_iter(args.filter(is_plain).take(MAX_ARGS));
+        let dropped = entries(&build["args"]).filter(|(name, _)| !args.contains_key(*name));
+        left.extend(dropped.map(|(name, _)| format!("build argument {name}")));
+        Some(project::Origin::Build { dockerfile, context, target, args })
     }
 
     /// Without `.` and `..`. `None` if it leads out.

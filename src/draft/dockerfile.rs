@@ -7,6 +7,7 @@ use super::guesses::Guesses;
 use super::interpolation::{UNSET, Values, interpolate};
 use super::repository::Folder;
 use super::versions;
+use crate::container::{self, Instruction};
 
 const USUAL_FILES: [&str; 4] = ["Dockerfile.dev", "dev.Dockerfile", "Dockerfile", "Containerfile"];
 const MAX_INSTRUCTIONS: usize = 500;
@@ -36,6 +37,8 @@ pub struct Dockerfile {
 #[derive(Clone, Default)]
 pub struct Stage {
     name: String,
+    /// On which it rests.
+    pub image: String,
     pub workdir: String,
     pub entrypoint: Vec<String>,
     pub command: Vec<String>,
@@ -93,16 +96,14 @@ impl Dockerfile {
         let mut dockerfile = Self { source: folder.source(file), values, ..Self::default() };
         let mut earlier: Vec<Stage> = Vec::new();
 
-        let lines = Vec::from_iter(text.lines().map(str::trim).filter(|line| !line.starts_with('#')));
-        for line in lines.join("\n").replace("\\\n", " ").lines().take(MAX_INSTRUCTIONS) {
-            let Some((instruction, rest)) = line.split_once([' ', '\t']) else { continue };
-            if !instruction.eq_ignore_ascii_case("FROM") {
-                dockerfile.follow(&instruction.to_ascii_uppercase(), rest.trim());
+        for Instruction { word, rest, .. } in container::instructions(&text).into_iter().take(MAX_INSTRUCTIONS) {
+            if word != "FROM" {
+                dockerfile.follow(&word, &rest);
             } else if build["target"] == dockerfile.stage.name.as_str() {
                 break;
             } else {
                 earlier.push(std::mem::take(&mut dockerfile.stage));
-                dockerfile.begin_stage(rest, &earlier);
+                dockerfile.begin_stage(&rest, &earlier);
             }
         }
         Some(dockerfile)
@@ -113,7 +114,10 @@ impl Dockerfile {
         let image = interpolate(words.next().unwrap_or_default(), &self.values).replace('"', "");
         match earlier.iter().find(|stage| stage.name == image) {
             Some(base) => self.stage = base.clone(),
-            None => self.images.push(image),
+            None => {
+                self.stage.image.clone_from(&image);
+                self.images.push(image);
+            }
         }
         words.nth(1).unwrap_or_default().clone_into(&mut self.stage.name);
     }

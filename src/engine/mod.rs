@@ -23,6 +23,7 @@ pub mod interface;
 mod lifecycle;
 mod link;
 mod listing;
+mod local;
 mod memory;
 pub mod mirror;
 mod mount;

@@ -41,5 +41,6 @@ pub fn adopt_kernel(vm: &mut Locked, version: &str, progress: &dyn Progress) -> 
         .and_then(|()| cache.refer_to(None, || vm.update(|record| record.system.kernel_build = Some(id))));
     drop(claim);
     vm.machines.release(&[], progress);
-    fetched.or_else(|error| cancel::check().map(|()| progress.warn(&format!("it keeps its old kernel: {error}"))))
+    fetched
+        .or_else(|error| cancel::check().map(|()| progress.warn(&format!("{} keeps its old kernel: {error}", vm.name))))
 }

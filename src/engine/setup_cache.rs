@@ -201,7 +201,9 @@ pub(super) fn warm(vm: &Vm, wish: &SetupWish, progress: &dyn Progress) -> Result
     let Some(entry) = vm.machines.setups()?.into_iter().find(is_kin).filter(|_| !wish.is_forced) else { return Ok(()) };
     progress.step("Bringing in the package caches");
     let loaded = vm.user()?.connection.load_package_caches(&vm.machines.cache().build_dir(&entry.id).join(CACHES_FILE));
-    loaded.or_else(|error| cancel::check().map(|()| progress.warn(&format!("setup has to do without some: {error}"))))
+    loaded.or_else(|error| {
+        cancel::check().map(|()| progress.warn(&format!("cannot bring in all package caches: {error}")))
+    })
 }
 
 /// Fails with the reason why it cannot be kept.

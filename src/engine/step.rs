@@ -4,7 +4,7 @@ use std::sync::Mutex;
 
 use serde::{Deserialize, Serialize};
 
-use super::interface::redeem;
+use super::local::redeem;
 use super::secrets::{self, deliver};
 use super::system::{self, Outset, Source};
 use super::trash::{self, restore};
@@ -46,7 +46,11 @@ pub struct Supplies {
 
 impl Supplies {
     pub(super) fn for_creation(&self) -> Result<(&Source, &Outset)> {
-        self.source.as_ref().zip(self.outset.as_ref()).ok_or_else(|| Error::failed("no image"))
+        Ok((self.source()?, self.outset.as_ref().ok_or_else(|| Error::failed("the step was given no new VM"))?))
+    }
+
+    pub fn source(&self) -> Result<&Source> {
+        self.source.as_ref().ok_or_else(|| Error::failed("the step was given no image"))
     }
 }
 
@@ -207,11 +211,12 @@ pub fn take(
                 .map_err(|error| network::blame_blocked(vm, error, began))?;
         }
         Step::Admit(admission) => {
-            let checkout = checkout.ok_or_else(|| Error::failed("no checkout"))?;
+            let checkout = checkout.ok_or_else(|| Error::failed("the step was given no checkout"))?;
             vm.without_sync(|| vm.guest()?.admit(checkout, admission))?;
         }
         Step::FastForward => {
-            let (checkout, head) = checkout.zip(supplies.head.as_ref()).ok_or_else(|| Error::failed("no commit"))?;
+            let (checkout, head) =
+                checkout.zip(supplies.head.as_ref()).ok_or_else(|| Error::failed("the step was given no commit"))?;
             effects.warnings.extend(code::fast_forward(vm, checkout, head, progress)?);
         }
         Step::RunSetup(script) => setup::run_setup(vm, script, supplies, progress)?,

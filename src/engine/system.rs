@@ -13,7 +13,7 @@ use super::{
     setup_cache,
 };
 use crate::backend::{Checkpoint, Instance};
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Result};
 use crate::host::{cancel, programs};
 use crate::image::{Build, Builder, ImageMemory, Recipe};
 use crate::plan::{Outcome, Ttl};
@@ -233,8 +233,7 @@ fn first_start(vm: &mut Locked, source: &Source, progress: &dyn Progress) -> Res
 
 /// The old system stays until the new one has booted, and so does its enforcement: a firewall takes the lock.
 pub fn rebuild<'a>(vm: &mut Locked<'a>, supplies: &Supplies, progress: &dyn Progress) -> Result<()> {
-    let (source, enforcement) =
-        (supplies.source.as_ref().ok_or_else(|| Error::failed("no image"))?, supplies.enforcement);
+    let (source, enforcement) = (supplies.source()?, supplies.enforcement);
     let as_planned = |vm: &Locked<'a>| Vm {
         machines: vm.machines,
         name: vm.name.clone(),

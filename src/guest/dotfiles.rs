@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use walkdir::WalkDir;
+use walkdir::{DirEntry, WalkDir};
 
 use super::agents::own_files::{MAX_BYTES, looks_secret};
 use super::home::ask;
@@ -23,13 +23,23 @@ impl Dotfiles {
     pub fn read(home: &Path, places: &[String]) -> Result<Self> {
         let (mut archive, mut left_out, mut total) = (Writer::new(Vec::new()), Vec::new(), 0);
         for place in places {
-            let entries = WalkDir::new(home.join(place)).follow_links(true).sort_by_file_name().into_iter();
-            for entry in
-                entries.filter_entry(|entry| entry.file_name() != ".git" && entry.file_name() != "node_modules")
-            {
+            let mut entries = WalkDir::new(home.join(place)).follow_links(true).sort_by_file_name().into_iter();
+            while let Some(entry) = entries.next() {
                 let Ok(entry) = entry.inspect_err(|error| left_out.push(error.to_string())) else { continue };
                 let (path, found) =
                     (entry.path().strip_prefix(home).unwrap_or(entry.path()), fs_err::metadata(entry.path())?);
+                let (real, is_bulk) = (
+                    fs_err::canonicalize(entry.path())?,
+                    entry.file_name() == ".git" || entry.file_name() == "node_modules",
+                );
+                let is_risky = looks_secret(path) || looks_secret(&real) || leaves_its_repository(&entry, &real, home);
+                let mut leave_out =
+                    || left_out.push(format!("{} may hold a credential, which is for `bothy secrets`", path.display()));
+                if is_bulk || is_risky {
+                    found.is_dir().then(|| entries.skip_current_dir());
+                    is_risky.then(leave_out);
+                    continue;
+                }
                 total += found.len();
                 if total > MAX_BYTES {
                     return Err(Error::failed(format!("they take more than {} MiB", MAX_BYTES >> 20)));
@@ -37,9 +47,8 @@ impl Dotfiles {
                     continue;
                 }
                 let bytes = fs_err::read(entry.path())?;
-                let has_a_key = memchr::memmem::find(&bytes, b"PRIVATE KEY-----").is_some();
-                if has_a_key || looks_secret(entry.path()) || looks_secret(&fs_err::canonicalize(entry.path())?) {
-                    left_out.push(format!("{} may hold a credential, which is for `bothy secrets`", path.display()));
+                if memchr::memmem::find(&bytes, b"PRIVATE KEY-----").is_some() {
+                    leave_out();
                 } else {
                     let header =
                         FileHeader { modified: None, size: bytes.len() as u64, ..FileHeader::of(path, &found) };
@@ -49,6 +58,13 @@ impl Dotfiles {
         }
         Ok(Self { archive: archive.finish()?, left_out })
     }
+}
+
+/// A plugin is a stranger's clone, which may have a link to the user's logins.
+fn leaves_its_repository(entry: &DirEntry, target: &Path, home: &Path) -> bool {
+    let folder = entry.path().parent().filter(|_| entry.path_is_symlink()).and_then(|it| it.canonicalize().ok());
+    let mut above = folder.iter().flat_map(|folder| folder.ancestors()).take_while(|it| !home.starts_with(it));
+    above.find(|it| it.join(".git").exists()).is_some_and(|top| !target.starts_with(top))
 }
 
 impl User {
@@ -66,9 +82,10 @@ mod tests {
     #[test]
     fn they_replace_only_stock_files_and_bring_no_credential() {
         let (host, guest) = (LocalHome::new(), LocalHome::new());
-        host.sh("mkdir -p kept .config/nvim/.git; echo mine | tee kept/{bashrc,init.lua} .profile .netrc .config/nvim/.git/config
-            ln -s kept/bashrc .bashrc; ln -s ../../kept/init.lua ../../.netrc .config/nvim; ln -s ../../.netrc .config/nvim/plain
-            echo '-----BEGIN OPENSSH PRIVATE KEY-----' >.config/nvim/work");
+        host.sh("mkdir -p kept .kube .config/nvim/{secrets,plugin/.git}; cd .config/nvim
+            echo mine | tee ../../{kept/{bashrc,init.lua},.profile,.netrc,.kube/config} plugin/.git/config secrets/github
+            ln -s kept/bashrc ../../.bashrc; ln -s ../../kept/init.lua ../../.netrc .; ln -s ../../.netrc plain
+            ln -s ../../../.kube plugin/themes; echo '-----BEGIN OPENSSH PRIVATE KEY-----' >work");
         guest.sh(
             "mkdir -p root/etc/skel; echo stock | tee .bashrc root/etc/skel/.{bashrc,profile}; echo changed >.profile",
         );
@@ -76,6 +93,6 @@ mod tests {
             Dotfiles::read(host.path(), &[".bashrc", ".profile", ".config/nvim", ".gone"].map(String::from)).unwrap();
         ask(&guest, Request::AddFiles, &dotfiles.archive).unwrap();
         assert_eq!(guest.sh("cat .bashrc .profile; find .config -type f"), "mine\nchanged\n.config/nvim/init.lua");
-        assert_eq!(dotfiles.left_out.len(), 4, "{:?}", dotfiles.left_out);
+        assert_eq!(dotfiles.left_out.len(), 6, "{:?}", dotfiles.left_out);
     }
 }

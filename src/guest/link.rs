@@ -71,7 +71,7 @@ impl Link {
     }
 
     fn serve(transport: Transport, socket: &Path) -> Result<Self> {
-        allow_open_files();
+        crate::host::process::allow_open_files();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let handle = runtime.handle().clone();
         let inside = handle.enter();
@@ -180,16 +180,6 @@ async fn lead_to_host(mut stream: Stream, listeners: Listeners) -> io::Result<()
     let address: Address = stream.receiver.message(256).await?;
     let socket = locked(&listeners).get(&address).cloned().ok_or(io::ErrorKind::NotFound)?;
     stream.splice(tokio::net::UnixStream::connect(socket).await?).await
-}
-
-/// Each connection takes a descriptor, and one to the proxy three.
-pub fn allow_open_files() {
-    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-
-    let limit = getrlimit(Resource::Nofile);
-    // macOS refuses more than the second, whatever its maximum says.
-    let mut wanted = [1 << 16, 10_240].into_iter().map(|count| limit.maximum.unwrap_or(count).min(count));
-    wanted.any(|count| setrlimit(Resource::Nofile, Rlimit { current: Some(count), ..limit }).is_ok());
 }
 
 impl Transport {

@@ -278,6 +278,17 @@ impl Drop for Channel {
     }
 }
 
+/// Each connection takes a descriptor, and one to the proxy three. macOS starts a process with 256.
+pub fn allow_open_files() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+    let limit = getrlimit(Resource::Nofile);
+    // macOS refuses more than the second, whatever its maximum says.
+    let wanted = [1 << 16, 10_240].into_iter().map(|count| limit.maximum.unwrap_or(count).min(count));
+    let mut higher = wanted.filter(|count| limit.current.is_some_and(|current| current < *count));
+    higher.any(|count| setrlimit(Resource::Nofile, Rlimit { current: Some(count), ..limit }).is_ok());
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

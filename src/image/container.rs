@@ -32,7 +32,7 @@ const GRACE: Duration = Duration::from_hours(24);
 
 /// The layer below, with the programs that make the new root.
 pub(super) fn builder_pack() -> Pack {
-    let apt = ["buildah", "busybox-static"].map(str::to_owned).into();
+    let apt = ["buildah", "busybox-static", "netavark"].map(str::to_owned).into();
     Pack { name: "builder".to_owned(), manifest: PackManifest { apt, ..PackManifest::default() }, ..Pack::default() }
 }
 
@@ -74,7 +74,9 @@ impl Cache<'_> {
     }
 
     pub fn bundle_file(&self, digest: &str) -> Result<PathBuf> {
-        hex::decode(digest).map(|_| self.bundles_dir().join(digest)).map_err(|_| Error::failed("that is no digest"))
+        hex::decode(digest)
+            .map(|_| self.bundles_dir().join(digest))
+            .map_err(|_| Error::failed(format!("`{digest}` is not a digest")))
     }
 
     pub fn keep_bundle(&self, digest: &str, source: &mut dyn Read) -> Result<()> {

@@ -58,10 +58,8 @@ impl Hosts {
 
 fn parse_host(text: &str) -> Result<Rule> {
     match text.parse()? {
-        Rule::Preset(word) => {
-            Err(Error::usage(format!("`{word}` is no domain"))
-                .hint(format!("for a host of that name, write {word}:443")))
-        }
+        Rule::Preset(word) => Err(Error::usage(format!("`{word}` is not a domain"))
+            .hint(format!("for a host of that name, write {word}:443"))),
         rule => Ok(rule),
     }
 }

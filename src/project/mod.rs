@@ -28,7 +28,7 @@ pub use self::folder::{Folder, Presence};
 pub use self::load::{check_text, load, load_checkout};
 pub use self::lock::{LOCK_FILE, LockFile, PLATFORMS, Pin, Pins};
 pub use self::name::{MAX_NAME_LENGTH, check_name, name_from_folder};
-pub use self::origin::{Container, Origin, check_image, teachers_of};
+pub use self::origin::{Container, Origin, check_image, check_stage, teachers_of};
 pub use self::packs::names_in as pack_names_in;
 pub use self::port::Port;
 pub use self::resources::{parse_cpus, parse_disk, parse_memory};
@@ -181,8 +181,9 @@ impl Project {
 
     /// Those whose presets its rules may name. An image may have any package manager.
     pub fn preset_packs(&self, catalog: &Catalog) -> Vec<String> {
-        let rules = self.network.as_ref().and_then(|network| network.allow.as_deref()).unwrap_or_default();
-        if self.from.is_some() || self.container.is_some() { teachers_of(rules, catalog) } else { self.packs.clone() }
+        let rules = self.network.as_ref().and_then(|network| network.allow.as_deref());
+        let rules = rules.filter(|_| self.from.is_some() || self.container.is_some());
+        rules.map_or_else(|| self.packs.clone(), |rules| teachers_of(rules, catalog))
     }
 
     /// Takes from its own packs all that would run as root, and says what that was.

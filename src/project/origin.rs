@@ -55,7 +55,7 @@ impl Origin {
         let at = |key: &'static str| move |error| document.at(&["from", key], error);
         check_path(&keys.dockerfile).map_err(at("dockerfile"))?;
         keys.context.iter().try_for_each(|folder| check_path(folder)).map_err(at("context"))?;
-        keys.target.iter().try_for_each(|stage| rules::STAGE.check(stage)).map_err(at("target"))?;
+        keys.target.iter().try_for_each(|stage| check_stage(stage)).map_err(at("target"))?;
         for (name, value) in &keys.args {
             let checked = rules::VAR_NAME.check(name).and_then(|()| rules::check_argument(value));
             checked.map_err(|error| document.at_key(&["from", "args", name], error))?;
@@ -75,11 +75,15 @@ pub fn check_image(name: &str) -> Result<()> {
     Err(if is_a_file { Error { hints: vec![format!("write `from: {{dockerfile: {name}}}`")], ..error } } else { error })
 }
 
+pub fn check_stage(name: &str) -> Result<()> {
+    rules::STAGE.check(name)
+}
+
 fn check_path(path: &str) -> Result<()> {
     let is_below = Path::new(path).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
     match is_below && !path.is_empty() && !path.contains(['\\', '\0']) {
         true => Ok(()),
-        false => Err(Error::usage(format!("`{path}` is no path inside the project"))
+        false => Err(Error::usage(format!("`{path}` is not a path inside the project"))
             .hint("write it from the project's folder, with `/` and without `..`")),
     }
 }

@@ -49,7 +49,7 @@ impl<'a> Packs<'a> {
             }
             (false, true) if needed_by.iter().any(|other| other == name) => {
                 let circle = needed_by.join(", ");
-                return Err(place(Error::usage(format!("packs need each other in a circle: {circle}, {name}"))));
+                return Err(place(Error::usage(format!("packs need each other in a cycle: {circle}, {name}"))));
             }
             (false, true) => {
                 rules::PACK_NAME.check(name).map_err(place)?;
@@ -187,7 +187,7 @@ mod tests {
             ("app/pack.yaml", "apt: [sudo-]", "pack.yaml:1:7: `sudo-` is not"),
             ("app/pack.yaml", "tools: {a: 'path:/x'}", "is not a version"),
             ("app/pack.yaml", "state: [/home/dev/x]", "state folder"),
-            ("app/pack.yaml", "needs: [app]", "in a circle: app, app"),
+            ("app/pack.yaml", "needs: [app]", "in a cycle: app, app"),
             ("app/pack.yaml", "needs: [../app]", "there is no pack named"),
             ("node/pack.yaml", "", "cannot take the place of the pack `node`"),
             ("app/install.sh", &large, "past 48 KiB"),

@@ -84,7 +84,7 @@ pub fn check_new(store: &Store, name: &str, destination: &str) -> Result<()> {
     }
     if destination.starts_with('-') || destination.contains(char::is_whitespace) || destination.is_empty() {
         return Err(
-            Error::usage(format!("`{destination}` is no destination")).hint("write it as for ssh: me@big.example")
+            Error::usage(format!("`{destination}` is not a destination")).hint("write it as for ssh: me@big.example")
         );
     }
     Ok(())

@@ -12,7 +12,7 @@ use super::cluster;
 use super::hosts::{self, Host};
 use super::wire::{self, Door, GREETING};
 use crate::error::{Error, Result};
-use crate::guest::link::allow_open_files;
+use crate::host::process::allow_open_files;
 use crate::host::{process, programs, region, wait};
 use crate::progress::Silent;
 use crate::protocol::mux::{Mux, Side};

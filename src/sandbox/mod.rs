@@ -101,7 +101,7 @@ impl<'a> Sandbox<'a> {
         let Some(git) = &self.place.git else { return launch::launch(self, progress) };
         if self.options.save_git {
             let copy = recovery::save(self.store, &git.common_dir, progress)?;
-            progress.note(&format!("The git metadata is saved in {}", copy.display()));
+            progress.note(&format!("the git metadata is saved in {}", copy.display()));
         }
         git.create_missing()?;
         let code = launch::launch(self, progress);

@@ -39,6 +39,19 @@ for home in /var/lib/bothy/homes/*; do
   [ ! -e "$home" ] || ln -sT "$home" "/home/${home##*/}" 2>/dev/null || true
 done
 
+# After a rebuild, its files for the home folder replace the last image's, as far as the user has left those alone.
+list=.local/state/bothy/image-files
+as_user() { setpriv --reuid dev --regid dev --clear-groups env --chdir /home/dev LC_ALL=C "$@"; }
+if [ -e /etc/skel/$list ] && ! as_user timeout 60 cmp -s $list /etc/skel/$list; then
+  # shellcheck disable=SC2016 # for the inner shell
+  as_user timeout 600 sh -c 'paths() { cut -z -d " " -f 3-; }
+    paths <"$0" | xargs -0r stat --printf "%s %Y %n\0" | sort -z | comm -z -12 - "$0" | paths | xargs -0r rm -f' \
+    $list 2>/dev/null || true
+  # The list comes last, so that all of it is done again if this is cut short.
+  tar --create --directory /etc/skel --exclude ./$list . | as_user tar --extract --skip-old-files || true
+  as_user cp --remove-destination /etc/skel/$list $list || true
+fi
+
 if has_grown vdb /home/.bothy/sectors; then
   resize2fs /dev/vdb
   echo "$sectors" >/home/.bothy/sectors

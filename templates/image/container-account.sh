@@ -21,4 +21,9 @@ if [ -e $lent/account ]; then
     [ "$home" = /home/dev ] || ln -s /home/dev "$kept"
   fi
 fi
-rm -rf $lent "${homes:?}/dev"
+cd /etc/skel
+files=$(mktemp)
+find . ! -type d -printf '%s %Ts %p\0' | LC_ALL=C sort --zero-terminated >"$files"
+install -d . .local .local/state .local/state/bothy
+install -m 644 "$files" .local/state/bothy/image-files
+rm -rf "$files" $lent "${homes:?}/dev"

@@ -13,10 +13,11 @@ cd $work
 . /etc/bothy/network.sh
 
 #% for number in range(images)
-buildah tag "$(buildah pull --quiet 'dir:images/{{ number }}')" 'localhost/image-{{ number }}'
+id=$(buildah pull --quiet 'dir:images/{{ number }}')
+buildah tag "$id" 'localhost/image-{{ number }}'
 #% endfor
 rm -rf images
-options=(--pull=never --isolation chroot --format docker --tag localhost/result)
+options=(--pull=never --isolation chroot --format docker --ignorefile /dev/null --tag localhost/result)
 #% for name, value in args | items
 options+=(--build-arg '{{ name }}={{ value }}')
 #% endfor
@@ -46,6 +47,8 @@ buildah inspect --type image localhost/result | jq --raw-output --arg own $autho
   | if .name == "PATH" then .value |= (split(":") as $own
       | $own + (["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"] - $own) | join(":")) end
   | "export \(.name)=\(.value | @sh)"' >"$root/etc/profile.d/00-image.sh"
+# Installers that ran as root have put programs there.
+if grep -q /root/ "$root/etc/profile.d/00-image.sh"; then chmod 755 "$root/root"; fi
 buildah rm --all >/dev/null
 buildah rmi --all --force >/dev/null
 cd /

@@ -24,4 +24,6 @@ exec /busybox sh -ec '
   rm -rf /bothy-old "$0"
   sync
   fstrim / || true
-  setsid sh -c "sleep 2; fsfreeze --freeze /; poweroff -nf" </dev/null >/dev/null 2>&1 &' "$root"
+  # `poweroff` would wait for ever to write its record on that disk.
+  setsid sh -c "sleep 3; fsfreeze --freeze /; echo o >/proc/sysrq-trigger" </dev/null >/dev/null 2>&1 &
+  sleep 1' "$root"

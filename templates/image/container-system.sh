@@ -15,9 +15,17 @@ packages=()
 #% for package in packages
 packages+=('{{ package }}')
 #% endfor
-# A third party's source may have gone stale since the image was made.
-apt-get update --quiet || true
-apt-get install --quiet --yes --no-install-recommends -o Dpkg::Options::=--force-{unsafe-io,confold} \
+update() { apt-get update --quiet --error-on=any -o Acquire::Languages=none "$@"; }
+if ! update; then
+  # A third party's source may have gone stale since the image was made, and would fail every later layer.
+  for source in /etc/apt/sources.list.d/*.{list,sources}; do
+    [[ ! -e $source || $source =~ /(debian|ubuntu).sources ]] ||
+      update --no-list-cleanup -o "Dir::Etc::SourceList=$source" -o Dir::Etc::SourceParts=- ||
+      mv "$source" "$source.disabled"
+  done
+  update
+fi
+apt-get install --quiet --yes --no-install-recommends -o Dpkg::Options::=--force-unsafe-io,confold \
   -o Dpkg::Use-Pty=false -- "${packages[@]}"
 rm /etc/bothy/authorities.applied /usr/sbin/policy-rc.d
 bash $lent/bothy-host-settings

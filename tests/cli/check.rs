@@ -54,3 +54,22 @@ fn with_json_every_failure_is_json() {
 fn schema_prints_the_published_file() {
     assert_eq!(World::with_file("").bothy("schema").exits(0).stdout, include_str!("../../schema/project.schema.json"));
 }
+
+#[test]
+fn a_shape_is_a_size_that_each_key_overrides() {
+    let world = World::with_file("");
+    let size = |file: &str| {
+        world.write("shop/.project.yaml", file);
+        let project = &world.bothy("check --json").exits(0).json()["project"];
+        [("cpus", 0), ("memory", 30), ("disk", 30)].map(|(key, shift)| project[key].as_u64().unwrap() >> shift)
+    };
+    assert_eq!([size("shape: large"), size("shape: Large\nmemory: 6")], [[4, 8, 40], [4, 6, 40]]);
+    world.write("bothy/config.yaml", "shape: mine\ncpus: 5\nshapes: {mine: {cpus: 3, disk: 9G}, large: {memory: 12}}");
+    assert_eq!([size(""), size("shape: mine"), size("shape: large")], [[5, 4, 9], [3, 4, 9], [4, 12, 40]]);
+    assert!(world.bothy("shapes").exits(0).stdout.contains("mine (yours)"));
+    assert!(world.bothy("up loose --shape small --cpus 7 --preview").exits(0).stdout.contains("10 GiB"));
+    world.write("shop/.project.local.yaml", "shape: small");
+    assert_eq!(size("shape: large"), [1, 2, 10]);
+    world.write("shop/.project.local.yaml", "shape: smal");
+    world.bothy("check").exits(2).says("`small`");
+}

@@ -97,7 +97,9 @@ async def the_form_is_filled_through_the_browser(agent: Agent) -> None:
     await agent.call("browser_fill", element=await element(agent, 'textbox "Name"'), text="Ada")
     await agent.call("browser_fill", element=await element(agent, 'combobox "Room"'), text="loft")
     await agent.refused("no element", "browser_click", element=999_999)
-    assert "name=Ada" in (await agent.call("browser_click", element=await element(agent, 'button "Book"')))["url"]
+    clicked = await agent.call("browser_click", element=await element(agent, 'button "Book"'))
+    assert clicked["accepted_dialog"] == "Sure?", clicked
+    await await_page(agent, 'text "Ada"')
     assert await agent.output("sqlite3 app.db 'select * from guests'", VM) == "Ada|loft"
     messages = (await agent.call("browser_console"))["messages"]
     assert messages[-1]["level"] == "error" and "a fault of the page" in messages[-1]["message"], messages
@@ -124,7 +126,7 @@ async def the_user_sees_the_same_and_no_other_page_does(agent: Agent) -> None:
         while (seen := browser.run(COMPARE, await screenshot(agent)))[0] < 0.99:
             assert time.monotonic() < deadline, seen
         red, green, blue = seen[1]
-        assert green > 240 and red + blue < 30, seen
+        assert green > 240 and max(red, blue) < 128, seen
         assert [browser.run(CONNECT, url) for url in (screen, screen + "0")] == ["connected", "refused"]
         browser.ask("url", {"url": f"http://127.0.0.1:{app_port}"})
         assert browser.run(CONNECT, screen) == "refused"

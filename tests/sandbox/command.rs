@@ -75,7 +75,7 @@ fn each_shell_reads_the_users_settings_and_marks_its_prompt() {
     for shell in ["bash", "zsh", "dash", "fish"] {
         let sandbox = host.sandbox("").env("SHELL", which::which(shell).unwrap()).env("ENV", host.home.join(".shrc"));
         let mut terminal = sandbox.on_terminal();
-        terminal.await_text("Writable: ~/code/shop. Network: open.");
+        terminal.await_text("writable: ~/code/shop; network: open");
         terminal.await_text("(sandbox) own> ");
         terminal.type_line("expr 600 + 54");
         terminal.await_text("654");

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Project, Scenario, check_all, eventually, write};
+use crate::support::{Cmd, Project, Scenario, check_all, eventually, write};
 
 const FILE: &str = "vars: {MODE: hidden-value}\nports: [3000]\nnetwork: {allow: [a.test]}";
 const MARKETPLACE: &str = "claude: {marketplaces: [{marketplace: acme/plugins, plugins: [lint@acme]}]}";
@@ -14,6 +14,9 @@ fn a_guest_describes_itself_and_runs_agents() {
     let scenario = Scenario::begin();
     let (project, home) = (scenario.checkout("t-agent", FILE), scenario.dir.join("home"));
     for (path, text) in [
+        (".bash_logout", "# mine"),
+        (".config/editor/settings", "tabs"),
+        (".config/editor/token", "private-5"),
         (".claude/CLAUDE.md", "My own rules.\n"),
         (".claude/settings.json", r#"{"model": "mine", "env": {"API_KEY": "private-1"}}"#),
         (".claude/.credentials.json", "private-2"),
@@ -23,7 +26,19 @@ fn a_guest_describes_itself_and_runs_agents() {
     ] {
         write(home.join(path), text);
     }
-    project.bothy("up --yes").env("HOME", home).env("BOTHY_COPY_AGENT_FILES", "true").ok();
+    let up = |command: Cmd| {
+        let own = command.env("BOTHY_COPY_AGENT_FILES", "true").env("BOTHY_DOTFILES", ".bash_logout ~/.config/editor");
+        own.env("HOME", &home).ok()
+    };
+    up(project.bothy("up --yes")).says("may hold a credential");
+    assert_eq!(project.guest("cat ~/.bash_logout ~/.config/editor/*"), "# minetabs");
+    let stranger = scenario.checkout("t-stranger", "");
+    up(stranger.bothy("up --yes --untrusted"));
+    assert_eq!(
+        stranger.guest("grep -rls -e mine -e tabs -e deploy ~/.bash_logout ~/.config ~/.claude/skills || true"),
+        ""
+    );
+    stranger.bothy("rm t-stranger --yes --force --purge").ok();
     project.exec("cat >~/.local/bin/claude; chmod +x ~/.local/bin/claude").input(STAND_IN).ok();
     check_all!(
         &project,

@@ -333,7 +333,7 @@ fn columns_of(stream: &Term) -> usize {
     stream.size_checked().filter(|_| stream.is_term()).map_or(usize::MAX, |(_, columns)| columns.into())
 }
 
-fn wrapped(text: &str, columns: usize, indent: usize) -> String {
+pub(super) fn wrapped(text: &str, columns: usize, indent: usize) -> String {
     if columns == usize::MAX {
         return text.to_owned();
     }

@@ -24,7 +24,7 @@ pub fn announce_agent(vm: &Vm) -> Result<Option<File>> {
 pub(super) fn is_at_work(vm: &Vm) -> Result<bool> {
     let Some((mut note, is_new)) = open(vm)? else { return Ok(false) };
     if is_new {
-        // An earlier bothy has left no note.
+        // Without a note, only the guest can tell.
         note.write_all(b"1")?;
     }
     if note.metadata()?.len() == 0 {

@@ -68,7 +68,7 @@ pub fn parse_repository(text: &str) -> Result<String> {
             && part.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
     };
     let is_valid = text.split_once('/').is_some_and(|(owner, name)| is_name(owner) && is_name(name));
-    if is_valid { Ok(text.to_owned()) } else { Err(Error::usage("write it as OWNER/NAME")) }
+    if is_valid { Ok(text.to_owned()) } else { Err(Error::usage("it is not a repository; write it as OWNER/NAME")) }
 }
 
 /// Where `gh` looks for it. Its variables for github.com are never sent to another server.

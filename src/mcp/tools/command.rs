@@ -90,7 +90,7 @@ fn send_edits(vm: &Vm, progress: &dyn Progress) -> Result<()> {
 impl Command {
     fn seconds(&self) -> Result<u64> {
         let seconds = Some(self.timeout_seconds.unwrap_or(DEFAULT_SECONDS)).filter(|it| (1..=MAX_SECONDS).contains(it));
-        seconds.ok_or_else(|| Error::usage(format!("`timeout_seconds` goes from 1 to {MAX_SECONDS}")))
+        seconds.ok_or_else(|| Error::usage(format!("`timeout_seconds` must be from 1 to {MAX_SECONDS}")))
     }
 
     fn run(self, vm: &Vm, seconds: u64, progress: &dyn Progress) -> Outcome {

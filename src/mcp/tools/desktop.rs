@@ -166,7 +166,9 @@ pub fn read(on: On<Nothing>, call: &Call) -> Outcome {
 pub fn click_element(on: On<Element>, call: &Call) -> Outcome {
     let browser = on.browser(call)?;
     browser.click(on.what.element)?;
-    whereabouts(&browser)
+    let (dialog, mut page) = (browser.dialog(), whereabouts(&browser)?);
+    page["accepted_dialog"] = dialog.into();
+    Ok(page)
 }
 
 pub fn fill(on: On<Field>, call: &Call) -> Outcome {

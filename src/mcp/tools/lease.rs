@@ -77,5 +77,7 @@ fn leased<'a>(lease: &str, call: &'a Call) -> Result<Vm<'a>> {
 
 fn ttl(seconds: Option<u64>) -> Result<Duration> {
     let seconds = Some(seconds.unwrap_or(DEFAULT_SECONDS)).filter(|it| (1..=MAX_SECONDS).contains(it));
-    seconds.map(Duration::from_secs).ok_or_else(|| Error::usage(format!("`ttl_seconds` goes from 1 to {MAX_SECONDS}")))
+    seconds
+        .map(Duration::from_secs)
+        .ok_or_else(|| Error::usage(format!("`ttl_seconds` must be from 1 to {MAX_SECONDS}")))
 }

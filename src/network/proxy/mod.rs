@@ -25,7 +25,6 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use hyper_util::client::proxy::matcher::Matcher;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, oneshot, watch};
 use tokio::task::AbortHandle;
@@ -113,7 +112,7 @@ impl Proxy {
         resolve: Resolve,
         limits: Limits,
     ) -> Result<Self> {
-        allow_open_files(limits.connections);
+        crate::host::process::allow_open_files();
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .max_blocking_threads(MAX_LOOKUP_THREADS)
@@ -228,17 +227,6 @@ async fn accept(listener: tokio::net::UnixListener, entrance: Entrance, shared: 
             serving.await;
             drop(turn);
         });
-    }
-}
-
-/// macOS starts a process with 256 descriptors, too few for many connections. With fewer than wanted, fewer work at once.
-fn allow_open_files(connections: usize) {
-    // Two sockets each, a second attempt while connecting, and room for the rest of the process.
-    let wanted = connections as u64 * 3 + 256;
-    let limit = getrlimit(Resource::Nofile);
-    if limit.current.is_some_and(|current| current < wanted) {
-        let current = Some(limit.maximum.map_or(wanted, |maximum| maximum.min(wanted)));
-        let _ = setrlimit(Resource::Nofile, Rlimit { current, ..limit });
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::berth::{Berth, Spare, claim_for};
 use super::fleet::{Fleet, Mooring, Need, Use};
 use crate::engine::{Engine, Pool, PoolRow, Supplies};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::host::cancel;
 use crate::progress::Progress;
 
@@ -70,7 +70,7 @@ impl Fleet {
     pub(super) fn fill(&self, id: &str, supplies: &Supplies, progress: &dyn Progress) -> Result<()> {
         let _only_keeper = self.store.lock("spares", "a pool to be filled", progress)?;
         let spare = Spare { pool: id.to_owned(), mould: supplies.mould()? };
-        let size = supplies.source.as_ref().ok_or_else(|| Error::failed("no image"))?.order().size;
+        let size = supplies.source()?.order().size;
         while let Some(seats) = self.desk.free_seats(id)? {
             let mut kept = self.waiting(id)?;
             kept.retain(|berth| berth.spare.as_ref() == Some(&spare));

@@ -169,7 +169,7 @@ impl Fleet {
 
     /// Copies the depot's image of these supplies into the berth, and puts the copy in its place.
     pub(super) fn stock(&self, mooring: &Mooring, supplies: &mut Supplies, progress: &dyn Progress) -> Result<()> {
-        let source = supplies.source.as_ref().ok_or_else(|| Error::failed("no image"))?;
+        let source = supplies.source()?;
         let (depot, image, order) = (self.depot(Some(progress))?, &source.system.image.key, source.order());
         [mooring, &depot].into_iter().try_for_each(|mooring| self.tell_of(mooring, image, progress))?;
         mooring.engine.fetch(&depot.engine.offer(&source.goods())?, &Some(order.size), progress)?;
@@ -196,7 +196,9 @@ impl Fleet {
                 mooring.engine.take(&self.token_in(mooring, token, progress)?, &step, supplies, progress)?;
             taken.failure.take().map_or(Ok(taken), Err)
         };
-        let (_, record) = take(from, Step::Rest, &Supplies::default())?.vm.ok_or_else(|| Error::failed("no VM"))?;
+        let (_, record) = take(from, Step::Rest, &Supplies::default())?
+            .vm
+            .ok_or_else(|| Error::failed("the pod has answered with no VM"))?;
         let used = self.add_berth(Berth::new(Some(claim_for(record.size))))?;
         let arrive = || {
             let to = self.moor(&used.id, Need::Run(record.size), Some(progress))?;

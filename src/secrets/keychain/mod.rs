@@ -63,7 +63,7 @@ fn is_on() -> Result<bool> {
         _ if cfg!(test) => Ok(false),
         Some("" | "auto") => Ok(true),
         Some("off") => Ok(false),
-        _ => Err(Error::usage(format!("{SWITCH} has to be `auto` or `off`"))),
+        _ => Err(Error::usage(format!("{SWITCH} must be `auto` or `off`"))),
     }
 }
 

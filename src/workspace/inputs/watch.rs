@@ -76,7 +76,7 @@ impl Workspace<'_> {
             Ok(Input { own_value: own_value.cloned(), path: Name::of(question.0), aspect: question.1, value, is_doubt })
         };
         record::write(&file, &Inputs { script, inputs: asked.into_iter().map(input).collect::<Result<_>>()? })?;
-        remains.ok_or_else(|| Error::failed("the VM's answer makes no sense"))
+        remains.ok_or_else(crate::workspace::guest_copy::nonsense)
     }
 
     /// Puts what a cached `setup` has made into the copy.

@@ -1,8 +1,7 @@
 //! `from`, against a real registry on loopback.
 
 use std::io::{Read, Write};
-use std::net::{TcpListener, TcpStream};
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::mpsc;
 
 use serde_json::json;
@@ -10,10 +9,11 @@ use serde_json::json;
 use crate::support::{Project, Registry, Scenario, check_all, files_under, read_json, string, write};
 
 const OWN: &str = if cfg!(target_arch = "x86_64") { "amd64" } else { "arm64" };
-const NODE: &str = "from: node:24\npacks: [sqlite]\napt: [sl]\ntools: {'npm:semver': 7.5.4}\nsetup: node -p 'Math.random()' >~/installed";
-const DOCKERFILE: &str = "ARG BASE\r\nFROM ${BASE}:1 AS dev\r\nCOPY tools /opt/tools\r\nUSER vscode\r
+const NODE: &str = "from: node:24\npacks: [postgres]\napt: [sl]\ntools: {'npm:semver': 7.5.4}\nsetup: node -p 'Math.random()' >~/installed";
+const DOCKERFILE: &str = "ARG BASE\r\nFROM ${BASE}:1 AS dev\r\nCOPY --link tools /opt/tools\r
+RUN echo deb file:/absent stable main >/etc/apt/stale.list\r\nUSER vscode\r
 RUN mkdir ~/.own && printf '#!/bin/sh\\necho own $MOTTO\\n' >~/.own/hello && chmod +x ~/.own/hello && \\\r
-  sudo apt-get update && sudo apt-get install --yes --no-install-recommends sl\r
+  sudo apt-get update && sudo apt-get install --yes --no-install-recommends sl && sudo mv /etc/apt/stale.list /etc/apt/sources.list.d\r
 ENV PATH=/home/vscode/.own:$PATH MOTTO=built\r\nFROM absent.invalid/never\r\n";
 
 #[test]
@@ -50,7 +50,7 @@ fn it_has_the_images_files_variables_and_user(project: &Project) {
         "new\n1000\ndev\n/home/dev"
     );
     assert_eq!(
-        project.guest("! command -v buildah; sqlite3 :memory: 'select 7'; ls /usr/games; semver 1.2.3"),
+        project.guest("! command -v buildah; psql -Atc 'select 7'; ls /usr/games; semver 1.2.3"),
         "7\nsl\n1.2.3"
     );
     assert_eq!(project.bothy("info --json").ok().json()["base"], "node:24");
@@ -77,6 +77,8 @@ fn a_dev_containers_dockerfile_is_built_with_a_granted_login() {
     let registry = Registry::start(&mut scenario);
     registry.push(&scenario, "dev", "team/dev:1", "v2s2");
     let (project, base) = (scenario.checkout("t-built", ""), format!("{}/team/dev", registry.private));
+    project.up();
+    project.guest("echo mine >~/.bash_logout");
     project.write(".devcontainer/Dockerfile", DOCKERFILE);
     let build = json!({"dockerfile": "Dockerfile", "context": "..", "target": "dev", "args": {"BASE": base}});
     project.write(".devcontainer/devcontainer.json", &json!({"build": build}).to_string());
@@ -91,6 +93,7 @@ fn a_dev_containers_dockerfile_is_built_with_a_granted_login() {
     project.bothy(&format!("images allow {base} --login")).ok();
     project.bothy("up").exits(3).says("USER vscode");
     project.up();
+    assert_eq!(project.guest("cat ~/.bash_logout"), "mine", "the rebuild has replaced it");
     assert_eq!(
         project.guest("hello; ls -A /opt/tools /usr/games ~/.own | xargs"),
         "own built\n/home/dev/.own: hello /opt/tools: note /usr/games: sl"
@@ -141,18 +144,8 @@ fn a_pull_that_must_fail_does_so_before_any_vm() {
     write(&layer, whole);
     build("alpine:3").exits(2).says("it is Alpine Linux v3.22");
 
-    // It drops its first two connections, and then leads to the registry.
-    let (flaky, address) = (TcpListener::bind("127.0.0.1:0").unwrap(), registry.open.clone());
-    let (name, (tell, visits)) = (format!("{}/library/alpine", flaky.local_addr().unwrap()), mpsc::channel());
-    std::thread::spawn(move || {
-        static COUNT: AtomicUsize = AtomicUsize::new(0);
-        for client in flaky.incoming().flatten().inspect(|_| tell.send(()).unwrap()) {
-            let server = TcpStream::connect(&address).unwrap();
-            if COUNT.fetch_add(1, Ordering::Relaxed) > 1 {
-                std::thread::spawn(move || bothy::host::relay::between::<TcpStream, TcpStream>(&client, &server));
-            }
-        }
-    });
+    let (address, visits) = flaky_door_to(&registry);
+    let name = format!("{address}/library/alpine");
     build(&format!("{name}:3")).exits(5).says("bothy images allow");
     assert!(visits.try_recv().is_err());
     project.bothy(&format!("images allow {name}")).ok();
@@ -164,11 +157,7 @@ fn a_pull_that_must_fail_does_so_before_any_vm() {
     let (name, elsewhere) = (format!("{}/a", bait.local_addr().unwrap()), target.local_addr().unwrap());
     std::thread::spawn(move || {
         for mut client in bait.incoming().flatten() {
-            let _ = client.read(&mut [0; 4096]);
-            let _ = write!(
-                client,
-                "HTTP/1.1 307 Moved\r\nLocation: http://{elsewhere}/\r\nConnection: close\r\nContent-Length: 0\r\n\r\n"
-            );
+            answer(&mut client, &format!("307 Moved\r\nLocation: http://{elsewhere}/"), "");
         }
     });
     project.bothy(&format!("images allow {name}")).ok();
@@ -177,4 +166,35 @@ fn a_pull_that_must_fail_does_so_before_any_vm() {
     assert!(!scenario.state().join("builds").exists());
     project.bothy("images prune --yes").ok();
     assert!(files_under(&scenario.state()).iter().all(|file| !file.starts_with("pulled")));
+}
+
+/// It wants a token, as public registries do. It drops its first connection, and fails the first two requests for a token.
+fn flaky_door_to(registry: &Registry) -> (SocketAddr, mpsc::Receiver<()>) {
+    let (door, behind, (tell, visits)) =
+        (TcpListener::bind("127.0.0.1:0").unwrap(), registry.open.clone(), mpsc::channel());
+    let (address, mut failures) = (door.local_addr().unwrap(), 0..2);
+    let challenge = format!("401 No\r\nWWW-Authenticate: Bearer realm=\"http://{address}/token\",service=\"test\"");
+    std::thread::spawn(move || {
+        for mut client in door.incoming().flatten().inspect(|_| tell.send(()).unwrap()).skip(1) {
+            let mut head = [0; 4096];
+            let count = client.peek(&mut head).unwrap();
+            let (status, body) = match String::from_utf8_lossy(&head[..count]) {
+                head if head.contains("Bearer good") => {
+                    let server = TcpStream::connect(&behind).unwrap();
+                    std::thread::spawn(move || bothy::host::relay::between::<TcpStream, TcpStream>(&client, &server));
+                    continue;
+                }
+                head if !head.contains("/token") => (&*challenge, ""),
+                _ if failures.next().is_none() => ("200 OK", r#"{"token": "good"}"#),
+                _ => ("503 Busy", ""),
+            };
+            answer(&mut client, status, body);
+        }
+    });
+    (address, visits)
+}
+
+fn answer(client: &mut TcpStream, status: &str, body: &str) {
+    let _ = client.read(&mut [0; 4096]);
+    let _ = write!(client, "HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}", body.len());
 }

@@ -10,7 +10,7 @@ system "sqlite3", "app.db", "create table if not exists guests (name, room)";
 $server = IO::Socket::INET->new(LocalAddr => "127.0.0.1:8000", Listen => 9, Reuse => 1);
 $SIG{CHLD} = "IGNORE";
 while ($client = $server->accept) {
-  next if fork;
+  if (fork) { close $client; next }
   $request = <$client>; 1 while <$client> =~ /\S/;
   system "sqlite3", "app.db", "insert into guests values ('$1', '$2')" if $request =~ /name=(\w+)&room=(\w+)/;
   $rows = `sqlite3 app.db 'select name from guests'`;
@@ -18,7 +18,7 @@ while ($client = $server->accept) {
   print $client "HTTP/1.0 200 OK\r\nContent-Type: text/html\r\n\r\n<title>Guests</title><link rel=icon href=data:,>
     <body style='background: $colour; height: 5000px' onscroll='document.title = `Scrolled`'><form>
     <label>Name <input name=name value=nobody></label> <select name=room aria-label=Room><option>barn<option>loft</select>
-    <button>Book</button></form><p>$rows</p><script>console.error('a fault of the page')</script>";
+    <button onclick='return confirm(`Sure?`)'>Book</button></form><p>$rows</p><script>console.error('a fault of the page')</script>";
   exit;
 }"#;
 

@@ -244,7 +244,7 @@ impl Outcome {
     #[track_caller]
     pub fn says(self, text: &str) -> Self {
         let all = format!("{}\n{}", self.text(), self.stderr).to_lowercase();
-        assert!(all.contains(&text.to_lowercase()), "the output lacks {text:?}");
+        assert!(all.contains(&text.to_lowercase()), "the output lacks {text:?}:\n{}", self.stderr);
         self
     }
 

@@ -33,7 +33,7 @@ impl Registry {
         let serve = |more: &str| {
             let address = format!("127.0.0.1:{}", free_port());
             let settings = format!(
-                "version: 0.1\nstorage: {{filesystem: {{rootdirectory: .}}}}\nhttp: {{addr: '{address}'}}\n{more}"
+                "version: 0.1\nlog: {{level: error, accesslog: {{disabled: true}}}}\nstorage: {{filesystem: {{rootdirectory: .}}}}\nhttp: {{addr: '{address}'}}\n{more}"
             );
             write(folder.join(&address), settings);
             let server = scenario.command("docker-registry").arg("serve").arg(&address).dir(&folder).start();
