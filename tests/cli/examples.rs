@@ -25,21 +25,20 @@ fn every_block_is_valid_in_its_language() {
 }
 
 #[test]
-fn the_readme_shows_the_plan_that_its_example_gets() {
+fn the_recording_shows_the_plan_that_its_example_gets() {
     let world = World::without_file();
     world.write("hello/.project.yaml", include_str!("../../examples/hello/.project.yaml"));
-    let folder = world.path("hello").canonicalize().unwrap();
-    let plan =
-        world.bothy_in(&folder, "up --preview").exits(0).stdout.replace(folder.to_str().unwrap(), "/home/ada/hello");
-    // The README's image is cached.
-    let plan: Vec<_> = plan.lines().filter(|line| !line.starts_with("The image is built first")).collect();
-    let shown = format!("$ bothy up\n{}\nGo ahead?", plan.join("\n"));
-    assert!(include_str!("../../README.md").contains(&shown), "{shown}");
+    let plan = world.bothy_in(&world.path("hello"), "up --preview").exits(0).stdout;
+    // Its image was cached, and its folder another.
+    for line in plan.lines().filter(|line| !line.starts_with("The image is built") && !line.contains("a copy of")) {
+        assert!(include_str!("../../docs/recording.svg").contains(line), "{line:?} is missing: run docs/record.sh");
+    }
 }
 
 fn check_commands(script: &str) {
     let commands = script.split(['\n', '&', '(', ')']).filter_map(|line| line.trim().strip_prefix("bothy "));
-    for words in commands.map(|line| shlex::split(line.split(['>', '|']).next().unwrap()).unwrap()) {
+    for words in commands.map(|line| shlex::split(line).unwrap()) {
+        let words = Vec::from_iter(words.into_iter().take_while(|word| !word.starts_with(['>', '|'])));
         assert_eq!(bothy::cli::check_usage(&words), Ok(()), "{script}");
     }
 }

@@ -1,4 +1,4 @@
-//! Each part of `src/` imports only what the table in `docs/architecture.md` allows it.
+//! Each part of `src/` imports only what the table in `docs/internals.md` allows it.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -11,7 +11,7 @@ const PLAIN_TYPES: [&str; 4] = ["error", "progress", "safe", "size"];
 
 /// Each part, with those that it may use.
 fn table() -> BTreeMap<&'static str, Vec<&'static str>> {
-    let lines = include_str!("../../docs/architecture.md").lines();
+    let lines = include_str!("../../docs/internals.md").lines();
     let rows = lines.skip_while(|line| !line.ends_with("| May use |")).skip(2).take_while(|line| line.starts_with('|'));
     let mut table = BTreeMap::from(PLAIN_TYPES.map(|part| (part, PLAIN_TYPES.to_vec())));
     for row in Vec::from_iter(rows).into_iter().rev() {
@@ -49,10 +49,10 @@ fn imports_point_down_the_table_of_the_architecture() {
         if ["build", "lib", "main"].contains(&part) || names.contains(&"tests") {
             continue;
         }
-        let allowed = table.get(part).unwrap_or_else(|| panic!("docs/architecture.md has no row for {part}"));
+        let allowed = table.get(part).unwrap_or_else(|| panic!("docs/internals.md has no row for {part}"));
         let code = text.split("mod tests {").next().unwrap();
         let others = imported_by(code).into_iter().filter(|used| *used != part && !allowed.contains(used));
         wrong.extend(others.map(|used| format!("src/{path} uses {used}")));
     }
-    assert!(wrong.is_empty(), "docs/architecture.md does not allow this:\n{}", wrong.join("\n"));
+    assert!(wrong.is_empty(), "docs/internals.md does not allow this:\n{}", wrong.join("\n"));
 }

@@ -1,8 +1,26 @@
-//! `docs/commands.md` is the binary's own help. `UPDATE_DOCS=1 cargo test --test cli` writes it.
+//! Much of the reference is the binary's own word. `UPDATE_DOCS=1 cargo test --test cli` writes those parts.
 
-use crate::World;
+use std::io::{BufRead, BufReader, Write};
+use std::path::Path;
 
-const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/commands.md");
+use regex_lite::{Captures, Regex};
+use serde_json::Value;
+
+use crate::links::files;
+use crate::mcp_client::Client;
+use crate::{Outcome, World};
+
+const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/reference/commands.md");
+
+fn assert_current(page: &Path, text: &str) {
+    if std::env::var_os("UPDATE_DOCS").is_some() {
+        std::fs::write(page, text).unwrap();
+    }
+    assert!(
+        std::fs::read_to_string(page).unwrap() == text,
+        "{page:?} is stale: run UPDATE_DOCS=1 cargo test --test cli"
+    );
+}
 
 /// The help of a command, then that of each command below it.
 fn sections(world: &World, command: &str) -> String {
@@ -20,10 +38,99 @@ fn sections(world: &World, command: &str) -> String {
 fn the_page_of_commands_is_current() {
     let page =
         format!("# Commands\n\nThis page is generated from `bothy -h`.\n{}", sections(&World::with_file(""), ""));
-    if std::env::var_os("UPDATE_DOCS").is_some() {
-        std::fs::write(PAGE, &page).unwrap();
-    }
-    assert!(std::fs::read_to_string(PAGE).unwrap() == page, "stale: run UPDATE_DOCS=1 cargo test --test cli");
+    assert_current(PAGE.as_ref(), &page);
+}
+
+fn table(name: &str) -> Vec<Vec<String>> {
+    let world = World::with_file("packs: [desktop]");
+    let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    let code = |value: &Value| if value.is_null() { String::new() } else { format!("`{}`", text(value)) };
+    let listed = || world.bothy(&format!("{name} --json")).exits(0).json()[name].as_array().unwrap().clone();
+    let gib = |bytes: &Value| format!("{} GiB", bytes.as_u64().unwrap() >> 30);
+    let (heads, rows): (&str, Vec<Vec<String>>) = match name {
+        "keys" => {
+            let schema: Value = serde_json::from_str(&world.bothy("schema").exits(0).stdout).unwrap();
+            let row = |(key, it): (&String, &Value)| {
+                vec![format!("`{key}`"), text(&it["description"]), code(&it["examples"][0])]
+            };
+            ("Key,Value,Example", schema["properties"].as_object().unwrap().iter().map(row).collect())
+        }
+        "packs" => {
+            let needs = |it: &Value| Vec::from_iter(it["needs"].as_array().unwrap().iter().map(code)).join(", ");
+            let row = |it: Value| vec![code(&it["name"]), text(&it["description"]), needs(&it), code(&it["preset"])];
+            ("Pack,Holds,Needs,Network preset", listed().into_iter().map(row).collect())
+        }
+        "recipes" => {
+            ("Recipe,For", listed().iter().map(|it| vec![code(&it["name"]), text(&it["description"])]).collect())
+        }
+        "shapes" => {
+            let row = |it: Value| vec![code(&it["name"]), text(&it["cpus"]), gib(&it["memory"]), gib(&it["disk"])];
+            ("Shape,CPUs,Memory,Disk", listed().into_iter().map(row).collect())
+        }
+        "tools" => {
+            let arguments = |schema: &Value| {
+                let is_required =
+                    |name: &String| schema["required"].as_array().is_some_and(|all| all.iter().any(|it| it == name));
+                let names = schema["properties"].as_object().unwrap().keys();
+                let (required, optional): (Vec<_>, Vec<_>) = names.partition(|name| is_required(name));
+                let optional = optional.iter().map(|name| format!("[`{name}`]"));
+                Vec::from_iter(required.iter().map(|name| format!("`{name}`")).chain(optional)).join(" ")
+            };
+            let row = |it: Value| vec![code(&it["name"]), arguments(&it["inputSchema"]), text(&it["description"])];
+            let tools = Client::start(&world, "--allow-destructive").list("tools");
+            ("Tool,Arguments,What it does", tools.into_iter().map(row).collect())
+        }
+        _ => panic!("there is no table of {name}"),
+    };
+    let heads = Vec::from_iter(heads.split(',').map(str::to_owned));
+    [vec![heads.clone(), vec!["---".to_owned(); heads.len()]], rows].concat()
+}
+
+#[test]
+fn the_generated_tables_are_current() {
+    let place = Regex::new(r"(?s)<!-- generated: (\w+) -->\n.*?<!-- end -->").unwrap();
+    let filled = |found: &Captures| {
+        let rows = table(&found[1]).into_iter().map(|cells| format!("| {} |\n", cells.join(" | ")));
+        format!("<!-- generated: {} -->\n\n{}\n<!-- end -->", &found[1], String::from_iter(rows))
+    };
+    let pages = Vec::from_iter(files("docs", "md").into_iter().filter(|(_, text)| place.is_match(text)));
+    assert!(!pages.is_empty());
+    pages.iter().for_each(|(page, text)| assert_current(page, &place.replace_all(text, filled)));
+}
+
+#[test]
+fn the_guides_are_short_and_the_help_fits_a_screen() {
+    let pages = [files("docs/guides", "md"), files("README.md", "md")].concat();
+    assert!(pages.iter().map(|(_, text)| text.split_whitespace().count()).sum::<usize>() < 7000);
+    let world = World::with_file("");
+    let (short, long) = (world.bothy("--help").exits(0).stdout, world.bothy("help").exits(0).stdout);
+    assert!(short.lines().count() <= 40 && short.contains("fork") && !short.contains("independent VMs"), "{short}");
+    assert!(long.contains("independent VMs"), "{long}");
+}
+
+#[test]
+fn only_version_check_asks_for_a_newer_release() {
+    let (world, server) = (World::with_file(""), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let url = format!("http://{}/latest", server.local_addr().unwrap());
+    let run =
+        |arguments: &str| Outcome::from(world.command(arguments).env("BOTHY_RELEASES_URL", &url).output().unwrap());
+    ["version", "--version", "ls", "up --preview"].iter().for_each(|arguments| drop(run(arguments).exits(0)));
+    assert!(server.set_nonblocking(true).and_then(|()| server.accept()).is_err());
+    server.set_nonblocking(false).unwrap();
+    std::thread::spawn(move || {
+        let answers =
+            [("200 OK", "v99.0.0"), ("200 OK", env!("CARGO_PKG_VERSION")), ("200 OK", "nightly"), ("403 No", "")];
+        for (mut client, (status, tag)) in server.incoming().flatten().zip(answers) {
+            BufReader::new(&client).lines().map_while(Result::ok).find(String::is_empty);
+            let body = serde_json::json!({"tag_name": tag, "html_url": "https://a.test/99"}).to_string();
+            write!(client, "HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}", body.len())
+                .unwrap();
+        }
+    });
+    assert!(run("version --check").exits(0).stdout.contains("99.0.0 is out: https://a.test/99"));
+    assert_eq!(run("version --check --json").exits(0).json()["newest"]["is_newer"], false);
+    run("version --check").exits(1).says("no version");
+    run("version --check").exits(1).says("403");
 }
 
 #[test]

@@ -43,8 +43,6 @@ fn tools_say_what_they_change_and_the_destructive_need_their_flag() {
         names(&tools, |tool| tool["_meta"]["anthropic/requiresUserInteraction"] == true),
         "project_up vm_snapshot_restore vm_rebuild vm_remove"
     );
-    let manual = include_str!("../../docs/mcp.md");
-    assert_eq!(names(&tools, |tool| !manual.contains(&format!("`{}`", tool["name"].as_str().unwrap()))), "");
     assert_eq!(names(&tools, |tool| tool["inputSchema"]["additionalProperties"] != false), "");
 
     let mut client = Client::start(&world, "");
@@ -52,6 +50,18 @@ fn tools_say_what_they_change_and_the_destructive_need_their_flag() {
     assert_eq!(names(&tools, |tool| !usual.contains(tool)), "vm_snapshot_restore vm_rebuild vm_remove");
     let refusal = client.request("tools/call", json!({"name": "vm_remove", "arguments": {"vm": "shop"}}));
     assert_eq!(refusal["error"]["message"], "there is no tool vm_remove");
+}
+
+#[test]
+fn the_desktops_tools_come_with_its_pack() {
+    let count = |file: &str| {
+        let tools = Client::start(&World::with_file(file), "").list("tools");
+        names(&tools, |_| true)
+            .split(' ')
+            .filter(|name| name.starts_with("desktop_") || name.starts_with("browser_"))
+            .count()
+    };
+    assert_eq!([count("packs: [node]"), count("packs: [desktop]")], [0, 10]);
 }
 
 #[test]
