@@ -11,6 +11,10 @@ trap '"$program" rm hello --yes --force --purge >&2; rm -r "$work"' EXIT
 "$program" ls --json | jq -e 'all(.vms[]; .name != "hello")' >/dev/null || { trap - EXIT && echo 'hello exists' >&2 && exit 1; }
 "$program" images build >&2
 
+# The keyboard. It never ends, or the terminal would show that.
+mkfifo ../keys
+exec 3<>../keys
+
 # Each line with its time. Of one that was drawn again and again, only the last drawing stays.
 record() {
   local command
@@ -18,8 +22,8 @@ record() {
     sleep 1
     echo "\$ $command"
     sleep 1
-    { [[ $command != 'bothy up' ]] || { sleep 2 && echo y; }; } |
-      timeout 600 script --quiet --return --command "stty cols 80; ${command/#bothy/${program@Q}}" /dev/null
+    if [[ $command == 'bothy up' ]]; then (sleep 2 && echo y >&3) & fi
+    timeout 600 script --quiet --return --command "stty cols 80; ${command/#bothy/${program@Q}}" /dev/null <&3
   done | while IFS= read -r line; do printf '%s %s\n' "$EPOCHREALTIME" "$line"; done |
     sed -E 's/\r+$//; s/ .*(\r|\x1b\[2K)/ /; s/\x1b\[[0-9;?]*[A-Za-z]//g; s/&/\&amp;/g; s/</\&lt;/g' | grep ' .'
 }

@@ -7,7 +7,7 @@ sql trial -c 'CREATE EXTENSION earthdistance CASCADE; CREATE EXTENSION pg_stat_s
 [ "$(sql trial -c 'TABLE answer')" = 42 ]
 dropdb trial
 
-[[ $(sql -c "COPY (SELECT) TO PROGRAM 'true'" 2>&1) == *'permission denied'* ]]
+[[ $(sql -c "COPY (SELECT) TO PROGRAM 'true'" 2>&1) =~ 'permission denied'|'must be superuser' ]]
 [[ $(sql -c 'CREATE EXTENSION file_fdw' 2>&1) == *'permission denied'* ]]
 [[ $(sql --username root -c '' 2>&1) == *'Peer authentication failed'* ]]
 [[ $(sql --username root --host localhost -c '' 2>&1) == *'rejects connection'* ]]

@@ -16,8 +16,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import anyio
-from drive import WAIT_LIMIT_SECONDS, Agent, connect
 from mcp import types
+
+from drive import WAIT_LIMIT_SECONDS, Agent, connect
 
 VM = "t-desk"
 LOOPBACK = urllib.request.build_opener(urllib.request.ProxyHandler({}))
