@@ -11,7 +11,7 @@ const LATER: [(&str, &[&str]); 5] = [
     (include_str!("../../../docs/guides/daily-loop.md"), &["<p>Open today", "built-with.txt", "\nEUR"]),
     (include_str!("../../../docs/guides/parallel-work.md"), &["t-shop-sale is up", "shard 1 of 2"]),
     (include_str!("../../../docs/guides/agents.md"), &["Python 3", "no way to root"]),
-    (include_str!("../../../docs/guides/network-and-secrets.md"), &["bothy network allow api.example.com"]),
+    (include_str!("../../../docs/guides/network-and-secrets.md"), &["refused  api.example.com", "bothy_placeholder"]),
     (include_str!("../../../docs/guides/when-something-fails.md"), &["t-shop is back"]),
 ];
 
@@ -27,6 +27,7 @@ fn follow(scenario: &Scenario, guide: &str, port: u16) -> String {
     let run = r#"program=$1; bothy() { "$program" "$@"; }; cd t-shop 2>/dev/null || true; . "$0""#;
     let bash = scenario.command("bash").arg("-ec").arg(run).arg(scenario.dir.join("guide.sh")).arg(Scenario::binary());
     let bash = bash.env("BOTHY_MEMORY", "1GiB").env("BOTHY_DISK", "8GiB").env("no_proxy", "localhost");
+    let bash = bash.env("NO_COLOR", "1");
     bash.on_terminal().agree_to_everything().exits(0)
 }
 

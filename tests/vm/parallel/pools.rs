@@ -72,6 +72,8 @@ fn a_stranger_or_other_inputs_take_none(project: &Project) {
     assert!(run.text() == "JST" && !run.stderr.contains(TAKING));
     assert!(!other.bothy("up --untrusted --yes").ok().stderr.contains(TAKING));
     other.bothy("rm t-other --yes --force --purge").ok();
+    // Or they would still be in the making when the next scenario begins.
+    project.scenario.await_setups(3);
     assert_eq!((spares_of(project), counts(project)), (spares, json!([1, 1, 0])));
 }
 
