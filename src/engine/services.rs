@@ -6,8 +6,9 @@ use jiff::Timestamp;
 
 use super::{Locked, Vm, agents, network};
 use crate::error::{Error, Result};
+use crate::host::cancel;
 use crate::progress::Progress;
-use crate::project::Service;
+use crate::project::{Service, any_is_silent};
 use crate::protocol::Place;
 use crate::protocol::service::{Spec, Started, State, Status};
 use crate::protocol::task::Task;
@@ -86,6 +87,22 @@ pub fn await_ports(vm: &Vm, of_start: bool, progress: &dyn Progress) -> Result<O
                 .then(|| format!("nothing listens on port {} yet; `bothy logs` may say why", silent.join(" or "))))
         }
     }
+}
+
+/// Returns warnings, also of what has failed.
+pub fn await_work(vm: &Vm, of_start: bool, progress: &dyn Progress) -> Result<Vec<String>> {
+    let (services, has_ports) = (&vm.record.services, !vm.record.ports.is_empty());
+    let wait = || -> Result<Vec<String>> {
+        let mut warnings = Vec::new();
+        if !services.is_empty() {
+            warnings = await_ready(vm, &services.keys().cloned().collect(), progress)?;
+        }
+        if of_start || (has_ports && any_is_silent(services)) {
+            warnings.extend(await_ports(vm, of_start, progress)?);
+        }
+        Ok(warnings)
+    };
+    wait().or_else(|error| cancel::check().map(|()| vec![format!("{}; see `bothy logs {}`", error.message, vm.name)]))
 }
 
 fn with_log(vm: &Vm, error: Error, task: Task, flag: &str, began: Timestamp) -> Error {

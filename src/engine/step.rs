@@ -229,6 +229,7 @@ pub fn take(
         Step::ApproveServices(services) => vm.update(|record| record.services.clone_from(services))?,
         Step::EndServices(names) => vm.guest()?.end_services(names.iter().cloned().collect())?,
         Step::LaunchServices(names) => services::launch(vm, names)?,
+        Step::AwaitWork { of_start } => effects.warnings.extend(services::await_work(vm, *of_start, progress)?),
         Step::AwaitServices(names) => effects.warnings.extend(services::await_ready(vm, names, progress)?),
     }
     Ok(())

@@ -94,6 +94,15 @@ impl Standing {
 
 impl Work {
     pub fn steps(&self) -> Vec<Step> {
+        self.launches().into_iter().chain(self.wait()).collect()
+    }
+
+    fn wait(&self) -> Option<Step> {
+        let of_start = self.start.is_some();
+        (of_start || !self.services.is_empty()).then_some(Step::AwaitWork { of_start })
+    }
+
+    fn launches(&self) -> Vec<Step> {
         let deliver = self.has_secrets.then_some(Step::DeliverSecrets);
         let launches = [self.start.clone().map(Step::LaunchStart), self.service_names().map(Step::LaunchServices)];
         [deliver, Some(Step::Brief)].into_iter().chain(launches).flatten().collect()
@@ -116,7 +125,7 @@ pub fn plan_return(item: String, is_renamed: bool, folder_is_free: Option<bool>)
 
 pub fn plan_operation(operation: Operation, vm: &Standing, in_file: StartInFile) -> Plan {
     let work = Work { start: vm.work.start.clone().filter(|_| in_file == StartInFile::Same), ..vm.work.clone() };
-    let start = [vec![Step::Start], work.steps()].concat();
+    let start = [vec![Step::Start], work.launches()].concat();
     let start_again = if vm.is_running { start.clone() } else { Vec::new() };
     let while_stopped = |step| vec![Step::Stop, Step::Regardless { step: Box::new(step), then: start_again.clone() }];
     let save = |tag, keep| match (vm.is_running, vm.stops_for_copies) {
@@ -176,8 +185,11 @@ pub fn plan_operation(operation: Operation, vm: &Standing, in_file: StartInFile)
         Operation::Remove { .. } => vec![Step::UpdateItems, Step::Destroy],
         Operation::Expire => vec![Step::Rest, Step::SetTtl(Ttl::Off)],
     };
-    if in_file == StartInFile::Changed && plan.powers_on() {
-        plan.warnings.push("start has changed, so neither version runs until `bothy up` has asked".to_owned());
+    if plan.powers_on() {
+        plan.steps.extend(work.wait());
+        if in_file == StartInFile::Changed {
+            plan.warnings.push("start has changed, so neither version runs until `bothy up` has asked".to_owned());
+        }
     }
     plan
 }

@@ -6,7 +6,7 @@ use super::{
     Action, Change, Code, Desired, Mount, Observed, Outcome, Plan, Setup, SetupChoice, State, Step, Ttl, image,
     network, secrets, services,
 };
-use crate::project::{Admission, Project};
+use crate::project::{Admission, Project, any_is_silent};
 use crate::size::Size;
 
 pub fn plan(desired: &Desired, observed: Option<&Observed>) -> Plan {
@@ -105,7 +105,7 @@ fn path_change(action: Action, from: &[String], to: &[String]) -> Option<Change>
 fn await_ports(plan: &mut Plan, project: &Project) {
     let of_start = plan.steps.iter().any(|step| matches!(step, Step::LaunchStart(_)));
     let of_services = plan.steps.iter().any(|step| matches!(step, Step::LaunchServices(_)))
-        && project.services.values().any(|service| service.ready.is_none())
+        && any_is_silent(&project.services)
         && !project.ports.is_empty();
     plan.steps.extend((of_start || of_services).then_some(Step::AwaitPorts { of_start }));
 }

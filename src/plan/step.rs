@@ -174,6 +174,10 @@ pub enum Step {
     /// Those of them that have failed or were never launched, as they were approved.
     LaunchServices(BTreeSet<String>),
     AwaitServices(BTreeSet<String>),
+    /// Both waits, for a command that has another purpose, so what fails is a warning.
+    AwaitWork {
+        of_start: bool,
+    },
 }
 
 /// What a snapshot of a running VM has.

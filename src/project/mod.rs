@@ -38,7 +38,7 @@ pub use self::rules::{
 };
 pub use self::save::{SCHEMA_FILE, SaveOptions, save, schema_file_is_stale, with_schema_line};
 pub use self::schema::schema;
-pub use self::service::{Service, Services, with_needs};
+pub use self::service::{Service, Services, any_is_silent, with_needs};
 pub use self::shape::{Shapes, built_in_shapes, shape};
 use crate::catalog::{Catalog, Pack};
 use crate::network::allowlist::Limits;

@@ -52,6 +52,11 @@ impl fmt::Display for Service {
     }
 }
 
+/// Whether one does not say when it is ready.
+pub fn any_is_silent(services: &Services) -> bool {
+    services.values().any(|service| service.ready.is_none())
+}
+
 /// This one, and all that it waits for.
 pub fn with_needs(services: &Services, name: &str) -> BTreeSet<String> {
     let (mut found, mut next) = (BTreeSet::new(), vec![name]);

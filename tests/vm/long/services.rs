@@ -2,22 +2,21 @@
 
 use serde_json::json;
 
-use crate::support::{Scenario, eventually};
+use crate::support::Scenario;
 
 #[test]
 #[ignore = "needs VM tools"]
 fn services_come_back_in_a_fork_and_a_restore_and_one_can_be_overdue() {
     let scenario = Scenario::begin();
-    let file = "services:\n  count: {run: 'echo run >>~/runs; touch /tmp/up; exec sleep 7013', ready: test -e /tmp/up}";
+    let file =
+        "services:\n  count: {run: 'sleep 3; echo run >>~/runs; exec sleep 7013', ready: pgrep -fx 'sleep 7013'}";
     let project = scenario.checkout("t-again", file);
     project.up();
     project.bothy("snapshot save first --yes").ok();
     project.bothy("snapshot restore first --vm t-again --yes").ok();
-    project.await_guest("cat ~/runs; pgrep -cfx 'sleep 7013'", "run\nrun\n1");
+    assert_eq!(project.guest("cat ~/runs; pgrep -cfx 'sleep 7013'"), "run\nrun\n1");
     project.bothy("fork t-again t-twin --from first --yes").ok();
-    eventually("the fork's service", || {
-        project.bothy("ps t-twin --json").ok().json()["services"][0]["state"] == "ready"
-    });
+    assert_eq!(project.bothy("ps t-twin --json").ok().json()["services"][0]["state"], "ready");
     project.bothy("rm t-twin --yes --force --purge").ok();
 
     project.describe(&format!("{file}\n  deaf: {{run: 'echo no port; exec sleep 7014', ready: 9000}}"));
@@ -26,6 +25,9 @@ fn services_come_back_in_a_fork_and_a_restore_and_one_can_be_overdue() {
         project.ps()["services"][1],
         json!({"name": "deaf", "state": "failed", "restarts": 0, "exit_code": null})
     );
+    project.describe("services: {broken: exit 3}");
+    project.bothy("up --yes").exits(1);
+    project.bothy("fork t-again t-twin --yes").ok().says("exit code 3; see `bothy logs t-twin`");
 }
 
 #[test]
