@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::Path;
 
 use super::content::{Content, FileKind, Hashing};
-use super::scan::metadata_if_present;
+use super::on_disk::metadata_if_present;
 use crate::error::Result;
 use crate::host::cancel;
 use crate::protocol::tree::{Entry, FileHeader, Writer};

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use sha2::{Digest, Sha256};
 
-use super::scan::obstacle;
+use super::on_disk::obstacle;
 use crate::error::{Context, Result};
 use crate::protocol::swap::look;
 pub use crate::protocol::workspace::{Content, FileKind};

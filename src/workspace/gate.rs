@@ -9,7 +9,9 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::Workspace;
-use super::scan::{IGNORE_LIST, INCLUDE_LIST, Scan, ignored_among, make_stand_in, obstacle};
+use super::ignoring::{ignored_among, make_stand_in};
+use super::on_disk::obstacle;
+use super::scan::{IGNORE_LIST, INCLUDE_LIST, Scan};
 use super::scope::Scope;
 use super::sent::Sent;
 use super::tracker::Tracker;

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use super::Head;
 use super::archive::Archive;
 use super::config::Config;
-use super::scan::obstacle;
+use super::on_disk::obstacle;
 use crate::error::Result;
 use crate::host::git::{BULK_LIMIT, Repository, is_object_id};
 use crate::host::process::run;

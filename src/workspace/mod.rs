@@ -16,8 +16,10 @@ mod guest_git;
 mod head;
 mod history;
 mod home;
+mod ignoring;
 mod inputs;
 mod layout;
+mod on_disk;
 mod remote;
 mod replace;
 mod replaced;
@@ -28,6 +30,7 @@ mod scan;
 mod scope;
 mod sent;
 mod spelling;
+mod stamp;
 mod survey;
 mod sync;
 #[cfg(test)]

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use super::content::{Content, FileKind};
 use super::guest_copy::staged_name;
-use super::scan::{metadata_if_present, obstacle};
+use super::on_disk::{metadata_if_present, obstacle};
 use crate::error::{Context, Result};
 use crate::protocol::swap::swap;
 

@@ -10,8 +10,8 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::content::{Content, FileKind};
+use super::on_disk::metadata_if_present;
 use super::replace::{Replacement, Source, copy, flush_folders, replace_all};
-use super::scan::metadata_if_present;
 use crate::error::{Context, Error, Result};
 use crate::project::{Folder, Presence};
 use crate::size::Bytes;

@@ -13,8 +13,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Head;
 use super::content::{Content, FileKind};
-use super::scan::Stamp;
 use super::scope::Scope;
+use super::stamp::Stamp;
 use crate::error::{Context, Error, Result};
 use crate::host::git::Repository;
 use crate::project::Folder;

@@ -7,10 +7,13 @@ use std::path::{Path, PathBuf};
 use super::Workspace;
 use super::content::{Content, FileKind};
 use super::gate::{self, Gate, Waiting};
+use super::ignoring::ignored_among;
 use super::layout::shown;
-use super::scan::{Scan, Stamp, ignored_among, metadata_if_present};
+use super::on_disk::metadata_if_present;
+use super::scan::Scan;
 use super::scope::{MOST_PATHS_FOR_GIT, Scope, reaches};
 use super::sent::Sent;
+use super::stamp::Stamp;
 use crate::error::{Error, Result};
 use crate::host::git::Repository;
 

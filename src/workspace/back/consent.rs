@@ -8,8 +8,8 @@ use crate::host::git::Repository;
 use crate::host::home;
 use crate::protocol::workspace::{FileKind, Found};
 use crate::workspace::config::Config;
+use crate::workspace::ignoring::ignored_among;
 use crate::workspace::safe_path::folded_names;
-use crate::workspace::scan::ignored_among;
 use crate::workspace::tracker::Tracker;
 
 /// Beside all names that begin with a dot. `head` would make its folder a repository, whose settings git obeys.

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 
 use super::Follower;
 use crate::error::{Error, Result};
+use crate::workspace::ignoring::ignored_among;
 use crate::workspace::safe_path::{is_plain, names_git};
-use crate::workspace::scan::ignored_among;
 
 /// A guest could name folders without end.
 const MOST_BYTES_OF_NAMES: usize = 32 << 20;

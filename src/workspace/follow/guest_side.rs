@@ -11,9 +11,9 @@ use crate::protocol::request::Request;
 use crate::protocol::watch::Changes;
 use crate::protocol::workspace::Found;
 use crate::workspace::back::BackPlan;
+use crate::workspace::ignoring::is_folder;
 use crate::workspace::replaced::Bin;
 use crate::workspace::safe_path::{is_plain, names_git};
-use crate::workspace::scan::is_folder;
 use crate::workspace::scope::Scope;
 
 /// The guest's watch.

@@ -14,7 +14,8 @@ use crate::workspace::Config;
 use crate::workspace::content::{Content, FileKind};
 use crate::workspace::gate::Gate;
 use crate::workspace::history::FETCHED_REFS;
-use crate::workspace::scan::{Scan, metadata_if_present};
+use crate::workspace::on_disk::metadata_if_present;
+use crate::workspace::scan::Scan;
 use crate::workspace::scope::Scope;
 use crate::workspace::sent::Sent;
 
