@@ -34,7 +34,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     if !args.all {
         return stop(context.vm(args.name.get())?, args.suspend, context);
     }
-    let spares = context.machines.engine().delete(&Garbage::Spares, context.ui);
+    let spares = context.machines.engine().delete(&Garbage::Spares(None), context.ui);
     let running = Vec::from_iter(context.machines.readable_vms()?.into_iter().filter(Vm::is_running));
     if running.is_empty() && spares.is_ok() {
         context.ui.say("No VM is running.");

@@ -25,6 +25,7 @@ pub struct Args {
 pub fn run(args: Args, context: &Context) -> Result<()> {
     let (ui, machines) = (context.ui, &context.machines);
     machines.engine().delete(&Garbage::Overdue, ui)?;
+    client::empty_orphaned_pools(machines, ui)?;
     let (leftovers, mut orphans) = (machines.engine().leftovers()?, machines.readable_vms()?);
     orphans.retain(|vm| vm.record.folder.as_ref().is_some_and(Folder::seems_deleted));
     let folder = |vm: &Vm| vm.record.folder.as_ref().map(|folder| folder.path.clone()).unwrap_or_default();

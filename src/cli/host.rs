@@ -6,11 +6,12 @@ use super::{Context, doctor, duration};
 use crate::client::Finding;
 use crate::engine::mirror;
 use crate::error::{Error, Result};
-use crate::host::cancel;
+use crate::host::{Arch, cancel};
 use crate::progress::Progress;
 use crate::remote::cluster::{self, Cluster};
 use crate::remote::hosts::{self, Host, LOCAL};
 use crate::remote::{self, install};
+use crate::settings::BackendKind;
 use crate::store::Store;
 
 /// Name other machines and clusters that run your VMs
@@ -92,6 +93,13 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     match args.command {
         Command::Add { name, destination, yes, install_deps, cluster } => {
             hosts::check_new(store, &name, &destination)?;
+            if let Some((former, vms)) = hosts::left_elsewhere(&store.on(Some(&name)), &destination)? {
+                ui.list(&format!("{name} was {former}, and has these VMs there:"), &vms);
+                ui.warn(
+                    "unless this is the same machine, they lose their checkouts and secrets; another name spares them",
+                );
+                context.approve(yes, "Go ahead?")?;
+            }
             let findings = match destination.starts_with(cluster::SCHEME) {
                 true => add_cluster(&store.on(Some(&name)), destination, cluster, context)?,
                 false => {
@@ -114,11 +122,12 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
             let (Host { destination, .. }, store) = refuse_image(image).and_then(|()| far(&name))?;
             ui.step(&format!("Installing bothy on {name}"));
             let survey = install::survey(&destination)?;
+            let arch = survey.arch();
             let program = match (survey.check_takes_this_bothy(), survey.program) {
                 (Err(_), Some(installed_by_hand)) => installed_by_hand,
                 (fits, _) => fits.and_then(|()| install::upload(&destination))?,
             };
-            hosts::write(&store, &Host { destination, program, cluster: None })?;
+            hosts::write(&store, &Host { destination, program, arch, cluster: None })?;
             ui.finish();
             ui.say(&format!("{name} has this bothy."));
         }
@@ -156,10 +165,13 @@ fn add_cluster(store: &Store, destination: String, flags: ClusterFlags, context:
     let ClusterFlags { image, storage_class, kvm, no_kvm, deadline } = flags;
     let options = cluster::Options { image: needed(image)?, storage_class, kvm: (!no_kvm).then_some(kvm), deadline };
     let cluster = Some(Cluster::new(store, &destination, options)?);
-    hosts::write(store, &Host { destination, program: "bothy".to_owned(), cluster })?;
+    let host = Host { destination, program: "bothy".to_owned(), arch: Arch::of_guests(), cluster };
+    hosts::write(store, &host)?;
     let settings = &context.machines.settings;
-    let withdraw = || (remote::fleet(store, settings).map(|fleet| fleet.withdraw()), hosts::forget(store));
-    remote::examine(store, settings, context.ui).inspect_err(|_| drop(cancel::shielded(withdraw)))
+    let withdraw = || (remote::fleet(store, settings).map(|fleet| fleet.withdraw()), hosts::withdraw(store));
+    let findings = remote::examine(store, settings, context.ui).inspect_err(|_| drop(cancel::shielded(withdraw)))?;
+    let told = remote::machines(store.clone(), settings.clone()).engine().architecture(&BackendKind::Qemu)?;
+    hosts::write(store, &Host { arch: Arch::named(&told), ..host }).map(|()| findings)
 }
 
 fn upgrade_cluster(store: &Store, mut host: Host, image: String, yes: bool, context: &Context) -> Result<()> {
@@ -189,7 +201,7 @@ fn add(name: &str, destination: String, (yes, install_deps): (bool, bool), conte
         },
         Ok,
     )?;
-    let host = Host { destination, program, cluster: None };
+    let host = Host { destination, program, arch: survey.arch(), cluster: None };
     hosts::write(&store, &host)?;
     let mut findings = remote::examine(&store, &context.machines.settings, ui)?;
     ui.finish();

@@ -80,6 +80,7 @@ impl Proposal<'_> {
             mount: desired.mount.as_ref().map(|mount| mount.path.clone()),
             ttl: desired.ttl,
             for_one_command: desired.for_one_command,
+            for_a_lease: desired.for_a_lease,
             untrusted: desired.consent.untrusted,
             is_for_others: desired.consent.is_for_others,
             pool: pool.flatten().map(|row| row.pool.id),

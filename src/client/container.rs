@@ -18,7 +18,8 @@ pub(super) fn read(
     lock: &mut LockFile,
 ) -> Result<Option<Blueprint>> {
     let grants = || if untrusted { Ok(Grants::new()) } else { Approvals::of(&machines.store, root).images() };
-    let blueprint = project.from.as_ref().map(|origin| Blueprint::read(root, origin, grants()?)).transpose()?;
+    let blueprint =
+        project.from.as_ref().map(|origin| Blueprint::read(root, origin, grants()?, machines.arch)).transpose()?;
     if project.from == project.team_from {
         lock.want_images(blueprint.iter().flat_map(Blueprint::images));
     }

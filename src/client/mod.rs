@@ -48,7 +48,9 @@ pub use self::operations::{
     restart_service, restore, save_snapshot,
 };
 pub use self::patch::{Patched, patch};
-pub use self::pool::{MAX_POOL_SIZE, acquire, leased, refill, release, remove_pool, renew, set_pool};
+pub use self::pool::{
+    MAX_POOL_SIZE, acquire, empty_orphaned_pools, leased, refill, release, remove_pool, renew, set_pool,
+};
 pub use self::propose::{Access, Flags, Overrides, Proposal, Request, Target, propose};
 pub use self::relocate::{Mover, relocate};
 pub use self::runners::Runners;

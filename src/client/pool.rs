@@ -13,7 +13,7 @@ use super::propose::{Access, Flags, Proposal, Request, Target, propose};
 use super::throwaway::{Purpose, Throwaway};
 use super::{remove_unseen, setup_cache};
 use crate::engine::expiry::is_due;
-use crate::engine::{Claim, Fate, LeaseRow, Machines, Pool, PoolRow, Vm};
+use crate::engine::{Claim, Fate, Garbage, LeaseRow, Machines, Pool, PoolRow, Vm};
 use crate::error::{Error, Result};
 use crate::host::{programs, wait};
 use crate::plan::{Lease, SetupChoice, Step, Ttl};
@@ -84,6 +84,12 @@ pub fn refill(machines: &Machines, id: &str, progress: &dyn Progress) -> Result<
         progress.warn(&format!("cannot fill the pool of {}: {error}", pool.checkout.display()));
         Ok(())
     })
+}
+
+/// Those whose checkout is gone. They stay set, since it may be on a drive that comes back.
+pub fn empty_orphaned_pools(machines: &Machines, progress: &dyn Progress) -> Result<()> {
+    let mut orphans = machines.engine().pools()?.into_iter().filter(|row| !row.pool.checkout.exists());
+    orphans.try_for_each(|row| machines.engine().delete(&Garbage::Spares(Some(row.pool.id)), progress))
 }
 
 /// For a pool whose checkout may be gone.

@@ -220,6 +220,7 @@ pub fn propose<'a>(
         mounted_in: outlook.mounted_in,
         ttl: request.flags.ttl,
         for_one_command,
+        for_a_lease: purpose == Some(Purpose::Lease),
     };
     let owner =
         for_one_command.then(|| Grip::on(machines, Claim::Owner(desired.vm_name.clone()), progress)).transpose()?;

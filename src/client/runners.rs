@@ -47,7 +47,7 @@ impl Runners<'_> {
         copy(&Location::Host(archive), &Location::Guest(&user, ARCHIVE), progress)?;
 
         // Last, so that GitHub never gives a job to a runner that is not there.
-        let usual = ["self-hosted", "linux", github::architecture(), "bothy"].map(str::to_owned);
+        let usual = ["self-hosted", "linux", github::architecture(self.machines.arch), "bothy"].map(str::to_owned);
         let registration = self.repository.register(&vm.name, &[&usual[..], &self.labels].concat(), progress)?;
         progress.step(&format!("Waiting for a job as {}", vm.name));
         let entry = user.entry(Place::default(), &["bash", "-c", &script, "runner", ARCHIVE].map(str::to_owned));
@@ -61,7 +61,7 @@ impl Runners<'_> {
 
     /// The runner's program, downloaded once for each of its versions.
     fn archive(&self, progress: &dyn Progress) -> Result<PathBuf> {
-        let (application, store) = (self.repository.application(progress)?, &self.machines.store);
+        let (application, store) = (self.repository.application(self.machines.arch, progress)?, &self.machines.store);
         let (url, sum) =
             (&application.download_url, application.sha256_checksum.as_deref().filter(|it| !it.is_empty()));
         let folder = store.state_dir.join("runners");

@@ -12,6 +12,7 @@ use super::dockerfile::Dockerfile;
 use super::places::{self, Grant};
 use super::{pulled_dir, registry, release};
 use crate::error::{Context, Error, Result};
+use crate::host::Arch;
 use crate::progress::Progress;
 use crate::project::{Container, Origin};
 use crate::store::{self, Store};
@@ -29,23 +30,24 @@ pub struct Blueprint {
     dockerfile: Dockerfile,
     files: Files,
     grants: Grants,
+    arch: Arch,
 }
 
 impl Blueprint {
-    pub fn read(root: &Path, origin: &Origin, grants: Grants) -> Result<Self> {
+    pub fn read(root: &Path, origin: &Origin, grants: Grants, arch: Arch) -> Result<Self> {
         let (text, dockerfile, files) = match origin {
             Origin::Image(name) => {
-                (None, Dockerfile::parse(&format!("FROM {name}"), &BTreeMap::new(), None)?, Files::new())
+                (None, Dockerfile::parse(&format!("FROM {name}"), &BTreeMap::new(), None, arch)?, Files::new())
             }
             Origin::Build { dockerfile: path, context, target, args } => {
                 let checkout = Checkout::at(root)?;
                 let text = checkout.text_of(path)?;
-                let dockerfile = Dockerfile::parse(&text, args, target.as_deref()).context(path)?;
+                let dockerfile = Dockerfile::parse(&text, args, target.as_deref(), arch).context(path)?;
                 let files = checkout.context(context, (path, &dockerfile))?;
                 (Some(text), dockerfile, files)
             }
         };
-        Ok(Self { origin: origin.clone(), text, dockerfile, files, grants })
+        Ok(Self { origin: origin.clone(), text, dockerfile, files, grants, arch })
     }
 
     pub fn images(&self) -> &[String] {
@@ -109,7 +111,7 @@ impl Blueprint {
                 .join(store::digest(&[json!([places::repository_of(name)?, grant]).to_string().as_bytes()]));
             store::create_private_dir(&cache)?;
             let inspect = |lowest: &Path| if is_the_base { release::check_family(lowest) } else { Ok(()) };
-            pulled.push(registry::pull((name, &container.images[name]), grant, &cache, &inspect, progress)?);
+            pulled.push(registry::pull((name, &container.images[name], self.arch), grant, &cache, &inspect, progress)?);
         }
         send(&|sink| self.write(container, &pulled, sink))
     }

@@ -131,8 +131,13 @@ mod tests {
         assert_eq!(checkout.text_of("./Dockerfile").unwrap(), "FROM a\n");
         assert!([".env", "hidden", "app/out", "up/outside", "app"].iter().all(|path| checkout.text_of(path).is_err()));
 
-        let dockerfile =
-            Dockerfile::parse("FROM a\nCOPY app real/x .project.lock /", &Default::default(), None).unwrap();
+        let dockerfile = Dockerfile::parse(
+            "FROM a\nCOPY app real/x .project.lock /",
+            &Default::default(),
+            None,
+            crate::host::Arch::X86_64,
+        )
+        .unwrap();
         assert!(checkout.context("up", ("Dockerfile", &dockerfile)).is_err());
         let files = checkout.context(".", ("Dockerfile", &dockerfile)).unwrap();
         let paths = Vec::from_iter(files.keys().map(|path| path.to_str().unwrap()).filter(|path| *path != "real"));

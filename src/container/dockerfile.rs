@@ -75,16 +75,16 @@ pub fn instructions(text: &str) -> Vec<Instruction> {
 
 impl Dockerfile {
     /// What the stage `target` is made of. Errors begin with their line.
-    pub fn parse(text: &str, given: &BTreeMap<String, String>, target: Option<&str>) -> Result<Self> {
+    pub fn parse(text: &str, given: &BTreeMap<String, String>, target: Option<&str>, arch: Arch) -> Result<Self> {
         let (instructions, mut needed) = (instructions(text), BTreeSet::new());
-        let stages = Self::of_stages(&instructions, given, target, |_| true)?.stages;
+        let stages = Self::of_stages(&instructions, given, target, arch, |_| true)?.stages;
         needed.insert(stages.len() - 1);
         for (number, stage) in stages.iter().enumerate().rev() {
             if needed.contains(&number) {
                 needed.extend(&stage.needs);
             }
         }
-        Self::of_stages(&instructions, given, target, |number| needed.contains(&number))
+        Self::of_stages(&instructions, given, target, arch, |number| needed.contains(&number))
     }
 
     /// The other stages are left empty, since a stage can be named by its number.
@@ -92,9 +92,10 @@ impl Dockerfile {
         instructions: &[Instruction],
         given: &BTreeMap<String, String>,
         target: Option<&str>,
+        arch: Arch,
         is_needed: impl Fn(usize) -> bool,
     ) -> Result<Self> {
-        let (mut file, arch) = (Self::default(), Arch::of_guests().debian_name());
+        let (mut file, arch) = (Self::default(), arch.debian_name());
         for side in ["BUILD", "TARGET"] {
             let values = [("ARCH", arch.to_owned()), ("OS", "linux".to_owned()), ("PLATFORM", format!("linux/{arch}"))];
             file.arguments.extend(values.map(|(name, value)| (format!("{side}{name}"), value)));
@@ -228,7 +229,7 @@ mod tests {
     use super::*;
 
     fn parse(text: &str, target: Option<&str>) -> Result<Dockerfile> {
-        Dockerfile::parse(text, &[("GIVEN".to_owned(), "24".to_owned())].into(), target)
+        Dockerfile::parse(text, &[("GIVEN".to_owned(), "24".to_owned())].into(), target, Arch::of_guests())
     }
 
     #[test]

@@ -49,14 +49,14 @@ pub fn resolve(name: &str, grant: Option<Grant>) -> Result<String> {
 
 /// `inspect` sees the lowest layer before the others are pulled.
 pub fn pull(
-    (name, digest): (&str, &str),
+    (name, digest, arch): (&str, &str, Arch),
     grant: Option<Grant>,
     cache: &Path,
     inspect: &dyn Fn(&Path) -> Result<()>,
     progress: &dyn Progress,
 ) -> Result<Pulled> {
     at_first_place(name, grant, async |session| {
-        let (text, manifest) = session.for_guests(digest).await?;
+        let (text, manifest) = session.for_guests(digest, arch).await?;
         let parts = Vec::from_iter([&manifest.config].into_iter().chain(&manifest.layers));
         let total = parts.iter().fold(0, |sum: u64, part| sum.saturating_add(part.size as u64));
         if total > MAX_IMAGE.0 || manifest.config.size as u64 > SMALL_ANSWER {
@@ -67,7 +67,7 @@ pub fn pull(
             blobs.push(session.blob(part, cache, &|bytes| progress.bytes(done + bytes, Some(total))).await?);
             done += part.size as u64;
             match &blobs[..] {
-                [config] => check_platform(&serde_json::from_slice(&fs_err::read(config)?)?)?,
+                [config] => check_platform(&serde_json::from_slice(&fs_err::read(config)?)?, arch)?,
                 [_, lowest] => inspect(lowest)?,
                 _ => {}
             }
@@ -76,17 +76,17 @@ pub fn pull(
     })
 }
 
-fn check_platform(config: &serde_json::Value) -> Result<()> {
-    let [system, arch] = ["os", "architecture"].map(|key| config[key].as_str().unwrap_or_default());
-    if (system, arch) == ("linux", Arch::of_guests().debian_name()) { Ok(()) } else { Err(not_for_guests()) }
+fn check_platform(config: &serde_json::Value, arch: Arch) -> Result<()> {
+    let platform = ["os", "architecture"].map(|key| config[key].as_str().unwrap_or_default());
+    if platform == ["linux", arch.debian_name()] { Ok(()) } else { Err(not_for(arch)) }
 }
 
 fn no_token() -> Error {
     Error::failed("its registry gives out no token at present")
 }
 
-fn not_for_guests() -> Error {
-    Error::usage(format!("it is not made for linux/{}", Arch::of_guests().debian_name()))
+fn not_for(arch: Arch) -> Error {
+    Error::usage(format!("it is not made for linux/{}", arch.debian_name()))
 }
 
 struct Session {
@@ -211,11 +211,12 @@ impl Session {
     }
 
     /// That manifest or, if it is a list, its entry for the guests' platform.
-    async fn for_guests(&self, digest: &str) -> Result<(Vec<u8>, OciImageManifest)> {
+    async fn for_guests(&self, digest: &str, arch: Arch) -> Result<(Vec<u8>, OciImageManifest)> {
         let mut text = self.manifest(&self.image.clone_with_digest(digest.to_owned())).await?.1;
         if let Ok(OciManifest::ImageIndex(list)) = serde_json::from_slice(&text) {
-            let own = list.manifests.into_iter().find(|it| check_platform(&serde_json::json!(it.platform)).is_ok());
-            text = self.manifest(&self.image.clone_with_digest(own.ok_or_else(not_for_guests)?.digest)).await?.1;
+            let own =
+                list.manifests.into_iter().find(|it| check_platform(&serde_json::json!(it.platform), arch).is_ok());
+            text = self.manifest(&self.image.clone_with_digest(own.ok_or_else(|| not_for(arch))?.digest)).await?.1;
         }
         let manifest = serde_json::from_slice(&text).map_err(|_| Error::usage("it is no container image"))?;
         Ok((text, manifest))

@@ -147,14 +147,13 @@ pub enum Dropped {
 
 #[derive(Deserialize, Serialize)]
 pub enum Garbage {
-    /// The items in the trash whose week is over, those and the cached setups that have to give way,
-    /// and the spares of checkouts that are gone.
+    /// The items in the trash whose week is over, and those and the cached setups that have to give way.
     Overdue,
     Items(Vec<String>),
     /// By key. A layer that a VM has begun to use meanwhile stays on disk for it.
     Images(Vec<String>),
-    /// A pool makes new ones when it is next used.
-    Spares,
+    /// Of the pool with this id, or of all. A pool makes new ones when it is next used.
+    Spares(Option<String>),
     /// Those of these paths that still are.
     Leftovers(Vec<PathBuf>),
 }

@@ -265,12 +265,8 @@ impl Engine for Machines {
                 if let Err(error) = self.trim_setups(progress) {
                     progress.warn(&format!("cannot tidy the cache of setup: {error}"));
                 }
-                if let Err(error) = self.pause_pools(|pool| !self.serves_a_client && !pool.checkout.exists(), progress)
-                {
-                    progress.warn(&format!("cannot empty the pool of a checkout that is gone: {error}"));
-                }
             }
-            Garbage::Spares => self.pause_pools(|_| true, progress)?,
+            Garbage::Spares(id) => self.pause_pools(id.as_deref(), progress)?,
             Garbage::Leftovers(paths) => self.remove_leftovers(paths, progress)?,
             Garbage::Items(ids) => self.delete_items(ids, progress)?,
             Garbage::Images(keys) => {

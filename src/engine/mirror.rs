@@ -173,6 +173,7 @@ pub(super) fn check_is_sound(told: &Record) -> Result<()> {
     let is_whole = !told.id.is_nil()
         && told.notes.as_deref().is_none_or(|notes| notes.starts_with("restored-") && is_plain(notes))
         && told.earlier_code.iter().chain([&told.code]).chain(of_snapshots).all(is_sound)
+        && told.lease.iter().map(|it| &*it.pool).chain(told.spare.iter().map(|it| &*it.pool)).all(is_plain)
         && told.kept_systems().all(|system| is_plain(&system.image.key));
     if is_whole { check_name(&told.wanted_name) } else { Err(nonsense()) }
 }
@@ -283,5 +284,8 @@ mod tests {
         ] {
             assert!(admit(&store, "shop", record(&change)).is_err(), "{change}");
         }
+        let lease = Some(crate::plan::Lease { id: "1".into(), pool: "a/../../b".into(), seat: 0 });
+        assert!(admit(&store, "shop", Record { lease, ..record(&json!({})) }).is_err());
+        assert!(store.try_lock("pool-a/../../b").is_err() && store.try_lock("pool-a").is_ok());
     }
 }

@@ -82,6 +82,7 @@ pub use self::trash::{Fate, TIDY_COMMAND, TrashRow};
 use crate::backend::{Backend, Backends, Instance};
 use crate::catalog::Catalog;
 use crate::error::Result;
+use crate::host::Arch;
 use crate::host::{cancel, joined};
 use crate::image::{Cache, Contents, Recipe};
 use crate::network::log::Log;
@@ -103,6 +104,8 @@ pub struct Machines {
     pub settings: Settings,
     pub catalog: Catalog,
     pub host: Box<dyn Host>,
+    /// That of the guests, which on a named host may be another than here.
+    pub arch: Arch,
     /// What a client calls in place of this.
     pub stand_in: Option<Box<dyn Dock>>,
     /// The user's files, ports and secrets are on another machine, which takes the steps that need them.
@@ -121,7 +124,17 @@ impl Machines {
         let host = Box::new(Backends::new(&store, settings.accel));
         let catalog = Catalog::with_overrides(&store.config_dir);
         let (serves_a_client, (locks, recipes)) = (store.config_dir.join(CLIENT_MARK).exists(), Default::default());
-        Self { catalog, store, settings, host, stand_in: None, serves_a_client, locks, recipes }
+        Self {
+            catalog,
+            store,
+            settings,
+            host,
+            arch: Arch::of_guests(),
+            stand_in: None,
+            serves_a_client,
+            locks,
+            recipes,
+        }
     }
 
     /// That of the named host on which these VMs are.

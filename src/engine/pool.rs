@@ -128,13 +128,13 @@ impl Machines {
     }
 
     /// One that fails keeps no other running.
-    pub(super) fn pause_pools(&self, which: impl Fn(&Pool) -> bool, progress: &dyn Progress) -> Result<()> {
+    pub(super) fn pause_pools(&self, only: Option<&str>, progress: &dyn Progress) -> Result<()> {
         let pause = |id: &str| {
             self.change_pool(id, |pool| pool.map(|pool| Pool { paused: true, ..pool }))?;
             self.empty_pool(id, progress)
         };
-        let rows = self.pool_rows()?;
-        Vec::from_iter(rows.iter().filter(|row| which(&row.pool)).map(|row| pause(&row.pool.id))).into_iter().collect()
+        let ids = self.pool_rows()?.into_iter().map(|row| row.pool.id).filter(|id| only.is_none_or(|only| only == id));
+        Vec::from_iter(ids.map(|id| pause(&id))).into_iter().collect()
     }
 
     fn empty_pool(&self, id: &str, progress: &dyn Progress) -> Result<()> {

@@ -71,6 +71,8 @@ pub struct Outset {
     pub mount: Option<String>,
     pub ttl: Option<Ttl>,
     pub for_one_command: bool,
+    /// Its one command lends it, so it outlasts that.
+    pub for_a_lease: bool,
     pub untrusted: bool,
     pub is_for_others: bool,
     /// The id of the one that may have a spare for it.

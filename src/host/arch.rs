@@ -1,6 +1,8 @@
 //! The guests' processor architecture, and what others call it.
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, Serialize)]
 pub enum Arch {
     X86_64,
     Aarch64,
@@ -11,6 +13,11 @@ impl Arch {
     pub fn of_guests() -> Self {
         let is_chosen = std::env::var_os("BOTHY_TEST_ARCH").is_some_and(|name| name == Self::Aarch64.name());
         if is_chosen || cfg!(target_arch = "aarch64") { Self::Aarch64 } else { Self::X86_64 }
+    }
+
+    /// By what `uname -m` says, on Linux or macOS.
+    pub fn named(name: &str) -> Self {
+        if matches!(name, "aarch64" | "arm64") { Self::Aarch64 } else { Self::X86_64 }
     }
 
     pub fn name(self) -> &'static str {

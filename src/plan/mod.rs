@@ -48,6 +48,7 @@ pub struct Desired {
     pub ttl: Option<Ttl>,
     /// It is not the folder's own VM, and goes when one command has run.
     pub for_one_command: bool,
+    pub for_a_lease: bool,
     /// `None` if there is nothing new to let in or keep out.
     pub admission: Option<Admission>,
 }

@@ -54,7 +54,7 @@ prop_compose! {
         };
         let mount = mounts.then(|| Mount { path: "/shop".to_owned(), guards_git: true });
         let (vm_name, folder) = (format!("{name}-2"), Some("/shop".to_owned()));
-        Desired { project, vm_name, folder, image, layers_to_build: Vec::new(), setup: SetupChoice::forced_if(force_setup), tools_to_lock: BTreeSet::new(), force_rebuild, consent, mount, mounted_in: Vec::new(), ttl: None, for_one_command: false, admission: None }
+        Desired { project, vm_name, folder, image, layers_to_build: Vec::new(), setup: SetupChoice::forced_if(force_setup), tools_to_lock: BTreeSet::new(), force_rebuild, consent, mount, mounted_in: Vec::new(), ttl: None, for_one_command: false, for_a_lease: false, admission: None }
     }
 }
 

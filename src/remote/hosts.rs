@@ -4,15 +4,18 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::cluster::Cluster;
+use super::cluster::{self, Cluster};
 use super::tether::{self, Line};
+use crate::engine::mirror;
 use crate::error::{Error, Kind, Result, unknown_name};
+use crate::host::Arch;
 use crate::progress::Silent;
 use crate::project::check_name;
 use crate::store::{self, HOST_FILE, Store, record};
 
 /// What this machine is called wherever a host is named.
 pub const LOCAL: &str = "local";
+const FORMER_FILE: &str = "former.json";
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Host {
@@ -20,13 +23,15 @@ pub struct Host {
     pub destination: String,
     /// Where bothy is there.
     pub program: String,
+    /// That of its guests.
+    pub arch: Arch,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cluster: Option<Cluster>,
 }
 
 #[derive(Clone, Default, Deserialize, PartialEq, Serialize)]
 struct Client {
-    /// A host keeps a home of this name for this state folder.
+    /// Stands for this state folder.
     id: String,
     /// The host of new VMs.
     usual: Option<String>,
@@ -48,8 +53,10 @@ fn change_client<T>(store: &Store, change: impl FnOnce(&mut Client) -> T) -> Res
     }
 }
 
+/// What the host knows this client by. Two names for one machine are two clients, or each would end the other's engine.
 pub(super) fn client_id(store: &Store) -> Result<String> {
-    change_client(store, |client| client.id.clone())
+    let (id, host) = (change_client(store, |client| client.id.clone())?, store.host.as_deref().unwrap_or_default());
+    Ok(store::digest(&[id.as_bytes(), host.as_bytes()])[..10].to_owned())
 }
 
 pub fn usual(store: &Store) -> Result<Option<String>> {
@@ -90,13 +97,31 @@ pub fn check_new(store: &Store, name: &str, destination: &str) -> Result<()> {
     Ok(())
 }
 
+/// The VMs that a forgotten host of this name had at another destination, with that.
+pub fn left_elsewhere(store: &Store, destination: &str) -> Result<Option<(String, Vec<String>)>> {
+    let former = record::read::<Host>(&store.host_dir().join(FORMER_FILE))?.filter(|it| it.destination != destination);
+    let vms = Vec::from_iter(mirror::all(store)?.into_iter().filter(|(_, it)| it.asked.is_some()).map(|(vm, _)| vm));
+    Ok(former.filter(|_| !vms.is_empty()).map(|former| (former.destination, vms)))
+}
+
 pub fn write(store: &Store, host: &Host) -> Result<()> {
-    record::write(&store.host_dir().join(HOST_FILE), host).and_then(|()| tether::cut(&Line::to(store)))
+    store::remove(&Line::to(store).furniture_note())?;
+    record::write(&store.host_dir().join(HOST_FILE), host).and_then(|()| cut_all(store))
 }
 
 /// Its VMs run on, and are the user's again if it is added under the same name.
 pub fn forget(store: &Store) -> Result<()> {
+    record::write(&store.host_dir().join(FORMER_FILE), &read(store)?).and_then(|()| withdraw(store))
+}
+
+/// For one that has never answered.
+pub fn withdraw(store: &Store) -> Result<()> {
     store::remove(&store.host_dir().join(HOST_FILE))?;
     change_client(store, |client| drop(client.usual.take_if(|usual| Some(&*usual) == store.host.as_ref())))?;
-    tether::cut(&Line::to(store))
+    cut_all(store)
+}
+
+fn cut_all(store: &Store) -> Result<()> {
+    let berths = store::names_in(&cluster::folder_of(store, ""))?.into_iter().map(Some);
+    berths.chain([None]).try_for_each(|berth| tether::cut(&Line { store: store.clone(), berth }))
 }

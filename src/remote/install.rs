@@ -7,6 +7,7 @@ use super::tether::{ssh, ssh_with};
 use super::wire;
 use crate::catalog::script::render;
 use crate::error::{Error, Result};
+use crate::host::Arch;
 use crate::host::process::{self, run};
 
 const UPLOAD_LIMIT: Duration = Duration::from_secs(1800);
@@ -35,6 +36,10 @@ pub fn survey(destination: &str) -> Result<Survey> {
 }
 
 impl Survey {
+    pub fn arch(&self) -> Arch {
+        Arch::named(self.system.rsplit(' ').next().unwrap_or_default())
+    }
+
     /// Fails unless this very program could run there.
     pub fn check_takes_this_bothy(&self) -> Result<()> {
         let own = rustix::system::uname();

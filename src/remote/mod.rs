@@ -38,6 +38,7 @@ fn far(store: &Store, settings: &Settings) -> Box<dyn Far> {
 pub fn machines(store: Store, settings: Settings) -> Machines {
     let mut machines = Machines::new(store.clone(), settings);
     if store.host.is_some() {
+        machines.arch = hosts::read(&store).map_or(machines.arch, |host| host.arch);
         machines.stand_in = Some(Box::new(Remote { far: far(&store, &machines.settings), store }));
     }
     machines

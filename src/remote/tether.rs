@@ -127,7 +127,7 @@ fn start(line: &Line) -> Result<UnixStream> {
 pub fn hold_tether(line: &Line) -> Result<()> {
     rustix::process::setsid().map_err(io::Error::from)?;
     fs_err::write(line.folder().join("tether.pid"), format!("{}\n", std::process::id()))?;
-    let Host { destination, program, cluster } = hosts::read(&line.store)?;
+    let Host { destination, program, cluster, .. } = hosts::read(&line.store)?;
     let client = if cluster.is_some() { cluster::CLIENT.to_owned() } else { hosts::client_id(&line.store)? };
     // A guest gets the user's region, not its host's.
     let locale = format!("LC_ALL={}", region::locale().as_deref().unwrap_or("C"));

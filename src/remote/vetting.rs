@@ -1,5 +1,6 @@
 //! The answers of a named host that could steer this machine, and what is believed of each. Some calls need none.
 
+use super::cluster;
 use super::engine::{Far, Remote};
 use crate::engine::calls::types::*;
 use crate::engine::mirror;
@@ -40,7 +41,9 @@ impl Vetted<'_> {
             *record = record.clone().and_then(|told| mirror::admit(&self.0.store, name, told));
         }
         for (name, gone) in known.iter().filter(|(name, _)| !records.iter().any(|(there, _)| there == name)) {
-            let may_yet_come = gone.id.is_nil() && Timestamp::now().duration_since(gone.created).as_mins() < 10;
+            // A pod may queue for hours.
+            let is_recent = Timestamp::now().duration_since(gone.created).as_mins() < 10;
+            let may_yet_come = gone.id.is_nil() && (is_recent || cluster::id_for(&self.0.store, name)?.is_some());
             (!may_yet_come).then(|| mirror::retire(&self.0.store, gone.id, name)).transpose()?;
         }
         Ok(records)

@@ -100,11 +100,19 @@ impl Store {
 
     /// Takes the named lock, telling the user if that means waiting. `holder` completes "Waiting for …".
     pub fn lock(&self, name: &str, holder: &str, progress: &dyn Progress) -> Result<Lock> {
-        Lock::acquire(&self.locks_dir().join(name), || progress.step(&format!("Waiting for {holder}")))
+        Lock::acquire(&self.lock_file(name)?, || progress.step(&format!("Waiting for {holder}")))
     }
 
     pub fn try_lock(&self, name: &str) -> Result<Option<Lock>> {
-        Lock::try_acquire(&self.locks_dir().join(name))
+        Lock::try_acquire(&self.lock_file(name)?)
+    }
+
+    /// A lock removes its file in the end, and a part of its name may be a named host's word.
+    fn lock_file(&self, name: &str) -> Result<PathBuf> {
+        match name.contains('/') {
+            true => Err(Error::failed(format!("`{name}` cannot name a lock"))),
+            false => Ok(self.locks_dir().join(name)),
+        }
     }
 
     /// Held briefly by whoever makes a record refer to something, and by the sweep that deletes what none refers to.

@@ -165,7 +165,14 @@ fn snapshots_forks_and_the_trash_work(Both { project, .. }: &Both) {
 fn a_host_that_is_forgotten_keeps_its_vms(Both { project, .. }: &Both) {
     project.bothy("host rm big").ok();
     assert!(project.scenario.vms().is_empty());
+    project.bothy("host add big other").exits(3).says("was far").says("t-far");
     project.bothy("host add big far").ok();
     assert_eq!(items(&project.bothy("host ls --json").ok().json()["hosts"])[1]["vms"], 1);
     assert_eq!(project.guest("cat unsaved"), "unsaved");
+
+    let tether = || read(project.scenario.state().join("hosts/big/tether.pid"));
+    let before = tether();
+    project.bothy("host add twin far").ok();
+    assert_eq!((project.scenario.vms().len(), tether()), (1, before), "a second name has ended the first one's engine");
+    project.bothy("host rm twin").ok();
 }

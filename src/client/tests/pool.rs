@@ -113,7 +113,7 @@ fn a_release_spares_a_vm_whose_lease_has_ended_meanwhile() {
 fn an_emptied_pool_stays_so_until_its_project_gets_a_vm() {
     let bench = with_a_pool(2);
     assert!(bench.machines.engine().images(&None).unwrap().iter().all(|image| !image.used_by.is_empty()));
-    bench.machines.engine().delete(&Garbage::Spares, &Silent).unwrap();
+    bench.machines.engine().delete(&Garbage::Spares(None), &Silent).unwrap();
     bench.run(Refill, None).0.unwrap();
     assert_eq!(spares(&bench).len(), 0);
     bench.assert_converges();
@@ -131,6 +131,6 @@ fn a_new_checkout_at_the_same_path_replaces_the_pool() {
     assert!(spares(&bench).len() == 1 && spares(&bench) != before);
 
     fs_err::remove_dir_all(&root).unwrap();
-    bench.machines.engine().delete(&Garbage::Overdue, &Silent).unwrap();
+    crate::client::empty_orphaned_pools(&bench.machines, &Silent).unwrap();
     assert_eq!(spares(&bench).len(), 0);
 }

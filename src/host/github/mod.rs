@@ -54,9 +54,9 @@ pub struct Runner {
     id: u64,
 }
 
-/// GitHub's name for that of the guests.
-pub fn architecture() -> &'static str {
-    match Arch::of_guests() {
+/// GitHub's name for it.
+pub fn architecture(arch: Arch) -> &'static str {
+    match arch {
         Arch::X86_64 => "x64",
         Arch::Aarch64 => "arm64",
     }
@@ -102,10 +102,10 @@ impl Repository {
     }
 
     /// The runner's program for the guests.
-    pub fn application(&self, progress: &dyn Progress) -> Result<Application> {
+    pub fn application(&self, arch: Arch, progress: &dyn Progress) -> Result<Application> {
         let all: Vec<Application> = read(&self.call(Method::GET, "downloads", None, progress)?)?;
-        let fitting = all.into_iter().find(|it| it.os == "linux" && it.architecture == architecture());
-        fitting.ok_or_else(|| Error::failed(format!("GitHub has no runner for linux on {}", architecture())))
+        let fitting = all.into_iter().find(|it| it.os == "linux" && it.architecture == architecture(arch));
+        fitting.ok_or_else(|| Error::failed(format!("GitHub has no runner for linux on {}", architecture(arch))))
     }
 
     pub fn register(&self, name: &str, labels: &[String], progress: &dyn Progress) -> Result<Registration> {

@@ -34,6 +34,8 @@ pub struct Berth {
     /// Those of its VMs. It has more than one only while a fork is made.
     pub names: BTreeSet<String>,
     pub spare: Option<Spare>,
+    /// The pool of which it is becoming a spare.
+    pub is_meant_for: Option<String>,
     /// Nothing has been done to it since it gave `rows` and `trash`.
     pub is_settled: bool,
     pub rows: Vec<Row>,

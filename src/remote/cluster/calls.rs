@@ -259,7 +259,7 @@ impl Engine for Fleet {
 
     fn set_pool(&self, pool: &Pool, progress: &dyn Progress) -> Result<()> {
         Engine::set_pool(&self.desk, pool, progress)?;
-        if pool.size == 0 { self.empty_pools(Some(&pool.id), progress) } else { Ok(()) }
+        if pool.size == 0 { self.empty_pools(Some(&pool.id)) } else { Ok(()) }
     }
 
     fn fill_pool(&self, id: &str, supplies: &Supplies, progress: &dyn Progress) -> Result<()> {
@@ -313,7 +313,9 @@ impl Engine for Fleet {
         match garbage {
             Garbage::Overdue => self.tidy_berths(progress),
             Garbage::Items(ids) => self.delete_items(ids, progress),
-            Garbage::Spares => self.desk.delete(garbage, progress).and_then(|()| self.empty_pools(None, progress)),
+            Garbage::Spares(pool) => {
+                self.desk.delete(garbage, progress).and_then(|()| self.empty_pools(pool.as_deref()))
+            }
             Garbage::Leftovers(paths) => {
                 let is_lost = |it: &&Berth| it.is_lost && paths.contains(&folder_of(&self.store, &it.id));
                 Berth::all(&self.store)?

@@ -17,6 +17,7 @@ use crate::error::{Error, Kind, Result};
 use crate::host::{cancel, locked};
 use crate::plan::State;
 use crate::progress::{Progress, Silent};
+use crate::project::check_name;
 use crate::remote::engine::{Caller, Far};
 use crate::remote::tether::{self, Line};
 use crate::settings::Settings;
@@ -244,6 +245,7 @@ impl Fleet {
                 return if berth.is_new { self.scrap(&id) } else { Ok(()) };
             };
             let (rows, (items, trash)) = (mooring.engine.list()?, mooring.engine.trash(&Silent)?);
+            rows.iter().try_for_each(|row| check_name(&row.name))?;
             let runs = berth.spare.is_some() || rows.iter().any(|row| row.state == Some(State::Running));
             if !runs && (berth.claim.is_none() || (rows.is_empty() && items.is_empty())) {
                 return self.scrap(&id);

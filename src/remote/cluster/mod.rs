@@ -23,7 +23,7 @@ pub use self::supervisor::{POD_COMMAND, supervise};
 use super::hosts;
 use crate::error::{Error, Result};
 use crate::host::programs;
-use crate::store::{self, Store};
+use crate::store::Store;
 
 pub const SCHEME: &str = "k8s://";
 /// Whose home an engine in a pod serves. It never has another client.
@@ -53,8 +53,7 @@ impl Cluster {
     /// For the host that `store` is for.
     pub fn new(store: &Store, destination: &str, options: Options) -> Result<Self> {
         let (context, namespace) = split(destination)?;
-        let host = store.host.as_deref().unwrap_or_default();
-        let owner = store::digest(&[hosts::client_id(store)?.as_bytes(), host.as_bytes()])[..10].to_owned();
+        let owner = hosts::client_id(store)?;
         Ok(Self { context: context.to_owned(), namespace: namespace.to_owned(), owner, options })
     }
 

@@ -134,6 +134,8 @@ impl Cluster {
                 let complaint = error.detail.as_deref().unwrap_or_default();
                 match complaint.find("exceeded quota") {
                     _ if complaint.contains("(AlreadyExists)") => break,
+                    // The quota is checked first, and counts one that exists twice.
+                    Some(_) if object["kind"] != "Pod" && self.has_claim(&berth.id)? => break,
                     Some(at) => {
                         wait.go_on(Some(complaint[at..].trim().to_owned())).and_then(|()| wait::pause(RETRY_AFTER))?
                     }

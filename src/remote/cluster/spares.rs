@@ -61,14 +61,22 @@ impl Fleet {
         Ok(())
     }
 
-    /// Of the pool with this id, or of all. A filling that is under way sees the change before its next spare.
-    pub(super) fn empty_pools(&self, pool: Option<&str>, progress: &dyn Progress) -> Result<()> {
-        let _only_keeper = self.store.lock("spares", "a pool to be filled", progress)?;
+    /// Of the pool with this id, or of all. It waits for no filling, since that may queue for the room which the user is
+    /// about to free. One that loses its pod clears up by itself.
+    pub(super) fn empty_pools(&self, pool: Option<&str>) -> Result<()> {
+        let is_on_its_way = |it: &Berth| it.is_meant_for.as_deref().is_some_and(|own| pool.is_none_or(|it| it == own));
+        let mut unfinished = Berth::all(&self.store)?.into_iter().filter(is_on_its_way);
+        unfinished.try_for_each(|berth| self.cluster.delete(&berth.id, "pod", false))?;
         self.drop_spares(pool, &[])
     }
 
     pub(super) fn fill(&self, id: &str, supplies: &Supplies, progress: &dyn Progress) -> Result<()> {
-        let _only_keeper = self.store.lock("spares", "a pool to be filled", progress)?;
+        let _only_keeper = self.store.lock(&format!("spares-{id}"), "the pool to be filled", progress)?;
+        let filled = self.add_spares(id, supplies, progress);
+        if self.desk.free_seats(id)?.is_some() { filled } else { self.drop_spares(Some(id), &[]) }
+    }
+
+    fn add_spares(&self, id: &str, supplies: &Supplies, progress: &dyn Progress) -> Result<()> {
         let spare = Spare { pool: id.to_owned(), mould: supplies.mould()? };
         let size = supplies.source()?.order().size;
         while let Some(seats) = self.desk.free_seats(id)? {
@@ -79,13 +87,14 @@ impl Fleet {
             if kept.len() + seats.claimed >= seats.unleased {
                 break;
             }
-            let used = self.add_berth(Berth::new(Some(claim_for(size))))?;
+            let used =
+                self.add_berth(Berth { is_meant_for: Some(id.to_owned()), ..Berth::new(Some(claim_for(size))) })?;
             let make = || {
                 let (mooring, mut supplies) = (self.moor(&used.id, Need::Run(size), Some(progress))?, supplies.clone());
                 self.stock(&mooring, &mut supplies, progress)?;
                 mooring.engine.set_pool(&Pool { size: 1, ..seats.pool }, progress)?;
                 mooring.engine.fill_pool(id, &supplies, progress)?;
-                Berth::change(&self.store, &used.id, |berth| berth.spare = Some(spare.clone()))
+                Berth::change(&self.store, &used.id, |it| (it.spare, it.is_meant_for) = (Some(spare.clone()), None))
             };
             make().inspect_err(|_| drop(cancel::shielded(|| self.scrap(&used.id))))?;
             self.let_go(used)?;

@@ -27,7 +27,7 @@ impl Fleet {
             Step::SetLinks(links) if !links.is_empty() => {
                 return Err(Error::usage("VMs on a cluster cannot be linked, since each is alone in its pod"));
             }
-            Step::Create(size) => self.bind_new(token, *size, supplies)?,
+            Step::Create(size) => self.bind_new(token, *size, supplies, progress)?,
             Step::RestoreVm { item, .. } | Step::ForkItem { item, .. } => {
                 let used = self.use_berth(&self.berth_with_item(item)?, progress)?;
                 self.bind_name(token, used)?
@@ -121,9 +121,12 @@ impl Fleet {
         self.bind(token, used).and_then(|()| Berth::assign(&self.store, &id, &token.name)).map(|()| id)
     }
 
-    /// One with a pool may be leased later, and so needs a claim.
-    fn bind_new(&self, token: &Token, size: Size, supplies: &Supplies) -> Result<String> {
-        let is_kept = supplies.outset.as_ref().is_none_or(|outset| !outset.for_one_command || outset.pool.is_some());
+    fn bind_new(&self, token: &Token, size: Size, supplies: &Supplies, progress: &dyn Progress) -> Result<String> {
+        let is_kept = supplies.outset.as_ref().is_none_or(|outset| !outset.for_one_command || outset.for_a_lease);
+        if supplies.outset.as_ref().is_some_and(|outset| outset.pool.is_some()) {
+            // A spare has a claim, which a `run` that was killed has left behind.
+            self.tidy_berths(progress)?;
+        }
         let new = || self.add_berth(Berth::new(is_kept.then(|| claim_for(size))));
         self.bind_name(token, self.take_spare(supplies)?.map_or_else(new, Ok)?)
     }

@@ -6,6 +6,7 @@ use std::sync::mpsc;
 
 use serde_json::json;
 
+use crate::support::far_host::FarHost;
 use crate::support::{Project, Registry, Scenario, check_all, files_under, read_json, string, write};
 
 const OWN: &str = if cfg!(target_arch = "x86_64") { "amd64" } else { "arm64" };
@@ -37,7 +38,7 @@ fn an_image_becomes_a_vm_with_packs_and_tools_on_top() {
         project.bothy("update node:24 --json").ok().json()["moved"],
         json!([{"tool": "node:24", "from": digest, "to": moved}])
     );
-    assert_eq!(project.plan(), ["from:rebuild"]);
+    assert_eq!(project.plan(), ["from:rebuild", "setup:live"]);
 }
 
 fn it_has_the_images_files_variables_and_user(project: &Project) {
@@ -166,6 +167,20 @@ fn a_pull_that_must_fail_does_so_before_any_vm() {
     assert!(!scenario.state().join("builds").exists());
     project.bothy("images prune --yes").ok();
     assert!(files_under(&scenario.state()).iter().all(|file| !file.starts_with("pulled")));
+}
+
+#[test]
+#[ignore = "needs VM tools"]
+fn a_pull_for_a_named_host_goes_by_its_architecture() {
+    let (mut scenario, _far) = FarHost::add(Scenario::begin(), &[""]);
+    let registry = Registry::start(&mut scenario);
+    registry.push(&scenario, "alpine", "library/alpine:3", "oci");
+    let (project, note) = (scenario.checkout("t-far", "from: alpine:3"), scenario.state().join("hosts/big/host.json"));
+    project.bothy("--on big images build").exits(2).says("it is Alpine");
+    let mut host = read_json(&note);
+    host["arch"] = json!(if OWN == "amd64" { "Aarch64" } else { "X86_64" });
+    write(note, host.to_string());
+    project.bothy("--on big images build").exits(2).says("not made for linux/");
 }
 
 /// It wants a token, as public registries do. It drops its first connection, and fails the first two requests for a token.

@@ -6,8 +6,8 @@ use serde_json::Value;
 
 use super::rig;
 use crate::support::{
-    Project, SHORT_DEADLINE, Scenario, Signal, check_all, eventually, eventually_within, get, items, read, string,
-    write,
+    Project, SHORT_DEADLINE, Scenario, Signal, check_all, eventually, eventually_within, get, items, read, read_json,
+    string, write,
 };
 
 const ADD: &str = "host add fleet k8s://test/vms --no-kvm --image";
@@ -53,6 +53,7 @@ fn vms_run_in_pods() {
             more_shards_than_fit_queue_and_share_image_and_setup,
             a_throwaway_goes_without_its_client,
             a_pool_waits_in_pods,
+            a_vm_that_queues_for_long_keeps_its_checkout,
             it_moves_here_and_back,
             an_upgrade_asks_and_nothing_is_left,
         ]
@@ -234,6 +235,38 @@ fn a_pool_waits_in_pods(first: &Project) {
     });
     project.bothy("pool rm").ok();
     assert_eq!(counts(first), [1, 1]);
+
+    admin(first, "cordon --selector kubernetes.io/os");
+    let filling = project.bothy("pool set 1").start();
+    eventually_within(SHORT_DEADLINE, "its spare to queue", || filling.stderr().contains("unschedulable"));
+    project.bothy("pool rm").limit(SHORT_DEADLINE).ok();
+    filling.wait();
+    admin(first, "uncordon --selector kubernetes.io/os");
+    assert_eq!(counts(first), [1, 1]);
+}
+
+fn a_vm_that_queues_for_long_keeps_its_checkout(first: &Project) {
+    let project = first.scenario.checkout("t-queued", SMALL);
+    first.bothy("images").ok();
+    admin(first, "cordon --selector kubernetes.io/os");
+    let waiting = project.bothy("up --yes").start();
+    eventually_within(SHORT_DEADLINE, "it to queue", || waiting.stderr().contains("unschedulable"));
+    let copy = first.scenario.state().join("hosts/fleet/vms/t-queued/vm.json");
+    let mut record = read_json(&copy);
+    record["created"] = "2020-01-01T00:00:00Z".into();
+    write(copy, record.to_string());
+    first.bothy("secrets ls").ok();
+    admin(first, "uncordon --selector kubernetes.io/os");
+    waiting.wait().exited(0);
+    project.assert_settled();
+
+    let tethers = || first.scenario.command("pgrep").words("-cf").arg("bothy _tethe[r]").run().text();
+    assert_ne!(tethers(), "0");
+    first.bothy("host rm fleet").ok();
+    eventually("its connections to end", || tethers() == "0");
+    first.bothy(ADD).arg(IMAGE).ok();
+    first.bothy("host use fleet").ok();
+    project.bothy("rm t-queued --yes --force --purge").ok();
 }
 
 fn it_moves_here_and_back(project: &Project) {

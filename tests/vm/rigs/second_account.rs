@@ -1,6 +1,6 @@
 //! A named host whose account can read nothing of the client's, and has never had bothy or its settings.
 
-use crate::support::{Scenario, eventually, get, read, read_json, string, write};
+use crate::support::{Scenario, eventually, get, read, write};
 
 const FILE: &str = r#"ports: [8000]
 secrets: [T_TOKEN]
@@ -22,9 +22,7 @@ fn a_vm_runs_under_another_account() {
     scenario.command("ssh").words("far cat").arg(project.dir.join("README")).exits(1).says("permission denied");
 
     scenario.bothy("host add big far --yes").ok().says("is added");
-    let home =
-        format!(".local/share/bothy/clients/{}/state", string(&read_json(scenario.state().join("client.json"))["id"]));
-    let copy = format!("tar --sparse -c builds images keys pool | ssh far tar -xC {home}");
+    let copy = "tar --sparse -c builds images keys pool | ssh far 'tar -xC .local/share/bothy/clients/*/state'";
     scenario.command("sh").arg("-ec").arg(copy).dir(images).ok();
     write(scenario.dir.join("token"), "from the first account");
     project.bothy("--on big secrets set T_TOKEN file:../token --vm t-other").ok();

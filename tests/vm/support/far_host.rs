@@ -1,5 +1,6 @@
 //! A named host: a real sshd on loopback, whose logins get a home and a state folder of their own.
 
+use std::collections::BTreeSet;
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
@@ -8,7 +9,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::command::Running;
-use super::{Cmd, Scenario, backend, eventually, is_alive, on_lima, read, read_json, string, write};
+use super::{Cmd, Scenario, backend, eventually, is_alive, on_lima, read, write};
 
 pub const FAR: &str = "big";
 
@@ -87,8 +88,10 @@ fn tether_pid(home: &Path) -> PathBuf {
 
 /// Returns its home on the host.
 fn add_client(scenario: &Scenario, home: &Path) -> PathBuf {
+    let clients = || BTreeSet::from_iter(bothy::store::names_in(&scenario.home.join("account/state/clients")).unwrap());
+    let earlier = clients();
     scenario.bothy(&format!("host add {FAR} far --yes")).env("BOTHY_HOME", home).ok().says("is added");
-    let client = string(&read_json(home.join("state/client.json"))["id"]);
+    let client = (&clients() - &earlier).pop_first().unwrap();
     let there = scenario.home.join("account/state/clients").join(&client);
     cut(&tether_pid(home));
     std::fs::remove_dir_all(there.join("state")).unwrap();
