@@ -16,6 +16,7 @@ use crate::catalog::script::render;
 use crate::catalog::{Pack, PackManifest};
 use crate::error::{Error, Result};
 use crate::project::{Container, Origin, Pins};
+use crate::protocol::PROGRAM;
 use crate::store;
 
 /// Where the builder puts the script that gives a system the host's mirrors and authorities.
@@ -60,7 +61,7 @@ pub(super) fn steps(container: &Container, core: &Pack) -> Result<Vec<Step>> {
     for Step { title, script, .. } in inside {
         steps.push(Step::new(title, render("image/container-enter", context! { root, script })?));
     }
-    steps.push(Step::new("making it the root", render("image/container-swap", context! { root })?));
+    steps.push(Step::new("making it the root", render("image/container-swap", context! { root, program => PROGRAM })?));
     Ok(steps)
 }
 

@@ -2,9 +2,16 @@
 # Installs the guest program, which is on stdin, and the settings that go with it. No image's key depends on this.
 set -eu
 program='{{ program }}'
+files=("$program" '{{ build_file }}')
 put() {
   mkdir -p "${1%/*}"
   printf %s "$2" >"$1"
+  files+=("$1")
+}
+link() {
+  mkdir -p "${1%/*}"
+  ln -sf "$2" "$1"
+  files+=("$1")
 }
 
 mkdir -p "${program%/*}"
@@ -63,7 +70,7 @@ put /etc/profile.d/zzz-bothy-path.sh 'if [ "${USER-}" = dev ] && [ -s /var/lib/b
 fi
 '
 # /tmp is on the system disk, where memory does not cap it. It still begins each boot empty.
-ln -sf /dev/null /etc/systemd/system/tmp.mount
+link /etc/systemd/system/tmp.mount /dev/null
 put /etc/systemd/system/bothy-tmp.service '[Unit]
 Description=Empty /tmp
 DefaultDependencies=no
@@ -75,8 +82,7 @@ Type=oneshot
 RemainAfterExit=yes
 ExecStart=-find /tmp -xdev -mindepth 1 -delete
 '
-mkdir -p /etc/systemd/system/multi-user.target.wants
-ln -sf ../bothy-guest.service ../bothy-tmp.service /etc/systemd/system/multi-user.target.wants
+for unit in bothy-guest bothy-tmp; do link "/etc/systemd/system/multi-user.target.wants/$unit.service" "../$unit.service"; done
 
 put /etc/sysctl.d/60-bothy.conf 'fs.inotify.max_user_watches = 1048576
 fs.inotify.max_user_instances = 8192
@@ -94,6 +100,8 @@ TasksMax=infinity
 put /etc/ssh/sshd_config.d/90-bothy-user.conf "Match User dev
   ForceCommand $program login
 "
+# A container's root takes them over when it replaces this one.
+printf '%s\n' "${files[@]}" >"$program.files"
 if [ -d /run/bothy ]; then : >/run/bothy/sshd-is-stale; fi
 sync -f /etc
 

@@ -1,11 +1,13 @@
 #!/bin/bash
-# Puts the new root in the place of the one that runs, with that one's kernel, and turns the machine off.
+# Puts the new root in the place of the one that runs, with that one's kernel and guest program, and powers off.
 set -euo pipefail
 root='{{ root }}'
 umount /boot/efi /etc/machine-id /var/lib/containers/storage/overlay 2>/dev/null || true
 rm -rf "${root:?}/boot" "$root/lib/modules"
 mv /boot "$root/boot"
 mv /usr/lib/modules "$root/lib/modules"
+tar --create --files-from '{{ program }}.files' '{{ program }}.files' |
+  chroot "$root" /bin/tar --extract --keep-directory-symlink
 
 # No library can be loaded halfway. systemd could not shut down without its own files, so the disk is frozen instead.
 cp /usr/bin/busybox /busybox

@@ -100,6 +100,7 @@ fn a_dev_containers_dockerfile_is_built_with_a_granted_login() {
         "own built\n/home/dev/.own: hello /opt/tools: note /usr/games: sl"
     );
     assert_eq!(project.guest("id -Gn; command -v systemctl"), "dev nvm\n/usr/bin/systemctl");
+    assert_eq!(project.guest("findmnt -no TARGET -T /tmp; cat /proc/sys/fs/inotify/max_user_watches"), "/\n1048576");
     // Its preset is from bothy's own image, whose layer it rests on.
     assert!(scenario.image("from .devcontainer/Dockerfile")["hosts"] == json!({}));
     let index = string(&scenario.image("python")["hosts"]["pypi"][0]);
