@@ -54,7 +54,8 @@ impl Accel {
         if self == Self::Tcg {
             // An emulated processor does not speculate, and its timer is too uneven for the kernel's check.
             // It takes seconds to load systemd's BPF programs, and to set up a KVM that would be of no use.
-            line += " mitigations=off no_timer_check lsm=landlock,yama,apparmor module_blacklist=kvm";
+            // It computes a CRC bit by bit, which ext4 does faster from a table.
+            line += " mitigations=off no_timer_check lsm=landlock,yama,apparmor module_blacklist=kvm,crc32c_intel";
         }
         if (self, arch) == (Self::Tcg, Arch::X86_64) {
             // While one processor scans the PCI bus, another's access to its timer can go astray or abort QEMU.

@@ -4,13 +4,14 @@ set -euo pipefail
 lent=/var/tmp/bothy-lent homes=/var/lib/bothy/homes
 if [ -e $lent/account ]; then
   { read -r name && read -r home && read -ra groups; } <$lent/account
-  if [ "$name" != dev ]; then
-    # Further names for the same ids, which the image's scripts may use.
-    getent group "$name" >/dev/null || groupadd --non-unique --gid 1000 "$name"
-    useradd --non-unique --uid 1000 --gid 1000 --no-create-home --home-dir /home/dev --shell /bin/bash "$name"
-  fi
+  # Further names for the same ids, which the image's scripts may use.
+  [ "$name" = dev ] || useradd --non-unique --uid 1000 --gid 1000 --no-create-home --home-dir /home/dev --shell /bin/bash "$name"
   for group in "${groups[@]}"; do
-    if [ "$group" != "$name" ] && getent group "$group" >/dev/null; then usermod --append --groups "$group" dev; fi
+    if getent group "$group" >/dev/null; then
+      usermod --append --groups "$group" dev
+    else
+      groupadd --non-unique --gid 1000 "$group"
+    fi
   done
   # The data disk covers /home. A new home begins as a copy of /etc/skel, and the old path leads there.
   kept=$homes/${home#/home/}

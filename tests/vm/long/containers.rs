@@ -12,7 +12,7 @@ use crate::support::{Project, Registry, Scenario, check_all, files_under, read_j
 const OWN: &str = if cfg!(target_arch = "x86_64") { "amd64" } else { "arm64" };
 const NODE: &str = "from: node:24\npacks: [postgres]\napt: [sl]\ntools: {'npm:semver': 7.5.4}\nsetup: node -p 'Math.random()' >~/installed";
 const DOCKERFILE: &str = "ARG BASE\r\nFROM ${BASE}:1 AS dev\r\nCOPY --link tools /opt/tools\r
-RUN echo deb file:/absent stable main >/etc/apt/stale.list\r\nUSER vscode\r
+RUN groupadd --system tools && usermod -aG tools vscode && echo deb file:/absent stable main >/etc/apt/stale.list\r\nUSER vscode\r
 RUN mkdir ~/.own && printf '#!/bin/sh\\necho own $MOTTO\\n' >~/.own/hello && chmod +x ~/.own/hello && \\\r
   sudo apt-get update && sudo apt-get install --yes --no-install-recommends sl && sudo mv /etc/apt/stale.list /etc/apt/sources.list.d\r
 ENV PATH=/home/vscode/.own:$PATH MOTTO=built\r\nFROM absent.invalid/never\r\n";
@@ -99,7 +99,7 @@ fn a_dev_containers_dockerfile_is_built_with_a_granted_login() {
         project.guest("hello; ls -A /opt/tools /usr/games ~/.own | xargs"),
         "own built\n/home/dev/.own: hello /opt/tools: note /usr/games: sl"
     );
-    assert_eq!(project.guest("id -Gn; command -v systemctl"), "dev nvm\n/usr/bin/systemctl");
+    assert_eq!(project.guest("id -Gn; chgrp nvm ~/.own; command -v systemctl"), "dev tools\n/usr/bin/systemctl");
     assert_eq!(project.guest("findmnt -no TARGET -T /tmp; cat /proc/sys/fs/inotify/max_user_watches"), "/\n1048576");
     // Its preset is from bothy's own image, whose layer it rests on.
     assert!(scenario.image("from .devcontainer/Dockerfile")["hosts"] == json!({}));
