@@ -3,7 +3,9 @@ apt:
   - chromium
   - chromium-driver
   - fonts-dejavu-core
+  - fonts-droid-fallback
   - fonts-liberation
+  - fonts-noto-color-emoji
   - libnss3-tools
   - openbox
   - scrot
