@@ -56,6 +56,8 @@ pub fn serve_port() -> io::Result<()> {
 pub fn serve_stdio() -> io::Result<()> {
     let input = File::from(io::stdin().as_fd().try_clone_to_owned()?);
     let output = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    // sshd and this program then take turns less often.
+    let _ = rustix::pipe::fcntl_setpipe_size(&input, 1 << 20);
     greet(&input, &output, &prepare()?)?;
     runtime()?.block_on(async {
         let mut working = serve(&Descriptor::new(input)?, &Descriptor::new(output)?).await;
