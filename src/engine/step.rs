@@ -229,7 +229,12 @@ pub fn take(
         Step::ApproveServices(services) => vm.update(|record| record.services.clone_from(services))?,
         Step::EndServices(names) => vm.guest()?.end_services(names.iter().cloned().collect())?,
         Step::LaunchServices(names) => services::launch(vm, names)?,
-        Step::AwaitWork { of_start } => effects.warnings.extend(services::await_work(vm, *of_start, progress)?),
+        Step::AwaitWork { of_start } => {
+            let mut warnings = services::await_work(vm, *of_start, progress)?;
+            // A restart has waited for the services already.
+            warnings.retain(|warning| !effects.warnings.contains(warning));
+            effects.warnings.extend(warnings);
+        }
         Step::AwaitServices(names) => effects.warnings.extend(services::await_ready(vm, names, progress)?),
     }
     Ok(())
