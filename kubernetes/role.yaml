@@ -4,9 +4,10 @@ kind: Role
 metadata:
   name: bothy
 rules:
+  # A pool's pod is patched with a deadline when a throwaway takes it.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [create, delete, get, list, watch]
+    verbs: [create, delete, get, list, patch, watch]
   - apiGroups: [""]
     resources: [pods/exec]
     verbs: [create, get]

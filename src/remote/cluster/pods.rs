@@ -6,6 +6,7 @@ use std::process::{Child, Stdio};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::Cluster;
@@ -206,9 +207,20 @@ impl Cluster {
     }
 
     pub(super) fn grow_claim(&self, berth: &str, size: Bytes) -> Result<()> {
-        let change =
-            format!("--patch={}", json!({"spec": {"resources": {"requests": {"storage": size.0.to_string()}}}}));
-        self.ask(&["patch", "pvc", &self.name_of(berth), &change], String::new()).map(drop)
+        self.patch(berth, "pvc", &json!({"resources": {"requests": {"storage": size.0.to_string()}}}))
+    }
+
+    /// Gives a pod that runs the time of a throwaway from now on. Kubernetes counts from the pod's start.
+    pub(super) fn set_deadline(&self, berth: &str) -> Result<()> {
+        let words = ["get", "pod", &self.name_of(berth), "--output=jsonpath-as-json={.status.startTime}"];
+        let [began]: [Timestamp; 1] = serde_json::from_str(&self.ask(&words, String::new())?)?;
+        let age = Duration::try_from(Timestamp::now().duration_since(began)).unwrap_or_default();
+        self.patch(berth, "pod", &json!({"activeDeadlineSeconds": (age + self.options.deadline).as_secs().max(1)}))
+    }
+
+    fn patch(&self, berth: &str, kind: &str, spec: &Value) -> Result<()> {
+        let change = format!("--patch={}", json!({"spec": spec}));
+        self.ask(&["patch", kind, &self.name_of(berth), &change], String::new()).map(drop)
     }
 }
 

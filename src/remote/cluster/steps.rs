@@ -127,8 +127,11 @@ impl Fleet {
             // A spare has a claim, which a `run` that was killed has left behind.
             self.tidy_berths(progress)?;
         }
-        let new = || self.add_berth(Berth::new(is_kept.then(|| claim_for(size))));
-        self.bind_name(token, self.take_spare(supplies)?.map_or_else(new, Ok)?)
+        let Some(spare) = self.take_spare(supplies)? else {
+            return self.bind_name(token, self.add_berth(Berth::new(is_kept.then(|| claim_for(size))))?);
+        };
+        let id = self.bind_name(token, spare)?;
+        if is_kept { Ok(id) } else { self.cluster.set_deadline(&id).map(|()| id) }
     }
 
     /// Of the item with this id, or else of the newest of the VM with this name.

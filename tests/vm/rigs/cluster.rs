@@ -18,6 +18,7 @@ ports: [8000]
 secrets: [T_TOKEN]
 start: exec perl -MIO::Socket -e '$s = IO::Socket::INET->new(LocalAddr => "127.0.0.1:8000", Listen => 9, Reuse => 1);
   while ($c = $s->accept) { 1 while <$c> =~ /\S/; print $c "HTTP/1.0 200 OK\r\n\r\n", `cat README`; close $c }'"#;
+const DEADLINE: u64 = 24 * 3600;
 const SMALL: &str = "cpus: 1\npacks: [stamp]";
 
 #[test]
@@ -53,6 +54,7 @@ fn vms_run_in_pods() {
             more_shards_than_fit_queue_and_share_image_and_setup,
             a_throwaway_goes_without_its_client,
             a_pool_waits_in_pods,
+            the_depot_comes_back_under_a_full_quota,
             a_vm_that_queues_for_long_keeps_its_checkout,
             it_moves_here_and_back,
             an_upgrade_asks_and_nothing_is_left,
@@ -187,7 +189,7 @@ fn more_shards_than_fit_queue_and_share_image_and_setup(first: &Project) {
     let mut running = project.bothy("run --count 5 -- sh -c").arg(script).start();
     eventually_within(SHORT_DEADLINE * 3, "the shards to end", || {
         std::thread::sleep(std::time::Duration::from_secs(2));
-        let pods = objects(first, "pods").into_iter().filter(|pod| pod["spec"]["activeDeadlineSeconds"] == 24 * 3600);
+        let pods = objects(first, "pods").into_iter().filter(|pod| pod["spec"]["activeDeadlineSeconds"] == DEADLINE);
         nodes.extend(pods.filter_map(|pod| pod["spec"]["nodeName"].as_str().map(str::to_owned)));
         running.has_ended()
     });
@@ -207,17 +209,50 @@ fn more_shards_than_fit_queue_and_share_image_and_setup(first: &Project) {
 
 fn a_throwaway_goes_without_its_client(first: &Project) {
     let project = first.scenario.checkout("t-orphan", SMALL);
-    let mut running = project.bothy("run -- sh -c").arg("echo begun; sleep 900").start();
-    eventually_within(SHORT_DEADLINE, "the command to begin", || running.stdout().contains("begun"));
-    running.signal(Signal::KILL);
-    let runs = || objects(first, "pods").iter().filter(|pod| pod["status"]["phase"] == "Running").count();
-    eventually_within(SHORT_DEADLINE, "its pod to end", || {
+    let deadlines = || {
+        let pods = objects(first, "pods").into_iter().filter(|pod| pod["status"]["phase"] == "Running");
+        Vec::from_iter(pods.filter_map(|pod| pod["spec"]["activeDeadlineSeconds"].as_u64()))
+    };
+    let begin = || {
+        let running = project.bothy("run -- sh -c").arg("echo begun; sleep 900").start();
+        eventually_within(SHORT_DEADLINE, "the command to begin", || running.stdout().contains("begun"));
+        running
+    };
+    project.bothy("pool set 1").ok();
+    let lease = project.bothy("acquire --json").ok().json();
+    let mut unpooled = begin();
+    assert_eq!(deadlines(), [DEADLINE]);
+    project.bothy("release --purge").arg(string(&lease["lease"])).ok();
+    await_spare(&project);
+    let mut pooled = begin();
+    assert!(pooled.stderr().contains("from the pool"));
+    assert_eq!(deadlines().into_iter().filter(|seconds| *seconds > DEADLINE).count(), 1);
+    project.bothy("pool rm").ok();
+
+    [&mut unpooled, &mut pooled].into_iter().for_each(|running| running.signal(Signal::KILL));
+    eventually_within(SHORT_DEADLINE, "their pods to end", || {
         std::thread::sleep(std::time::Duration::from_secs(2));
-        runs() == 1
+        deadlines().is_empty()
     });
-    assert_eq!(first.scenario.vms().len(), 1);
     first.up();
-    assert_eq!(counts(first), [1, 1]);
+    assert_eq!((first.scenario.vms().len(), counts(first)), (1, [1, 1]));
+}
+
+fn await_spare(project: &Project) {
+    eventually_within(SHORT_DEADLINE, "a spare", || {
+        std::thread::sleep(std::time::Duration::from_secs(2));
+        project.bothy("pool ls --json").ok().json()["pools"][0]["waiting"] == 1
+    });
+}
+
+fn the_depot_comes_back_under_a_full_quota(project: &Project) {
+    admin(project, "create quota full --hard persistentvolumeclaims=2");
+    admin(project, "wait quota/full --for jsonpath={.status.used.persistentvolumeclaims}=2 --timeout 120s");
+    let depot = admin(project, "get pvc --output name").lines().find(|it| it.ends_with("-images")).unwrap().to_owned();
+    admin(project, &format!("delete --ignore-not-found {}", depot.replace("persistentvolumeclaim/", "pod/")));
+    let images = project.bothy("images").limit(SHORT_DEADLINE).run();
+    admin(project, "delete quota full");
+    images.exited(0).says("stamp");
 }
 
 fn a_pool_waits_in_pods(first: &Project) {
@@ -229,10 +264,7 @@ fn a_pool_waits_in_pods(first: &Project) {
     assert_eq!(project.bothy("exec --vm").arg(string(&lease["vm"])).words("-- cat README").ok().text(), "first");
     project.bothy("acquire").exits(5).says("every VM");
     project.bothy("release --purge").arg(string(&lease["lease"])).ok();
-    eventually_within(SHORT_DEADLINE, "a new spare", || {
-        std::thread::sleep(std::time::Duration::from_secs(2));
-        waiting() == 1
-    });
+    await_spare(&project);
     project.bothy("pool rm").ok();
     assert_eq!(counts(first), [1, 1]);
 
