@@ -21,7 +21,7 @@ impl BareLima {
     pub fn provision(scenario: &Scenario) -> Self {
         // Short for Lima's sockets, and on disk like bothy's images.
         let lima = Self { home: tempfile::tempdir_in("/var/tmp").unwrap() };
-        let base = scenario.image("debian-13");
+        let base = scenario.layer("", "debian-13");
         let folder = string(&base["path"]);
         let config = json!({
             "vmType": "qemu",

@@ -18,7 +18,7 @@ pub struct BareQemu<'a> {
 impl<'a> BareQemu<'a> {
     /// Boots once with cloud-init, which makes the keys and the network's settings.
     pub fn provision(scenario: &'a Scenario) -> Self {
-        let base = scenario.image("debian-13");
+        let base = scenario.layer("", "debian-13");
         let qemu = Self { scenario, kernel_folder: string(&base["path"]) };
         scenario.command("qemu-img").words("convert -O qcow2").arg(string(&base["disk"])).arg("bare.qcow2").ok();
         scenario.command("ssh-keygen").words("-q -t ed25519 -N '' -f key").ok();

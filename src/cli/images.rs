@@ -68,10 +68,10 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
             }
         },
         Command::Build { refresh } => {
-            let built = client::build_image(machines, &context.checkout()?, refresh, ui)?;
+            let image = client::build_image(machines, &context.checkout()?, refresh, ui)?;
             ui.finish();
-            match built.join(", ") {
-                _ if args.json => ui.json(json!({"built": built})),
+            match image.built.join(", ") {
+                _ if args.json => ui.json(json!(image)),
                 names if names.is_empty() => ui.say("The image is cached."),
                 names => ui.say(&format!("Built {names}.")),
             }

@@ -6,6 +6,7 @@ use super::claim::{free_name, lock_folder, of_folder};
 use super::consent::consent;
 use super::remembered::Remembered;
 use super::{Flags, container};
+use crate::engine::images::Built;
 use crate::engine::{Machines, Record, Supplies, Vm, find, mirror};
 use crate::error::{Error, Result};
 use crate::plan::{StartInFile, Step};
@@ -43,12 +44,7 @@ pub fn project_of(machines: &Machines, checkout: &Checkout) -> Result<Project> {
 }
 
 /// The one that `up` would give it. Returns the names of the layers that were built.
-pub fn build_image(
-    machines: &Machines,
-    checkout: &Checkout,
-    afresh: bool,
-    progress: &dyn Progress,
-) -> Result<Vec<String>> {
+pub fn build_image(machines: &Machines, checkout: &Checkout, afresh: bool, progress: &dyn Progress) -> Result<Built> {
     let (mut project, untrusted) = consented(machines, checkout, progress)?;
     let mut lock = LockFile::read(&checkout.root, &project)?;
     project.pin_to(&lock.pins);

@@ -27,7 +27,7 @@ macro_rules! engine_calls {
             prepare(image: str as String, order: Order as Order; progress) -> Source;
             pin_tools(image: str as String, names: BTreeSet<String> as BTreeSet<String>, afresh: bool as bool; progress) -> Pins;
             kept_setups(image: str as String, wish: SetupWish as SetupWish) -> Vec<Candidate>;
-            build_image(contents: Contents as Contents, size: Size as Size, stale_before: Option<Timestamp> as Option<Timestamp>; progress) -> Vec<String>;
+            build_image(contents: Contents as Contents, size: Size as Size, stale_before: Option<Timestamp> as Option<Timestamp>; progress) -> Built;
             mirrors(build: Option<String> as Option<String>) -> BTreeMap<String, BTreeSet<Destination>>;
             images(to_remove: Option<String> as Option<String>) -> Vec<Image>;
             has_bundle(digest: str as String; progress) -> bool;
@@ -59,7 +59,7 @@ pub mod types {
 
     pub use jiff::Timestamp;
 
-    pub use super::super::images::Outlook;
+    pub use super::super::images::{Built, Outlook};
     pub use super::super::interface::{Records, Seen, Taken, Trash};
     pub use super::super::snapshot::SnapshotRow;
     pub use super::super::stock::{Goods, Offer};

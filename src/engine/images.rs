@@ -55,6 +55,14 @@ impl Image {
     }
 }
 
+#[derive(Deserialize, Serialize)]
+pub struct Built {
+    /// That of the image's top layer.
+    pub key: String,
+    /// The names of the layers that were not cached.
+    pub built: Vec<String>,
+}
+
 impl Recipe {
     /// What a plan knows of it.
     pub fn identity(&self) -> ImageIdentity {
@@ -232,14 +240,14 @@ impl Machines {
         size: Size,
         stale_before: Option<Timestamp>,
         progress: &dyn Progress,
-    ) -> Result<Vec<String>> {
+    ) -> Result<Built> {
         let recipe = self.recipe(contents, self.settings.backend)?;
         let cached = if stale_before.is_some() { 0 } else { self.cache().cached_depth(&recipe)? };
         programs::require(&self.programs_for(&recipe, cached))?;
         self.start_watching_room();
         let order = system::Order { size, can_resume: true, setup: None, stale_before };
         let built = system::prepare(self, &recipe, &order, progress)?.built;
-        self.trim_setups(progress).map(|()| built)
+        self.trim_setups(progress).map(|()| Built { key: recipe.key().to_owned(), built })
     }
 
     /// The image whose key begins like this, and those that are built on it. No VM may need it.

@@ -8,7 +8,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::images::{Image, Outlook};
+use super::images::{Built, Image, Outlook};
 pub use super::observe::Seen;
 use super::record::Snapshot;
 use super::snapshot::SnapshotRow;
@@ -64,14 +64,14 @@ pub trait Engine: Send + Sync {
     fn pin_tools(&self, image: &str, names: &BTreeSet<String>, afresh: &bool, progress: &dyn Progress) -> Result<Pins>;
     /// The cached setups for a new VM from that image, the last used first.
     fn kept_setups(&self, image: &str, wish: &SetupWish) -> Result<Vec<Candidate>>;
-    /// Builds the layers that are missing or older than `stale_before`, and returns their names.
+    /// Builds the layers that are missing or older than `stale_before`.
     fn build_image(
         &self,
         contents: &Contents,
         size: &Size,
         stale_before: &Option<Timestamp>,
         progress: &dyn Progress,
-    ) -> Result<Vec<String>>;
+    ) -> Result<Built>;
     /// By preset, the package mirrors of a system from this build.
     fn mirrors(&self, build: &Option<String>) -> Result<BTreeMap<String, BTreeSet<Destination>>>;
     /// All of them, or those that go with the one whose key begins like `to_remove`, which no VM may need.

@@ -1,6 +1,6 @@
 //! The engine of this machine.
 
-use super::images::{self, Image, Outlook};
+use super::images::{self, Built, Image, Outlook};
 use super::interface::{Claim, Dock, Dropped, Engine, Garbage, Key, Pulse, Records, Seen, Taken, Token, Trash, Wish};
 use super::snapshot::SnapshotRow;
 use super::stock::{self, Goods, Offer};
@@ -178,7 +178,7 @@ impl Engine for Machines {
         size: &Size,
         stale_before: &Option<Timestamp>,
         progress: &dyn Progress,
-    ) -> Result<Vec<String>> {
+    ) -> Result<Built> {
         self.refresh_image(contents.clone(), *size, *stale_before, progress)
     }
 

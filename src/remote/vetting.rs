@@ -110,7 +110,7 @@ impl Vetted<'_> {
         size: &Size,
         stale_before: &Option<Timestamp>,
         progress: &dyn Progress,
-    ) -> Result<Vec<String>> {
+    ) -> Result<Built> {
         self.furnish().and_then(|()| self.0.far.build_image(contents, size, stale_before, progress))
     }
 

@@ -214,7 +214,7 @@ impl Engine for Fleet {
         size: &Size,
         stale_before: &Option<Timestamp>,
         progress: &dyn Progress,
-    ) -> Result<Vec<String>> {
+    ) -> Result<Built> {
         let depot = self.depot(Some(progress))?;
         depot.engine.furnish().and_then(|()| depot.engine.build_image(contents, size, stale_before, progress))
     }

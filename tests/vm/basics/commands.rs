@@ -164,7 +164,7 @@ fn a_dead_helper_is_replaced(project: &Project) {
 }
 
 fn an_image_in_use_is_not_removed(project: &Project) {
-    let core = project.scenario.image("core");
+    let core = project.layer("core");
     assert_eq!(core["used_by"], json!(["t-everyday"]));
     project.bothy("images rm").arg(string(&core["key"])).exits(5).says("t-everyday");
 }

@@ -1,6 +1,6 @@
 //! The image cache.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
@@ -10,9 +10,8 @@ use crate::support::{Scenario, files_under, items, on_lima, string, write};
 #[ignore = "needs VM tools"]
 fn only_what_builds_an_image_changes_its_key() {
     let scenario = Scenario::begin();
-    scenario.build_image("packs: [python]");
     for (name, preset) in [("core", "apt"), ("python", "pypi")] {
-        let image = scenario.image(name);
+        let image = scenario.layer("packs: [python]", name);
         assert!(!items(&image["hosts"][preset]).is_empty(), "the probe of {name} reached no host");
         assert!(image["size"].as_u64().unwrap() > 0);
         scenario.bothy("images ls").ok().says(name);
@@ -44,14 +43,15 @@ fn a_failed_build_names_its_step_shows_its_log_and_leaves_nothing() {
 fn rm_and_prune_spare_what_a_vm_needs() {
     let scenario = Scenario::begin().on_a_copy_of_the_cache(&["", "packs: [python]", "packs: [ledger]"]);
     let project = scenario.checkout("t-pruned", "");
+    let core = PathBuf::from(string(&project.layer("core")["path"]));
     let saved_devices = || {
-        let mut files = files_under(string(&scenario.image("core")["path"]).as_ref());
+        let mut files = files_under(&core);
         files.retain(|file| file.ends_with("devices"));
         files
     };
     // Memory that will not load, as after a change to the host, gives way to a boot.
     let spoiled = saved_devices();
-    spoiled.iter().for_each(|file| write(Path::new(&string(&scenario.image("core")["path"])).join(file), "spoiled"));
+    spoiled.iter().for_each(|file| write(core.join(file), "spoiled"));
     let created = project.up();
     assert_eq!(created.json()["built"], json!([]));
     if !on_lima() {
@@ -59,7 +59,7 @@ fn rm_and_prune_spare_what_a_vm_needs() {
         assert_eq!(saved_devices().len(), spoiled.len() - 1);
     }
 
-    let python = scenario.image("python");
+    let python = scenario.layer("packs: [python]", "python");
     scenario.bothy("images rm").arg(&string(&python["key"])[..12]).ok();
     assert!(!scenario.images("python").contains(&python));
     assert!(!Path::new(&string(&python["disk"])).exists());

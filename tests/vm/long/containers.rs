@@ -102,8 +102,8 @@ fn a_dev_containers_dockerfile_is_built_with_a_granted_login() {
     assert_eq!(project.guest("id -Gn; chgrp nvm ~/.own; command -v systemctl"), "dev tools\n/usr/bin/systemctl");
     assert_eq!(project.guest("findmnt -no TARGET -T /tmp; cat /proc/sys/fs/inotify/max_user_watches"), "/\n1048576");
     // Its preset is from bothy's own image, whose layer it rests on.
-    assert!(scenario.image("from .devcontainer/Dockerfile")["hosts"] == json!({}));
-    let index = string(&scenario.image("python")["hosts"]["pypi"][0]);
+    assert!(project.layer("from .devcontainer/Dockerfile")["hosts"] == json!({}));
+    let index = string(&project.layer("python")["hosts"]["pypi"][0]);
     project.guest(&format!("curl -sS -o /dev/null --max-time 120 https://{index}/"));
     project.exec("curl -fsS --max-time 60 http://a.test").fails_in_guest();
 

@@ -65,7 +65,7 @@ fn build(scenario: &Scenario, name: &str, pack: &Value) {
     let project = scenario.plain_folder(&format!("t-{name}"), &format!("packs: [{name}]"));
     project.up();
     if let Some(preset) = pack["preset"].as_str() {
-        let hosts = &scenario.image(name)["hosts"][preset];
+        let hosts = &project.layer(name)["hosts"][preset];
         assert_eq!(hosts.as_array().is_some_and(|hosts| !hosts.is_empty()), !UNPROBED.contains(&name), "{hosts}");
     }
     if let Some((_, write, read)) = DATABASES.into_iter().find(|(database, ..)| *database == name) {

@@ -105,10 +105,10 @@ fn during_a_build() {
         disturb(project.bothy("images build"));
         project.up();
         assert_eq!(project.guest("cat /etc/brief"), "once");
-        assert_eq!(scenario.images("brief").len(), 1);
+        let [brief] = &scenario.images("brief")[..] else { panic!("it is not there exactly once") };
 
         scenario.bothy("rm t-build --yes --force --purge").ok();
-        scenario.bothy("images rm").arg(string(&scenario.image("brief")["key"])).ok();
+        scenario.bothy("images rm").arg(string(&brief["key"])).ok();
         scenario.bothy("gc --yes").ok();
         scenario.assert_no_process_uses_the_home();
         assert_eq!(pool().collect::<Vec<_>>(), disks);

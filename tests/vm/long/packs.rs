@@ -12,7 +12,7 @@ fn node_and_build_do_their_jobs() {
     project.up();
     assert_eq!(project.guest(r#"node -p 'require("ms")("2s")'"#), "2000");
     assert_eq!(project.guest("make -s answer && ./answer"), "42");
-    assert!(!items(&scenario.image("node")["hosts"]["npm"]).is_empty());
+    assert!(!items(&project.layer("node")["hosts"]["npm"]).is_empty());
     project.change("packs: [build, node]\nsetup: npm install --no-audit --no-fund ms", &[]);
 
     project.guest("sudo apt-get update --error-on=any; sudo apt-get install -y tree; tree --version");

@@ -119,7 +119,7 @@ fn a_restore_asks_survives_a_rebuild_and_keeps_the_policy(project: &Project) {
     project.bothy("sync").ok();
     project.describe(&FILE.replace("[ledger]", "[]").replace(", b.test", ""));
     project.up();
-    assert_eq!(project.scenario.image("ledger")["used_by"], serde_json::json!(["t-saved"]));
+    assert_eq!(project.scenario.layer("packs: [ledger]", "ledger")["used_by"], serde_json::json!(["t-saved"]));
 
     project.bothy("sync --pause").ok();
     project.bothy("snapshot restore first --vm t-saved").exits(3);

@@ -107,6 +107,20 @@ impl Project<'_> {
         self.bothy("ps --json").ok().json()
     }
 
+    /// The row of `images ls` for that layer of its file's image. A name alone may also be another commit's layer.
+    #[track_caller]
+    pub fn layer(&self, name: &str) -> Value {
+        let key = self.bothy("images build --json").ok().json()["key"].take();
+        let listing = self.bothy("images ls --json").ok().json();
+        let rows = || items(&listing["images"]).iter();
+        let below = |row: &&Value| {
+            let parent = super::read_json(format!("{}/build.json", string(&row["path"])))["parent"].take();
+            rows().find(|row| row["build"] == parent)
+        };
+        let mut layers = std::iter::successors(rows().find(|row| row["key"] == key && row["current"] == true), below);
+        layers.find(|row| row["name"] == name).unwrap_or_else(|| panic!("its image has no layer {name}")).clone()
+    }
+
     #[track_caller]
     pub fn vm_name(&self) -> String {
         string(&self.ps()["vm"])

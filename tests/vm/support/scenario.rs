@@ -240,19 +240,18 @@ impl Scenario {
         self.vms().into_iter().find(|vm| vm["name"] == name).unwrap_or_else(|| panic!("`ls` lacks {name}"))
     }
 
-    /// The rows of `images ls` for this backend with this name, newest first.
+    /// The rows of `images ls` for this backend with this name.
     #[track_caller]
     pub fn images(&self, name: &str) -> Vec<Value> {
         let listing = self.bothy("images ls --json").ok().json();
         let wanted = |image: &&Value| image["name"] == name && image["backend"] == backend();
-        let mut images: Vec<Value> = items(&listing["images"]).iter().filter(wanted).cloned().collect();
-        images.sort_by_key(|image| std::cmp::Reverse(string(&image["created"])));
-        images
+        items(&listing["images"]).iter().filter(wanted).cloned().collect()
     }
 
+    /// See [`Project::layer`].
     #[track_caller]
-    pub fn image(&self, name: &str) -> Value {
-        self.images(name).into_iter().next().unwrap_or_else(|| panic!("`images ls` lacks {name}"))
+    pub fn layer(&self, file: &str, name: &str) -> Value {
+        self.plain_folder("t-image", file).layer(name)
     }
 
     /// Reads names from the folder and ignores failures, since it has to work when bothy is broken.
