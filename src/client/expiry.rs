@@ -78,6 +78,9 @@ pub fn shut_down_all(machines: &Machines, progress: &dyn Progress) -> Result<()>
     Vec::from_iter(machines.readable_vms()?.iter().filter(|vm| vm.is_running()).map(shut_down)).into_iter().collect()
 }
 
+/// Of a program in a terminal session.
+const LONGEST_SILENCE_AT_WORK: Duration = Duration::from_mins(5);
+
 /// Stops it if it has been of no use to anyone for this long. Else says why not.
 pub fn stop_if_idle(vm: Vm, limit: Duration, progress: &dyn Progress) -> Result<Option<String>> {
     let Some(grip) = Grip::unless_busy(vm.machines, &vm.name)? else {
@@ -86,7 +89,7 @@ pub fn stop_if_idle(vm: Vm, limit: Duration, progress: &dyn Progress) -> Result<
     let Some(mut vm) = grip.claim(&vm, progress)?.filter(|vm| vm.is_running()) else { return Ok(None) };
     vm.only(Step::Connect, progress)?;
     let ports: Vec<u16> = vm.all_forwards().map(|forward| forward.guest).collect();
-    let reason = vm.user()?.why_busy(&ports)?;
+    let reason = vm.user()?.why_busy(&ports, limit.min(LONGEST_SILENCE_AT_WORK))?;
     let pulse = vm.machines.engine().pulse(&vm.name, &reason.is_some())?;
     if reason.is_some() {
         return Ok(reason);

@@ -1,5 +1,7 @@
 //! What is going on in a guest: who listens, and whether anyone works.
 
+use std::time::Duration;
+
 use minijinja::context;
 use minijinja::value::Serde;
 use serde::Serialize;
@@ -25,9 +27,9 @@ impl User {
         Ok(parse_listeners(&run(&mut self.connection.command("ss -Hltnp")).text()?))
     }
 
-    /// Why it is in use right now, if it is. `ports` are those that are forwarded.
-    pub fn why_busy(&self, ports: &[u16]) -> Result<Option<String>> {
-        let script = render("guest/busy", context! { ports => Serde(ports) })?;
+    /// Why it is in use right now, if it is. `ports` are those that are forwarded, and output counts for `lately`.
+    pub fn why_busy(&self, ports: &[u16], lately: Duration) -> Result<Option<String>> {
+        let script = render("guest/busy", context! { ports => Serde(ports), lately => lately.as_secs() })?;
         let answer = run(&mut self.connection.command(&script)).text()?;
         Ok(answer.lines().next().map(str::to_owned))
     }

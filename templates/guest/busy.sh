@@ -10,6 +10,9 @@ done
 for lock in ~/.local/state/bothy/jobs/*/lock; do
   if [ -e "$lock" ] && ! flock --shared --nonblock "$lock" true; then echo 'a job is running' && exit; fi
 done
+# A coding agent that was left there spends its time waiting for its model, but keeps drawing.
+drawn=$(tmux list-windows -a -F '#{window_activity}' 2>/dev/null | sort -n | tail -1)
+if ((EPOCHSECONDS - ${drawn:-0} <= {{ lately }})); then echo 'a terminal session is printing' && exit; fi
 #% for port in ports
 if [ -n "$(ss -Htn state established 'sport = :{{ port }}')" ]; then echo 'a port is in use' && exit; fi
 #% endfor

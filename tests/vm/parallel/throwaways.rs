@@ -100,6 +100,9 @@ fn idle_spares_what_is_in_use(project: &Project) {
     eventually("the session", || session.stdout().contains("begun"));
     project.bothy("down --idle 1s").ok().says("a session is open");
     session.wait().exited(0);
+    project.guest("tmux new-session -d 'until [ -e ~/done ]; do echo thinking; read -t 0.3; done; sleep 600'");
+    project.bothy("down --idle 3s").ok().says("a terminal session is printing");
+    project.guest("touch ~/done");
     eventually("it to count as idle", || project.bothy("down --idle 1s").ok().stderr.contains("is stopped"));
     assert_eq!(project.scenario.vm("t-once")["state"], "stopped");
 }
