@@ -1,7 +1,7 @@
 //! A git repository on the host, and how git is run there.
 
 use std::collections::BTreeSet;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::io::{BufRead, BufReader};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
@@ -17,8 +17,8 @@ use crate::host::programs::Program;
 /// For whatever grows with the size of a repository.
 pub const BULK_LIMIT: Duration = Duration::from_secs(4 * 3600);
 
-/// No program of the repository's choosing runs, and nothing is fetched or repacked on the side. Filters need no
-/// setting, since no command used here reads a working file.
+/// No program of the repository's choosing runs, and nothing is fetched or repacked on the side. Filters are left to
+/// [`Repository::edited`], since no other command reads a working file.
 const SETTINGS: [&str; 6] = [
     "core.hooksPath=/dev/null",
     "core.fsmonitor=",
@@ -140,6 +140,26 @@ impl Repository {
         let loose =
             self.lines(&["rev-list", "--stdin", "--not", "--all", "--reflog"], present.iter().map(String::as_str))?;
         Ok(&present - &loose)
+    }
+
+    /// Whether a ref leads to `commit`, other than those that begin with `except`.
+    pub fn has_in_a_ref(&self, commit: &str, except: &str) -> Result<bool> {
+        let beyond =
+            ["rev-list", "--max-count=1", "--stdin", "--not", &format!("--exclude={except}*"), "--glob=refs/*"];
+        Ok(!self.present([commit])?.is_empty() && self.lines(&beyond, [commit])?.is_empty())
+    }
+
+    /// The tracked files that are not as the head has them, also deleted ones. Within `paths`, unless there are none.
+    pub fn edited(&self, paths: &[&Path]) -> Result<BTreeSet<PathBuf>> {
+        let (keys, mut command) = (output(&mut self.git(&["config", "--list", "--name-only", "-z"])?)?, self.git(&[])?);
+        // Unlike `-c`, this takes a filter with `=` in its name.
+        for key in fields(&keys).filter(|key| key.starts_with(b"filter.")) {
+            command.arg(OsString::from_iter(["--config-env=".as_ref(), OsStr::from_bytes(key), "=NOTHING".as_ref()]));
+        }
+        let patterns = paths.iter().map(|path| OsString::from_iter([":(literal)".as_ref(), path.as_os_str()]));
+        command.env("NOTHING", "").args(["status", "--porcelain", "-z", "--no-renames"]);
+        let listing = output(command.args(["--untracked-files=no", "--ignore-submodules=all", "--"]).args(patterns))?;
+        Ok(fields(&listing).filter_map(|entry| Some(OsStr::from_bytes(entry.get(3..)?).into())).collect())
     }
 
     /// Those of `blobs` that the index, a ref or a reflog leads to.

@@ -25,7 +25,7 @@ use std::ffi::OsString;
 use serde::{Deserialize, Serialize};
 
 /// Goes up with any change of a message. A helper that speaks another is replaced, and with it the guest program.
-pub const VERSION: u32 = 7;
+pub const VERSION: u32 = 8;
 /// The account in which the user works.
 pub const USER: &str = "dev";
 /// Names the build of the guest program, and of the settings that go with it.

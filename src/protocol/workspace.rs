@@ -69,6 +69,8 @@ pub enum Step {
     },
     /// A [`Tip`] for the branches, tags, stashes and detached heads of all worktrees.
     ListTips,
+    /// Each [`Branch`] that has this name, or one that git cannot have beside it.
+    ListBranchesInTheWay(String),
     /// The commits behind these that no remote has.
     ListUnpublished {
         tips: Vec<String>,
@@ -99,6 +101,8 @@ pub struct Move {
     pub branch: Option<String>,
     /// Where that branch has to be now.
     pub branch_tip: Option<String>,
+    /// These are deleted to make room for its name.
+    pub displaced: Vec<Tip>,
     pub commit: String,
     pub index: Vec<IndexEntry>,
     /// Git writes these below a folder with this staged name, for the next `Swap`.
@@ -229,6 +233,16 @@ pub struct Tip {
     /// A full ref, `stash` or `detached`.
     pub name: String,
     pub commit: String,
+}
+
+#[derive(Debug, Deserialize, Serialize)]
+pub struct Branch {
+    pub name: String,
+    pub commit: String,
+    /// In any worktree.
+    pub is_checked_out: bool,
+    /// Nothing but the host has moved it since.
+    pub is_as_sent: bool,
 }
 
 /// `folder` is relative to the home folder. A step may be too long for a message, which therefore holds its length.

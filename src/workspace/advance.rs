@@ -8,19 +8,19 @@ use std::path::{Path, PathBuf};
 use super::Head;
 use super::guest_copy::{GuestCopy, names, staged_name};
 use super::guest_git::Status;
-use super::history::History;
+use super::history::{FETCHED_REFS, History};
 use super::layout::{shown, some_of};
 use super::sent::Sent;
 use crate::error::{Error, Result};
 use crate::host::git::{Repository, fields, output};
-use crate::protocol::workspace::{Content, Found, IndexEntry, Move, Step};
+use crate::protocol::workspace::{Branch, Content, Found, IndexEntry, Move, Step, Tip};
 
 /// A path that differs between the two commits.
 pub struct Difference {
     pub path: PathBuf,
     was_file: bool,
     pub is_file: bool,
-    /// The guest's working file is as its own commit has it.
+    /// Git in the guest has nothing to say of it.
     is_clean: bool,
     mode: String,
     id: String,
@@ -31,6 +31,8 @@ pub struct Advance {
     pub commit: String,
     /// Where the guest has that branch now.
     branch_tip: Option<String>,
+    /// Branches whose names rule that one's out.
+    displaced: Vec<Tip>,
     differences: Vec<Difference>,
     pub new_commits: u32,
 }
@@ -63,12 +65,17 @@ impl Advance {
             return Ok(Err("the VM has commits of its own".into()));
         }
 
-        let mut branch_tip = from.commit.clone();
-        if let Some(branch) = to.branch.as_ref().filter(|_| from.branch != to.branch) {
-            let name = format!("refs/heads/{branch}");
-            branch_tip = guest.tips()?.into_iter().find(|tip| tip.name == name).map(|tip| tip.commit);
-            if branch_tip.is_some() && repository.kept(branch_tip.as_deref())?.is_empty() {
-                return Ok(Err(format!("the VM has commits of its own on {branch}")));
+        let (mut branch_tip, mut displaced) = (from.commit.clone(), Vec::new());
+        if let Some(wanted) = to.branch.as_ref().filter(|_| from.branch != to.branch) {
+            branch_tip = None;
+            for branch in guest.branches_in_the_way_of(wanted)? {
+                if let Some(reason) = reason_to_keep(&branch, from, repository)? {
+                    return Ok(Err(reason));
+                } else if branch.name == *wanted {
+                    branch_tip = Some(branch.commit);
+                } else {
+                    displaced.push(Tip { name: format!("refs/heads/{}", branch.name), commit: branch.commit });
+                }
             }
         }
 
@@ -81,7 +88,7 @@ impl Advance {
             return Ok(Err(format!("the VM has staged changes to {}", some_of(&at_risk))));
         }
         let new_commits = repository.count_commits(from.commit.as_deref(), &commit)?;
-        Ok(Ok(Self { branch: to.branch.clone(), commit, branch_tip, differences, new_commits }))
+        Ok(Ok(Self { branch: to.branch.clone(), commit, branch_tip, displaced, differences, new_commits }))
     }
 
     /// Leaves out submodules, which are repositories of their own.
@@ -97,12 +104,16 @@ impl Advance {
         folder: &Path,
         sent: &Sent,
     ) -> Result<BTreeMap<PathBuf, Option<Content>>> {
-        let clean = Vec::from_iter(self.files().filter(|file| file.is_clean).map(|file| &file.path));
-        let mut versions = Vec::from_iter(clean.iter().zip(guest.describe(&clean)?));
+        let is_on_record = |file: &Difference| sent.content(&folder.join(&file.path)).is_some();
+        let clean = Vec::from_iter(self.files().filter(|file| file.is_clean && (file.was_file || is_on_record(file))));
+        let found = guest.describe(&Vec::from_iter(clean.iter().map(|file| &file.path)))?;
+        // A file at a new path is not committed although git is silent about it: it is an ignored one.
+        let versions = clean.into_iter().zip(found).filter(|(file, found)| file.was_file || found.is(None));
+        let mut versions = Vec::from_iter(versions.map(|(file, found)| (&file.path, found)));
         versions.retain(|(path, found)| *found != Found::Other && !found.is(sent.content(&folder.join(path))));
         // Git is asked again after the look, or an edit since its first answer would pass for committed.
         let dirty = if versions.is_empty() { BTreeMap::new() } else { guest.status()?.dirty };
-        versions.retain(|(path, _)| !dirty.contains_key(**path));
+        versions.retain(|(path, _)| !dirty.contains_key(*path));
         Ok(versions.into_iter().map(|(path, found)| (folder.join(path), found.content())).collect())
     }
 
@@ -117,12 +128,27 @@ impl Advance {
         guest.tell(Step::Advance(Move {
             branch: self.branch.clone(),
             branch_tip: self.branch_tip.clone(),
+            displaced: self.displaced.clone(),
             commit: self.commit.clone(),
             index: self.differences.iter().map(entry).collect(),
             check_out: (stage.clone(), names(check_out)),
         }))?;
         Ok(stage.into())
     }
+}
+
+/// Why this branch of the guest, whose head is `own_head`, may neither move nor go.
+fn reason_to_keep(branch: &Branch, own_head: &Head, repository: &Repository) -> Result<Option<String>> {
+    let Branch { name, commit, is_checked_out, is_as_sent } = branch;
+    if *is_checked_out && own_head.branch.as_ref() != Some(name) {
+        return Ok(Some(format!("another worktree in the VM is on {name}")));
+    }
+    // What was only fetched from the guest would go with the next fetch.
+    let is_the_hosts = match is_as_sent {
+        true => !repository.kept([commit.as_str()])?.is_empty(),
+        false => repository.has_in_a_ref(commit, FETCHED_REFS)?,
+    };
+    Ok((!is_the_hosts).then(|| format!("the VM has commits of its own on {name}")))
 }
 
 /// Sends the objects of `commit`. The guest is taken to have the first of `known` that the host has too.
@@ -157,8 +183,7 @@ fn differences(repository: &Repository, old: Option<&str>, new: &str, status: &S
             return Err(Error::failed(format!("git described a change as {summary:?}")));
         };
         let path = PathBuf::from(OsStr::from_bytes(path));
-        // A file at a new path is not clean although git is silent about it: it is an ignored one.
-        let is_clean = is_file(old_mode) && !status.dirty.contains_key(&path);
+        let is_clean = !status.dirty.contains_key(&path);
         let (was_file, is_file) = (is_file(old_mode), is_file(mode));
         differences.push(Difference { path, was_file, is_file, is_clean, mode: mode.to_owned(), id: id.to_owned() });
     }

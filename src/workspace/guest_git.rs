@@ -8,7 +8,7 @@ use super::Head;
 use super::guest_copy::{GuestCopy, names, nonsense};
 use crate::error::Result;
 use crate::host::git::is_object_id;
-use crate::protocol::workspace::{Fact, Step, Tip};
+use crate::protocol::workspace::{Branch, Fact, Step, Tip};
 
 #[derive(Default)]
 pub struct Status {
@@ -40,6 +40,14 @@ impl GuestCopy<'_> {
     pub fn tips(&mut self) -> Result<Vec<Tip>> {
         let tips = self.ask(Step::ListTips)?.into_iter();
         tips.map(|Tip { name, commit }| Ok(Tip { name, commit: object_id(commit)? })).collect()
+    }
+
+    /// That of this name, and those that git cannot have beside it.
+    pub fn branches_in_the_way_of(&mut self, name: &str) -> Result<Vec<Branch>> {
+        let branches: Vec<Branch> = self.ask(Step::ListBranchesInTheWay(name.to_owned()))?;
+        let is_sane =
+            |it: &Branch| Head { branch: Some(it.name.clone()), commit: Some(it.commit.clone()) }.if_sane().is_some();
+        if branches.iter().all(is_sane) { Ok(branches) } else { Err(nonsense()) }
     }
 
     /// Up to `most` of the commits behind `tips` that no remote-tracking branch has.

@@ -208,6 +208,10 @@ impl Delivery<'_, '_> {
         let tracker = &mut *self.tracker;
         // The record is no guide to a file that the guest changed in a commit which the host has since built on.
         for path in committed.keys() {
+            // One that the host has but does not send, as it is ignored now, is no deletion.
+            if tracker.sent.content(path).is_none() && !tracker.unsent.contains_key(path) && tracker.has_file(path) {
+                continue;
+            }
             let edit = Edit { content: tracker.sent.content(path), stamp: Stamp::default(), is_conflict: false };
             tracker.unsent.entry(path.clone()).or_insert(edit).is_conflict = false;
         }

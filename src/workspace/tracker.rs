@@ -119,6 +119,11 @@ impl<'a> Tracker<'a> {
             || reaches(path, self.unsent.range::<Path, _>(from(path)).map(|(path, _)| path))
     }
 
+    /// Whether the checkout has a file or a link there, be it ignored.
+    pub fn has_file(&self, path: &Path) -> bool {
+        self.top.join(path).symlink_metadata().is_ok_and(|it| FileKind::of(&it).is_some())
+    }
+
     /// The usual save: files that follow already, and an editor's temporary ones that are gone.
     fn add_without_git(&self, scan: &mut Scan, paths: &BTreeSet<PathBuf>) -> Result<bool> {
         for path in paths {
@@ -156,10 +161,8 @@ impl<'a> Tracker<'a> {
         unlisted.extend(recorded.map(|(gone, _)| PathBuf::from(gone)));
 
         // A file that has become ignored stops following, and the guest keeps what it has.
-        let is_file =
-            |path: &&PathBuf| self.top.join(path).symlink_metadata().is_ok_and(|it| FileKind::of(&it).is_some());
-        let ignored =
-            ignored_among(&self.top, &scan.scratch, &Vec::from_iter(unlisted.iter().filter(is_file).cloned()))?;
+        let still_there = Vec::from_iter(unlisted.iter().filter(|path| self.has_file(path)).cloned());
+        let ignored = ignored_among(&self.top, &scan.scratch, &still_there)?;
         ignored.iter().for_each(|path| self.sent.agree(path, None, Stamp::default()));
         let deleted = unlisted.into_iter().filter(|path| !ignored.contains(path));
         let mut edits = Vec::from_iter(deleted.map(|path| (path, None, Stamp::default())));

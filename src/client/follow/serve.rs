@@ -160,6 +160,7 @@ impl Server<'_> {
                 if review.is_some() {
                     self.hear_guest();
                 }
+                self.follower.iter_mut().for_each(Follower::reconsider_commits);
                 self.round(review)?;
                 let is_done = self.vm.record.setup.as_ref().is_some_and(|setup| setup.outcome == Outcome::Done);
                 let setup_changes = self.follower.as_mut().filter(|_| is_done).map(Follower::setup_changes);
@@ -170,7 +171,8 @@ impl Server<'_> {
                 if guest_has_changes {
                     self.hear_guest();
                 }
-                if self.follower.as_ref().is_some_and(Follower::has_to_review) {
+                if let Some(follower) = self.follower.as_mut().filter(|follower| follower.has_to_review()) {
+                    follower.reconsider_commits();
                     self.round(Some(Review::Touched))?;
                 }
                 let brought_home = std::mem::take(&mut self.brought_home).into_iter().collect();

@@ -2,12 +2,14 @@
 
 use std::collections::BTreeSet;
 use std::io::{self, BufRead};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::files::if_present;
 use super::git::Git;
 use super::incoming::staged;
-use crate::protocol::workspace::{IndexEntry, Move, Tip};
+use crate::protocol::workspace::{Branch, IndexEntry, Move, Tip};
+
+const REFLOG_MESSAGE: &str = "bothy: from the host";
 
 pub fn tips() -> io::Result<Vec<Tip>> {
     let git = Git::default();
@@ -31,6 +33,29 @@ pub fn tips() -> io::Result<Vec<Tip>> {
         tips.extend(lines_in(folder.join("HEAD"))?.iter().filter(is_commit).map(|commit| tip(commit, "detached")));
     }
     Ok(tips)
+}
+
+pub fn branches_in_the_way(wanted: &str) -> io::Result<Vec<Branch>> {
+    let (git, mut branches) = (Git::default(), Vec::new());
+    let format = "--format=%(objectname) %(refname:lstrip=2)%(if)%(worktreepath)%(then) in use%(end)";
+    for line in git.text(&["for-each-ref", format, "refs/heads"], b"")?.lines() {
+        if let [commit, name, ref mark @ ..] = Vec::from_iter(line.split(' '))[..]
+            && (Path::new(name).starts_with(wanted) || Path::new(wanted).starts_with(name))
+        {
+            let last_move = git.text(
+                &["log", "-g", "-1", "--no-show-signature", "--format=%gs", &format!("refs/heads/{name}"), "--"],
+                b"",
+            )?;
+            let is_as_sent = ["", REFLOG_MESSAGE].contains(&last_move.trim_end());
+            branches.push(Branch {
+                name: name.into(),
+                commit: commit.into(),
+                is_checked_out: !mark.is_empty(),
+                is_as_sent,
+            });
+        }
+    }
+    Ok(branches)
 }
 
 pub fn unpublished(tips: &[String], most: usize) -> io::Result<Vec<String>> {
@@ -71,7 +96,7 @@ pub fn has_merged(branch: &str, commit: &str) -> io::Result<bool> {
 
 /// Takes the arguments of `git update-ref`.
 pub fn set(arguments: &[&str]) -> io::Result<()> {
-    without_hooks(&[&["update-ref", "-m", "bothy: from the host"], arguments].concat())
+    without_hooks(&[&["update-ref", "-m", REFLOG_MESSAGE], arguments].concat())
 }
 
 pub fn advance(to: &Move) -> io::Result<()> {
@@ -85,6 +110,7 @@ pub fn advance(to: &Move) -> io::Result<()> {
     git.apply_to(&["checkout-index", "--force", &format!("--prefix={}/", staged(stage).display())], paths)?;
     let Some(branch) = &to.branch else { return set(&["--no-deref", "HEAD", &to.commit]) };
     let name = format!("refs/heads/{branch}");
+    to.displaced.iter().try_for_each(|tip| set(&["-d", &tip.name, &tip.commit]))?;
     set(&[&name, &to.commit, to.branch_tip.as_deref().unwrap_or_default()])?;
     without_hooks(&["symbolic-ref", "HEAD", &name])
 }

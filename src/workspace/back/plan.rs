@@ -17,7 +17,6 @@ use crate::workspace::layout::shown;
 use crate::workspace::on_disk::{metadata_if_present, obstacle};
 use crate::workspace::safe_path::{is_plain, link_stays_inside, names_git};
 use crate::workspace::scope::{MOST_PATHS_FOR_GIT, Scope};
-use crate::workspace::sent::Sent;
 use crate::workspace::tracker::Tracker;
 
 impl Workspace<'_> {
@@ -49,7 +48,7 @@ impl Tracker<'_> {
             refusals: Vec::new(),
             downloads: self.workspace.scratch()?,
         };
-        let paths = plan.candidates(guest, &self.sent, scope, known, is_unasked)?;
+        let paths = plan.candidates(guest, self, scope, known, is_unasked)?;
         let allowed = |at: usize, size| !is_unasked || size <= ALWAYS_READ_BYTES || size == self.sent.size(&paths[at]);
         let found = guest.describe_up_to(&Vec::from_iter(&paths), allowed)?;
         let mut agreed = Vec::new();
@@ -93,7 +92,7 @@ impl BackPlan {
     fn candidates(
         &mut self,
         guest: &mut GuestCopy,
-        sent: &Sent,
+        Tracker { sent, top, .. }: &Tracker,
         scope: &Scope,
         known: &[PathBuf],
         is_unasked: bool,
@@ -119,7 +118,8 @@ impl BackPlan {
             if folder != Path::new("") && guest.describe(&[folder.join(".git")])? != [Found::Folder] {
                 continue;
             }
-            let status = match has_huge_file || only.len() > MOST_PATHS_FOR_GIT {
+            let are_too_many = only.len() > MOST_PATHS_FOR_GIT;
+            let status = match has_huge_file || are_too_many {
                 true => guest.within(folder).status_gently()?,
                 false => guest.within(folder).status_of(only)?,
             };
@@ -128,7 +128,9 @@ impl BackPlan {
             for path in nested.filter(|path| !is_repository(path)) {
                 self.refuse(&shown(&sent.subfolder, &path), "it is a repository of its own");
             }
-            let got = sent.heads.get(&folder.display().to_string());
+            // The files on record are those of a commit that waits.
+            let key = folder.display().to_string();
+            let got = sent.waiting.get(&key).or(sent.heads.get(&key));
             let commit = status.head.as_ref().and_then(|head| head.commit.as_ref());
             let own = commit.filter(|commit| got.is_some_and(|got| got.commit.as_ref() != Some(commit)));
             self.own_commit = self.own_commit.take().or(own.cloned());
@@ -140,6 +142,11 @@ impl BackPlan {
                 let unnoticed = recorded.filter(|path| !tracked.contains(path));
                 let is_own = |path: &PathBuf| path.ancestors().find(|above| is_repository(above)) == Some(folder);
                 paths.extend(unnoticed.chain(known.iter().filter(|path| sent.reaches(path)).cloned()).filter(is_own));
+                // Git calls a file clean once the guest has undone the host's edit of it.
+                if let Some(repository) = Repository::at(&top.join(folder)) {
+                    let edited = repository.edited(if are_too_many { &[] } else { only })?;
+                    paths.extend(edited.into_iter().map(|path| folder.join(path)));
+                }
             }
         }
         paths.retain(|path| scope.covers(path) || !is_plain(path));

@@ -91,6 +91,11 @@ impl Follower<'_> {
         self.changed.keys().for_each(|path| self.touched.add(path));
     }
 
+    /// A guest whose files have changed may be back where it can take the commits that wait.
+    pub fn reconsider_commits(&mut self) {
+        self.commits_are_due |= self.has_to_review() && !self.tracker.sent.waiting.is_empty();
+    }
+
     pub fn has_to_review(&self) -> bool {
         !self.touched.is_empty()
     }

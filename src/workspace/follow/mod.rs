@@ -24,7 +24,7 @@ use super::tracker::Tracker;
 use super::{Synced, Workspace, home};
 use crate::error::{Error, Result};
 use crate::protocol::watch::subfolders;
-use crate::protocol::workspace::{FileKind, Found};
+use crate::protocol::workspace::Found;
 
 /// More at once are a branch switch, a build or the like, which is worth waiting out.
 const MOST_PATHS_OF_A_SAVE: usize = 16;
@@ -183,11 +183,10 @@ impl<'a> Follower<'a> {
                 folders.extend(self.tracker.repositories.iter().flat_map(|(_, it)| host_watch::folders_of(it)))
             }
             Scope::Paths(paths) => {
-                let is_file =
-                    |path: &PathBuf| top.join(path).symlink_metadata().is_ok_and(|it| FileKind::of(&it).is_some());
                 let is_waiting = |path: &Path| path.ancestors().any(|above| self.tracker.waiting.contains(above));
-                let unlisted =
-                    paths.iter().filter(|path| !self.tracker.knows(path) && !is_waiting(path) && is_file(path));
+                let unlisted = paths
+                    .iter()
+                    .filter(|path| !self.tracker.knows(path) && !is_waiting(path) && self.tracker.has_file(path));
                 let mut unlisted = unlisted.cloned().collect();
                 self.drop_ignored(&mut unlisted)?;
                 // It has only just come, or git has it under another spelling.

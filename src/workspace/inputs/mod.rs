@@ -129,13 +129,11 @@ pub fn may_have_packed_own_work(file: &Path, checkout: &Path) -> Result<bool> {
     let (Some(repository), Some(Inputs { inputs, .. })) = (Repository::of(checkout)?, record::read(file)?) else {
         return Ok(false);
     };
-    let paths = |arguments| -> Result<BTreeSet<PathBuf>> {
-        let listing = output(&mut repository.git(arguments)?)?;
-        Ok(fields(&listing).map(|path| OsStr::from_bytes(path).into()).collect())
-    };
     let committed = match repository.head()?.commit {
         Some(_) => {
-            &paths(&["ls-tree", "-rz", "--name-only", "HEAD"])? - &paths(&["diff", "-z", "--name-only", "HEAD"])?
+            let listing = output(&mut repository.git(&["ls-tree", "-rz", "--name-only", "HEAD"])?)?;
+            &BTreeSet::from_iter(fields(&listing).map(|path| OsStr::from_bytes(path).into()))
+                - &repository.edited(&[])?
         }
         None => BTreeSet::new(),
     };

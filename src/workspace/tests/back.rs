@@ -32,6 +32,16 @@ fn the_guests_edits_come_back_and_leave_nothing_to_sync() {
 }
 
 #[test]
+fn an_edit_that_the_guest_undid_is_found_without_running_a_filter() {
+    let world = World::repository("echo edit >README; git rm -q src/lib.txt").copied();
+    world.guest("git reset -q --hard");
+    world.host("git config 'filter.a=b.clean' 'touch ran; cat'; git config 'filter.a=b.required' true");
+    world.host("echo '* filter=a=b' >.git/info/attributes; touch -d tomorrow .gitignore");
+    assert_eq!(world.plan_back().lines(), ["change README", "add src/lib.txt"]);
+    assert_eq!(world.host("ls; git status >/dev/null; ls ran"), "README\nran");
+}
+
+#[test]
 fn exactly_what_was_shown_is_applied() {
     let world = World::new("echo a >a; echo b >b").copied();
     world.guest("echo shown >a; rm b");

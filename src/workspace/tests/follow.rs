@@ -182,6 +182,23 @@ fn a_guest_that_goes_to_another_commit_is_told_once() {
 }
 
 #[test]
+fn a_guest_that_comes_back_takes_the_commit_that_waits_and_undoes_nothing() {
+    let world = World::repository("").copied();
+    world.following(|follower| {
+        world.guest("git switch -qc own");
+        world.host("echo pulled | tee README NEWS; git add -A; git commit -qm pulled");
+        assert_eq!(follower.catch_up().unwrap().notes.len(), 1);
+        world.guest("git stash -qu; git switch -q main");
+        follower.hear_guest().unwrap();
+        follower.reconsider_commits();
+        assert_eq!(follower.after_command(Some(&world.bin())), (Some(Vec::new()), Vec::new()));
+        assert_eq!(follower.catch_up().unwrap().commits, 1);
+        assert_eq!(world.guest("cat README NEWS"), "pulled\npulled");
+        world.assert_alike(EVERYTHING);
+    });
+}
+
+#[test]
 fn an_editors_copies_of_an_ignored_file_stay_behind() {
     let world = World::repository("echo secret | tee .env .env.bak").copied();
     world.following(|follower| {

@@ -80,6 +80,9 @@ fn a_guest_that_has_not_moved_follows_amends_and_switches() {
         "git switch -qc topic; git rm -qr src; git commit -qm c",
         "git switch -q --detach main",
         "git switch -q main",
+        "git branch -qf topic main; git switch -q topic",
+        "git branch -m topic topic/one; git commit -qm d --allow-empty",
+        "git switch -q main; git branch -qD topic/one; git switch -qc topic",
     ] {
         world.host(script);
         assert_eq!(world.sync(&[]).notes, [""; 0], "{script}");
@@ -89,14 +92,54 @@ fn a_guest_that_has_not_moved_follows_amends_and_switches() {
 
 #[test]
 fn the_guests_commits_are_never_left_behind() {
-    let world = World::repository("git branch topic").copied();
-    let own =
-        world.guest("git switch -q topic; git commit -qm own --allow-empty; git switch -q main; git rev-parse topic");
-    world.host("git switch -q topic; echo news >NEWS; git add -A; git commit -qm news");
-    let synced = world.sync(&[]);
-    assert!(synced.notes[0].contains("commits of its own on topic"), "{synced:?}");
-    assert_eq!(world.guest("git rev-parse topic"), own);
-    assert_eq!(world.guest("git show host/latest:NEWS; cat NEWS"), "news\nnews");
+    for (in_guest, on_host, reason) in [
+        ("", "git switch -q topic", "commits of its own on topic"),
+        (
+            "",
+            "git fetch -q bothy-shop; git switch -qd bothy/shop/topic; git switch -q topic",
+            "commits of its own on topic",
+        ),
+        ("", "git fetch -q bothy-shop; git branch -qD topic; git switch -qc topic/next", "commits of its own on topic"),
+        (
+            "git worktree add -q ../other topic",
+            "git fetch -q bothy-shop; git switch -q topic; git merge -q bothy/shop/topic",
+            "another worktree in the VM is on topic",
+        ),
+    ] {
+        let world = World::repository("git branch topic").copied();
+        world.add_remote();
+        world.guest(&format!("git switch -q topic; git commit -qm own --allow-empty; git switch -q main; {in_guest}"));
+        let own = world.guest("git rev-parse topic");
+        world.host(&format!("{on_host}; echo news >NEWS; git add -A; git commit -qm news"));
+        let synced = world.sync(&[]);
+        assert!(synced.notes.concat().contains(reason), "{on_host}: {synced:?}");
+        assert_eq!(world.guest("git rev-parse topic"), own);
+        assert_eq!(world.guest("git show host/latest:NEWS; cat NEWS"), "news\nnews");
+
+        world.guest("git worktree remove ../other 2>/dev/null || true");
+        world.host("git fetch -q bothy-shop; git merge -q --no-edit bothy/shop/topic");
+        assert_eq!(world.sync(&[]).notes, [""; 0], "{on_host}");
+        world.assert_alike(EVERYTHING);
+    }
+}
+
+#[test]
+fn a_file_that_the_guest_lost_by_a_reset_comes_with_the_next_commit() {
+    let world = World::repository("").copied();
+    world.host("git mv README NOTES; git commit -qm moved");
+    world.sync(&[]);
+    world.guest("git reset -q --hard HEAD~");
+    world.host("git commit -qm more --allow-empty");
+    world.sync(&[]);
+    world.assert_alike(EVERYTHING);
+}
+
+#[test]
+fn a_file_that_is_no_longer_tracked_stays() {
+    let world = World::repository("").copied();
+    world.host("git rm -qr --cached src; echo src >>.gitignore; git commit -qam untracked");
+    assert_eq!(world.sync(&[]).deleted, [""; 0]);
+    world.assert_alike(EVERYTHING);
 }
 
 #[test]
@@ -134,7 +177,7 @@ fn a_clone_is_not_synced() {
 fn another_folder_does_not_undo_what_the_first_one_sent() {
     let world = World::repository("git clone -q . ../origin; echo edit >README; echo draft >draft").copied();
     world.host(r#"here=$PWD; cd ..; mv "$here" old; git clone -q origin "$here"; echo new >"$here/src/lib.txt""#);
-    assert_eq!(world.workspace().plan_back(&world.checkout, &[]).unwrap().lines().len(), 2);
+    assert_eq!(world.workspace().plan_back(&world.checkout, &[]).unwrap().lines().len(), 3);
     let synced = world.sync(&[]);
     assert_eq!(synced.conflicts, ["README", "src/lib.txt"]);
     assert_eq!(world.sync(&[]), synced);

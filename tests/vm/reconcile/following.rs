@@ -19,6 +19,7 @@ fn the_vm_follows_the_checkout() {
             edits_arrive_by_themselves_and_before_any_command,
             a_pause_and_a_conflict_are_told_in_one_line,
             the_guests_edits_are_named_and_can_come_home_by_themselves,
+            a_commit_that_waits_is_taken_once_the_vm_is_back,
             a_named_file_follows_once_the_plan_has_shown_it,
             a_follower_that_slept_died_or_cannot_watch_misses_nothing,
             a_sync_that_is_cut_short_leaves_no_stump,
@@ -100,6 +101,13 @@ fn the_guests_edits_are_named_and_can_come_home_by_themselves(project: &Project)
     let item = items(&trash["items"]).iter().find(|item| item["what"] == "file README").unwrap();
     project.bothy("trash restore").arg(string(&item["id"])).ok();
     assert_eq!(project.guest("cat README"), "host");
+}
+
+fn a_commit_that_waits_is_taken_once_the_vm_is_back(project: &Project) {
+    project.guest("git switch -qc own");
+    project.host("echo pulled >NEWS; git add -A; git commit -qm pulled");
+    project.guest("git stash -qu; git switch -q -");
+    assert_eq!(quietly(project, "cat NEWS; git rev-parse HEAD"), project.host("cat NEWS; git rev-parse HEAD"));
 }
 
 fn a_named_file_follows_once_the_plan_has_shown_it(project: &Project) {
