@@ -54,6 +54,7 @@ pub use self::inputs::{
 pub use self::layout::some_of;
 pub use self::remote::{add_remote, remove_remote};
 pub use self::replaced::Bin;
+pub use self::safe_path::names_git;
 pub use self::scan::unignored_files;
 pub use self::sync::Synced;
 pub use self::unsaved::Unsaved;

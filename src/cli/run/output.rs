@@ -5,8 +5,10 @@ use std::path::{Component, Path, PathBuf};
 use crate::cli::{Context, exec};
 use crate::engine::Vm;
 use crate::error::{Error, Result};
-use crate::guest::copy::{Location, copy};
+use crate::guest::copy::fetch;
 use crate::progress::Progress;
+use crate::store;
+use crate::workspace::names_git;
 
 /// A relative path has the same place on the host. Any other arrives in the current folder.
 pub struct Output<'a> {
@@ -18,8 +20,7 @@ pub struct Output<'a> {
 impl<'a> Output<'a> {
     pub fn new(path: &'a str, here: &Path, subfolder: Option<&str>) -> Result<Self> {
         let parts = Vec::from_iter(Path::new(path).components().filter(|part| *part != Component::CurDir));
-        let is_refused =
-            |part: &Component| *part == Component::ParentDir || part.as_os_str().eq_ignore_ascii_case(".git");
+        let is_refused = |part: &Component| *part == Component::ParentDir || names_git(part.as_ref());
         let (Some((Component::Normal(_), above)), false) =
             (parts.split_last(), path == "~" || parts.iter().any(is_refused))
         else {
@@ -42,7 +43,24 @@ impl<'a> Output<'a> {
         let below = exec::subfolder(vm, context).filter(|_| self.is_relative);
         let path = below.map_or_else(|| self.path.to_owned(), |below| format!("./{below}/{}", self.path));
         fs_err::create_dir_all(&self.folder)?;
-        copy(&Location::Guest(&vm.user()?, &path), &Location::Host(self.folder.clone()), progress).map(drop)
+        fetch((&vm.user()?, &path), &self.folder, |top| self.leave_out_git(top, progress), progress)
+    }
+
+    /// It would replace that of a repository on the host, and git there runs what it names.
+    fn leave_out_git(&self, top: &Path, progress: &dyn Progress) -> Result<()> {
+        let mut walk = walkdir::WalkDir::new(top).into_iter();
+        while let Some(entry) = walk.next().transpose().map_err(std::io::Error::from)? {
+            if let Ok(below) = entry.path().strip_prefix(top)
+                && names_git(below)
+            {
+                if entry.file_type().is_dir() {
+                    walk.skip_current_dir();
+                }
+                store::remove(entry.path())?;
+                progress.warn(&format!("--out leaves {:?} behind", Path::new(self.path).join(below)));
+            }
+        }
+        Ok(())
     }
 }
 

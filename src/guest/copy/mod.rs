@@ -36,12 +36,24 @@ pub fn copy(from: &Location, to: &Location, progress: &dyn Progress) -> Result<u
             return Err(Error::usage("neither side is in a VM").hint("write NAME:PATH, or :PATH for the checkout's VM"));
         }
         (Location::Host(from), Location::Guest(user, to)) => upload(from, &GuestPath::of(user, to), &mut meter)?,
-        (Location::Guest(user, from), Location::Host(to)) => download(&GuestPath::of(user, from), to, &mut meter)?,
+        (Location::Guest(user, from), Location::Host(to)) => {
+            download(&GuestPath::of(user, from), to, |_| Ok(()), &mut meter)?
+        }
         (Location::Guest(sender, from), Location::Guest(receiver, to)) => {
             relay(&GuestPath::of(sender, from), &GuestPath::of(receiver, to), &mut meter)?;
         }
     }
     Ok(meter.done)
+}
+
+/// A [`copy`] to the host. `sift` gets what has arrived before it takes its place.
+pub fn fetch(
+    (user, from): (&User, &str),
+    to: &Path,
+    sift: impl FnOnce(&Path) -> Result<()>,
+    progress: &dyn Progress,
+) -> Result<()> {
+    download(&GuestPath::of(user, from), to, sift, &mut Meter::new(progress))
 }
 
 fn upload(from: &Path, to: &GuestPath, meter: &mut Meter) -> Result<()> {
@@ -61,7 +73,7 @@ fn upload(from: &Path, to: &GuestPath, meter: &mut Meter) -> Result<()> {
     })
 }
 
-fn download(from: &GuestPath, to: &Path, meter: &mut Meter) -> Result<()> {
+fn download(from: &GuestPath, to: &Path, sift: impl FnOnce(&Path) -> Result<()>, meter: &mut Meter) -> Result<()> {
     let name = from.name()?;
     let target = stage::target(to, name).map_err(|error| Error::not_found(error.to_string()))?;
     let stage = Stage::new(target.parent().unwrap_or(&target), STAGE_PREFIX, watcher)?;
@@ -73,7 +85,7 @@ fn download(from: &GuestPath, to: &Path, meter: &mut Meter) -> Result<()> {
     if top.is_symlink() {
         return Err(Error::usage(format!("{name} is a link in the VM")).hint("name what it leads to"));
     }
-    cancel::check()?;
+    sift(&top).and_then(|()| cancel::check())?;
     Ok(stage::merge(&top, &target, true)?)
 }
 

@@ -23,7 +23,7 @@ impl Sides {
     }
 
     fn download(&self, path: &str) -> Result<()> {
-        download(&self.guest(path), self.1.path(), &mut Meter::new(&Silent))
+        download(&self.guest(path), self.1.path(), |_| Ok(()), &mut Meter::new(&Silent))
     }
 
     fn on_host(&self) -> usize {
@@ -97,7 +97,7 @@ fn a_guest_that_sends_something_else_or_too_much_leaves_nothing() {
     for (stream, complaint) in [(beside.finish().unwrap(), "outside the copy"), (huge, "no space left")] {
         fs_err::write(&liar.0, stream).unwrap();
         let from = GuestPath { shell: &liar, ..sides.guest("out") };
-        let error = download(&from, sides.1.path(), &mut Meter::new(&Silent)).unwrap_err();
+        let error = download(&from, sides.1.path(), |_| Ok(()), &mut Meter::new(&Silent)).unwrap_err();
         assert!(error.message.contains(complaint) && sides.on_host() == 0, "{error}");
     }
 }

@@ -170,12 +170,15 @@ fn a_run_brings_its_reports_home_after_a_failure() {
     let scenario = Scenario::begin();
     let project = scenario.checkout("t-reports", "services: {never: exit 1}");
     let run = project.bothy("run --out out/shots --out /tmp/log --out absent -- sh -c").dir(project.dir.join("src"));
-    let outcome = run.arg("mkdir -p out/shots; echo 1 >out/shots/a; echo 2 >/tmp/log; exit 6").exits(6).says("absent");
+    project.host("git init -q src/out/shots; git -C src/out/shots remote add mine /mine");
+    let outcome =
+        run.arg("git init -q out/shots; echo 1 >out/shots/a; echo 2 >/tmp/log; exit 6").exits(6).says("absent");
     assert_eq!(
         (project.read("src/out/shots/a"), project.read("src/log")),
         ("1\n".into(), "2\n".into()),
         "{}",
         outcome.stderr
     );
+    assert_eq!(project.host("git -C src/out/shots remote"), "mine");
     assert_eq!(Vec::from_iter(scenario.vms().iter().map(|vm| string(&vm["name"]))), [""; 0]);
 }
