@@ -142,11 +142,14 @@ impl Repository {
         Ok(&present - &loose)
     }
 
-    /// Whether a ref leads to `commit`, other than those that begin with `except`.
-    pub fn has_in_a_ref(&self, commit: &str, except: &str) -> Result<bool> {
+    /// Whether `commit` is or was on a branch, or another ref leads to it that does not begin with `except`.
+    pub fn has_taken(&self, commit: &str, except: &str) -> Result<bool> {
+        let former = self.text(&["rev-list", "--walk-reflogs", "--branches", "--"])?;
+        let former = Vec::from_iter(former.lines().map(|tip| format!("^{tip}")));
         let beyond =
             ["rev-list", "--max-count=1", "--stdin", "--not", &format!("--exclude={except}*"), "--glob=refs/*"];
-        Ok(!self.present([commit])?.is_empty() && self.lines(&beyond, [commit])?.is_empty())
+        Ok(!self.present([commit])?.is_empty()
+            && self.lines(&beyond, former.iter().map(String::as_str).chain([commit]))?.is_empty())
     }
 
     /// The tracked files that are not as the head has them, also deleted ones. Within `paths`, unless there are none.

@@ -71,6 +71,8 @@ pub enum Step {
     ListTips,
     /// Each [`Branch`] that has this name, or one that git cannot have beside it.
     ListBranchesInTheWay(String),
+    /// The commits whose parents it lacks.
+    ListShallow,
     /// The commits behind these that no remote has.
     ListUnpublished {
         tips: Vec<String>,

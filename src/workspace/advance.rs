@@ -146,7 +146,7 @@ fn reason_to_keep(branch: &Branch, own_head: &Head, repository: &Repository) -> 
     // What was only fetched from the guest would go with the next fetch.
     let is_the_hosts = match is_as_sent {
         true => !repository.kept([commit.as_str()])?.is_empty(),
-        false => repository.has_in_a_ref(commit, FETCHED_REFS)?,
+        false => repository.has_taken(commit, FETCHED_REFS)?,
     };
     Ok((!is_the_hosts).then(|| format!("the VM has commits of its own on {name}")))
 }
@@ -163,7 +163,7 @@ pub fn send_objects(
     let mut known = known.iter().flatten().filter_map(|head| head.commit.as_deref());
     let present = repository.present(known.clone())?;
     let known = known.find(|commit| present.contains(*commit));
-    let history = History::since(repository, known, commit, &sent.lfs_objects, scratch)?;
+    let history = History::since(repository, (known, &guest.shallow_boundary()?), commit, &sent.lfs_objects, scratch)?;
     guest.upload(".git".as_ref(), &history)?;
     sent.lfs_objects.extend(history.lfs_objects);
     Ok(())

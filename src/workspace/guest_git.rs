@@ -50,6 +50,11 @@ impl GuestCopy<'_> {
         if branches.iter().all(is_sane) { Ok(branches) } else { Err(nonsense()) }
     }
 
+    /// The commits whose parents it lacks.
+    pub fn shallow_boundary(&mut self) -> Result<Vec<String>> {
+        self.ask(Step::ListShallow)?.into_iter().map(object_id).collect()
+    }
+
     /// Up to `most` of the commits behind `tips` that no remote-tracking branch has.
     pub fn unpublished(&mut self, tips: &[Tip], most: usize) -> Result<Vec<String>> {
         if tips.is_empty() {

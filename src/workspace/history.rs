@@ -11,11 +11,13 @@ use super::archive::Archive;
 use super::config::Config;
 use super::on_disk::obstacle;
 use crate::error::Result;
-use crate::host::git::{BULK_LIMIT, Repository, is_object_id};
+use crate::host::git::{BULK_LIMIT, Repository, is_object_id, output};
 use crate::host::process::run;
 
 /// Where the branches fetched from VMs are. They do not go on into other VMs.
 pub const FETCHED_REFS: &str = "refs/remotes/bothy/";
+/// Lists the commits whose parents a repository lacks.
+const SHALLOW: &str = "shallow";
 
 /// Files for a `.git` folder, by their path in it.
 #[derive(Default)]
@@ -29,35 +31,38 @@ impl History {
     /// A whole `.git`: branches, tags, the index, and only the objects that these lead to.
     pub fn whole(repository: &Repository, head: &Head, config: &Config, scratch: &Path) -> Result<Self> {
         let mut history = Self::default();
-        let tips = history.add_refs(repository, head)?;
+        let mut tips = history.add_refs(repository, head)?;
+        tips += &history.add_index(repository, head, scratch)?;
         history.texts.push(("config".into(), config.for_copy()));
-        history.add_pack(repository, config, &tips, &["--indexed-objects"], scratch)?;
+        history.add_pack(repository, config, &tips, scratch)?;
         history.add_lfs_objects(repository, config, &BTreeSet::new());
-
-        let (own, common) = (&repository.git_dir, &repository.common_dir);
-        let shared_indexes = names_in(own).filter(|name| name.starts_with("sharedindex."));
-        let own_files = shared_indexes.chain(["index".into(), "info/sparse-checkout".into()]).map(|name| (own, name));
-        let common_files = ["shallow", "info/exclude", "info/attributes"].map(|name| (common, name.to_owned()));
-        for (folder, name) in own_files.chain(common_files) {
-            if is_own_file(folder, &name) {
-                history.files.push((name.as_str().into(), folder.join(name)));
-            }
-        }
+        history.add_own_files(&repository.git_dir, ["info/sparse-checkout".into()]);
+        history.add_own_files(&repository.common_dir, [SHALLOW, "info/exclude", "info/attributes"].map(String::from));
         Ok(history)
     }
 
-    /// What a guest that has `known` lacks of `commit`.
+    /// What a guest that has `known` lacks of `commit`. It has no parents of the commits in `boundary`.
     pub fn since(
         repository: &Repository,
-        known: Option<&str>,
+        (known, boundary): (Option<&str>, &[String]),
         commit: &str,
         sent_lfs_objects: &BTreeSet<String>,
         scratch: &Path,
     ) -> Result<Self> {
         let (mut history, config) = (Self::default(), Config::of(repository)?);
-        let revisions = format!("{commit}\n{}", known.map(|known| format!("^{known}\n")).unwrap_or_default());
-        history.add_pack(repository, &config, &revisions, &[], scratch)?;
+        let range = Vec::from_iter(known.map(|known| format!("^{known}")).into_iter().chain([commit.to_owned()]));
+        let revisions = boundary.iter().map(|id| format!("--shallow {id}")).chain(range.clone());
+        history.add_pack(repository, &config, &String::from_iter(revisions.map(|line| line + "\n")), scratch)?;
         history.add_lfs_objects(repository, &config, sent_lfs_objects);
+        if is_own_file(&repository.common_dir, SHALLOW) {
+            let own = fs_err::read_to_string(repository.common_dir.join(SHALLOW))?;
+            let roots = run(repository.git(&["rev-list", "--max-parents=0"])?.args(range).arg("--")).text()?;
+            let added = roots.lines().filter(|id| own.contains(id));
+            let whole = BTreeSet::from_iter(added.chain(boundary.iter().map(String::as_str)));
+            if whole.len() > boundary.len() {
+                history.texts.push((SHALLOW.into(), whole.into_iter().flat_map(|id| [id, "\n"]).collect()));
+            }
+        }
         Ok(history)
     }
 
@@ -97,20 +102,37 @@ impl History {
         Ok(tips)
     }
 
-    fn add_pack(
-        &mut self,
-        repository: &Repository,
-        config: &Config,
-        revisions: &str,
-        options: &[&str],
-        scratch: &Path,
-    ) -> Result<()> {
+    /// Returns the objects that it has beyond the head's, one a line. Other worktrees have indexes of their own.
+    fn add_index(&mut self, repository: &Repository, head: &Head, scratch: &Path) -> Result<String> {
+        let tree = head.commit.as_ref().map(|commit| format!("{commit}^{{tree}}"));
+        // Without the merge that has left them, conflicts would keep the guest from committing.
+        if let Some(tree) = &tree
+            && !repository.text(&["ls-files", "--unmerged"])?.is_empty()
+        {
+            let index = std::path::absolute(tempfile::tempdir_in(scratch)?.keep())?.join("index");
+            output(repository.git(&["-c", "core.splitIndex=false", "read-tree", tree])?.env("GIT_INDEX_FILE", &index))?;
+            self.files.push(("index".into(), index));
+            return Ok(String::new());
+        }
+        let shared = names_in(&repository.git_dir).filter(|name| name.starts_with("sharedindex."));
+        self.add_own_files(&repository.git_dir, shared.chain(["index".into()]));
+        let mut list = repository.git(&["rev-list", "--objects", "--no-object-names", "--missing=allow-any"])?;
+        list.args(["--single-worktree", "--indexed-objects", "--not"]).args(tree).arg("--");
+        run(&mut list).limit(BULK_LIMIT).text()
+    }
+
+    fn add_own_files(&mut self, folder: &Path, names: impl IntoIterator<Item = String>) {
+        let own = names.into_iter().filter(|name| is_own_file(folder, name));
+        self.files.extend(own.map(|name| (name.as_str().into(), folder.join(name))));
+    }
+
+    fn add_pack(&mut self, repository: &Repository, config: &Config, revisions: &str, scratch: &Path) -> Result<()> {
         let objects = std::path::absolute(tempfile::tempdir_in(scratch)?.keep())?;
         let packs = objects.join("pack");
         fs_err::create_dir(&packs)?;
         // Deltas that exist are reused; looking for more would take longer than sending the bytes.
         let mut command = repository.git(&["-c", "core.fsync=none", "pack-objects", "-q", "--revs", "--window=0"])?;
-        command.args(["--delta-base-offset", "--non-empty"]).args(options);
+        command.args(["--delta-base-offset", "--non-empty"]);
         if config.is_partial_clone() {
             command.arg("--missing=allow-any");
         }

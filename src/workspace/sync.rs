@@ -72,8 +72,8 @@ impl Tracker<'_> {
     pub fn moved(&self) -> Result<Vec<Moved>> {
         let mut moved = Vec::new();
         for (path, repository) in self.repositories.iter().cloned() {
-            let head = repository.head()?;
-            if self.sent.heads.get(&path.display().to_string()) != Some(&head) {
+            let (head, key) = (repository.head()?, path.display().to_string());
+            if self.sent.heads.get(&key) != Some(&head) || self.sent.waiting.contains_key(&key) {
                 moved.push(Moved { path, repository, head });
             }
         }

@@ -12,7 +12,8 @@ for lock in ~/.local/state/bothy/jobs/*/lock; do
 done
 # A coding agent that was left there spends its time waiting for its model, but keeps drawing.
 drawn=$(tmux list-windows -a -F '#{window_activity}' 2>/dev/null | sort -n | tail -1)
-if ((EPOCHSECONDS - ${drawn:-0} <= {{ lately }})); then echo 'a terminal session is printing' && exit; fi
+lately='{{ lately }}'
+if ((EPOCHSECONDS - ${drawn:-0} <= lately)); then echo 'a terminal session is printing' && exit; fi
 #% for port in ports
 if [ -n "$(ss -Htn state established 'sport = :{{ port }}')" ]; then echo 'a port is in use' && exit; fi
 #% endfor

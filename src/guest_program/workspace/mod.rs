@@ -71,6 +71,7 @@ fn take(
         Step::Status { gently, within } => return write_answer(out, status::facts(scratch, gently, &within)?),
         Step::ListTips => return write_answer(out, refs::tips()?),
         Step::ListBranchesInTheWay(name) => return write_answer(out, refs::branches_in_the_way(&name)?),
+        Step::ListShallow => return write_answer(out, refs::shallow()?),
         Step::ListUnpublished { tips, most } => return write_answer(out, refs::unpublished(&tips, most)?),
         Step::ListUnpublishedLfsIds { tips } => return write_answer(out, refs::unpublished_lfs_ids(&tips)?),
         Step::HasMerged { branch, commit } => return write_answer(out, [refs::has_merged(&branch, &commit)?]),

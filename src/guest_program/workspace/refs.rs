@@ -58,6 +58,10 @@ pub fn branches_in_the_way(wanted: &str) -> io::Result<Vec<Branch>> {
     Ok(branches)
 }
 
+pub fn shallow() -> io::Result<Vec<String>> {
+    lines_in(".git/shallow".into())
+}
+
 pub fn unpublished(tips: &[String], most: usize) -> io::Result<Vec<String>> {
     walk_unpublished(tips, &[&format!("--max-count={most}")])?.lines().collect()
 }
@@ -77,7 +81,7 @@ pub fn unpublished_lfs_ids(tips: &[String]) -> io::Result<BTreeSet<String>> {
 
 /// Leaves out what a remote has.
 fn walk_unpublished(tips: &[String], options: &[&str]) -> io::Result<Vec<u8>> {
-    let cloned = [lines_in(".git/cloned-tags".into())?, lines_in(".git/shallow".into())?].concat();
+    let cloned = [lines_in(".git/cloned-tags".into())?, shallow()?].concat();
     let lines = tips.iter().map(|tip| format!("{tip}\n")).chain(cloned.iter().map(|id| format!("^{id}\n")));
     let arguments = [&["rev-list", "--ignore-missing"], options, &["--stdin", "--not", "--remotes"]].concat();
     Git::default().output(&arguments, String::from_iter(lines).as_bytes())

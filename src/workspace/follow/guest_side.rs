@@ -85,6 +85,7 @@ impl Follower<'_> {
 
     /// The next review covers what no event tells of: all from before the watch began, and commits.
     pub fn doubt_the_guest(&mut self) {
+        self.commits_are_due |= !self.tracker.sent.waiting.is_empty();
         if !self.has_seen_the_guest {
             self.touched = Scope::Everything;
         }

@@ -26,6 +26,7 @@ fn credentials_hooks_and_stashes_stay_behind_and_personal_settings_come() {
         r#"git remote add origin https://me:hush@example.com/a.git; git config http.extraHeader hush
         git config credential.helper hush; git config alias.up 'push https://hush@example.com'
         echo hush >.git/hooks/pre-commit; echo hush >.env; git stash -qa
+        git worktree add -q ../other; (cd ../other; echo hush >staged; git add staged)
         git config user.name 'A "B"'; git config alias.last 'log -1 --format=%s'
         echo '*.swp' >../ignores; git config core.excludesFile ~/ignores"#,
     )
@@ -84,6 +85,19 @@ fn unusual_repositories_arrive_as_they_are() {
         world.assert_alike(&format!("{GIT_STATE}; git log --oneline 2>&1 || true"));
         assert_eq!(world.guest_head(), host_head(&world.checkout).unwrap(), "{script}");
     }
+}
+
+#[test]
+fn a_conflict_arrives_as_edits() {
+    let world = World::repository(
+        "git switch -qc topic; echo topic | tee README new; git add -A; git commit -qm topic
+        git switch -q main; echo main >README; git commit -qam main; ! git merge -q topic",
+    )
+    .copied();
+    assert_eq!(world.guest("git status --porcelain"), " M README\n?? new");
+    world.host("git merge --abort");
+    world.sync(&[]);
+    world.assert_alike(EVERYTHING);
 }
 
 #[test]

@@ -151,6 +151,49 @@ fn a_commit_fetched_from_the_guest_is_no_conflict() {
     world.host("git merge -q bothy/shop/main; echo host >README; echo library >src/lib.txt; git commit -qam host");
     assert_eq!(world.sync(&[]).conflicts, [""; 0]);
     world.assert_alike(EVERYTHING);
+
+    world.guest("git commit -qm again --allow-empty");
+    for step in [
+        "git fetch -q bothy-shop; git merge -q bothy/shop/main",
+        "git switch -q --detach; git commit -q --amend -m reworded --allow-empty",
+        "git switch -qC main",
+    ] {
+        world.host(step);
+        assert_eq!(world.sync(&[]).notes, [""; 0], "{step}");
+    }
+    world.assert_alike(EVERYTHING);
+}
+
+#[test]
+fn no_commit_waits_once_the_host_is_back() {
+    let world = World::repository("git branch topic; echo edit >README").copied();
+    world.guest("git switch -q topic; git commit -qm own --allow-empty; git switch -q main");
+    for (branch, notes) in [("topic", 1), ("main", 0)] {
+        world.host(&format!("git switch -q {branch}"));
+        assert_eq!(world.sync(&[]).notes.len(), notes);
+    }
+    world.guest("git checkout -q README");
+    assert_eq!(world.bring_back(), ["change README"]);
+}
+
+#[test]
+fn a_shallow_clone_follows_what_the_host_fetches() {
+    let world = World::new(&format!(
+        "mkdir ../origin; (cd ../origin; {FIRST_COMMIT}; git tag old; git switch -qc topic
+        add() {{ for name; do touch $name; git add -A; git commit -qm $name; done; }}; add a b; git switch -q main; add c d)
+        git clone -q --depth 1 --no-tags file://$HOME/origin ."
+    ))
+    .copied();
+    for step in [
+        "git fetch -q --depth 1 origin topic:topic; git switch -q topic",
+        "git fetch -q --unshallow --tags; git switch -qd old",
+        "git switch -qd main~",
+    ] {
+        world.host(step);
+        assert_eq!(world.sync(&[]).notes, [""; 0], "{step}");
+        world.assert_alike("git rev-parse HEAD; git status --porcelain");
+        world.guest("git rev-list --objects --all");
+    }
 }
 
 #[test]
