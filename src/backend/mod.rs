@@ -233,9 +233,9 @@ pub trait Layers {
     /// Whether a running guest writes to the instance's disks.
     fn has_switched(&self, instance: &Instance) -> Result<bool>;
     /// Shortens long chains, by copying some of the `own` layers into the top. A running guest does it in the
-    /// background.
+    /// background, and rests on them until [`Self::finish_merge`].
     fn merge(&self, instance: &Instance, own: &BTreeSet<String>) -> Result<()>;
-    fn await_merge(&self, instance: &Instance) -> Result<()>;
+    fn finish_merge(&self, instance: &Instance) -> Result<()>;
 }
 
 /// Every backend, since each VM remembers its own. Making them touches nothing.

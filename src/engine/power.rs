@@ -119,6 +119,10 @@ pub fn stop(vm: &mut Locked, may_rest: bool, progress: &dyn Progress) -> Result<
 
 fn shut_down(vm: &Vm, instance: &Instance, progress: &dyn Progress) -> Result<()> {
     let trouble = vm.backend().trouble(instance);
+    if let Some(layers) = vm.backend().layers().filter(|_| trouble.is_none()) {
+        // One that fails is begun again with the next snapshot.
+        layers.finish_merge(instance).or_else(|_| cancel::check())?;
+    }
     let stopped = trouble.map_or_else(|| vm.guest()?.shut_down(), |trouble| Err(trouble.into_error()));
     cancel::check()?;
     if let Some(error) = stopped.err().filter(|_| vm.is_running()) {

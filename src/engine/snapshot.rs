@@ -111,7 +111,7 @@ fn take_snapshot(
     progress: &dyn Progress,
 ) -> Result<()> {
     let (layers, mut snapshot) = (vm.backend().layers(), Snapshot { tag, ..vm.record.as_snapshot() });
-    layers.map(|layers| layers.await_merge(&vm.instance())).transpose()?;
+    layers.map(|layers| layers.finish_merge(&vm.instance())).transpose()?;
     let next = make_next_disks(vm, &snapshot.system, &snapshot.data_disk)?;
     // A layer is kept as it is, with a new one on top. A copy is itself what is kept.
     if layers.is_none() {

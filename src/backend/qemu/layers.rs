@@ -15,6 +15,7 @@ pub const MERGE_LIMIT: Duration = Duration::from_secs(3600);
 /// The most layers of a VM's own that a read may have to pass through.
 const MAX_DEPTH: usize = 8;
 const MIN_MERGED: usize = 4;
+const JOB_PREFIX: &str = "merge-";
 
 impl Layers for Qemu {
     fn switch(&self, instance: &Instance) -> Result<()> {
@@ -48,7 +49,7 @@ impl Layers for Qemu {
                 self.pool.rebase(top, base)?;
                 continue;
             }
-            let mut job = json!({"device": device, "job-id": format!("merge-{device}")});
+            let mut job = json!({"device": device, "job-id": format!("{JOB_PREFIX}{device}"), "auto-finalize": false});
             if let Some(base) = base {
                 job["base-node"] = self.node_below(instance, device, count + 1)?;
                 job["backing-file"] = json!(pool::file_name(base));
@@ -58,9 +59,21 @@ impl Layers for Qemu {
         Ok(())
     }
 
-    fn await_merge(&self, instance: &Instance) -> Result<()> {
+    fn finish_merge(&self, instance: &Instance) -> Result<()> {
         wait::until_true("earlier snapshots to merge", MERGE_LIMIT, || {
-            Ok(!self.is_running(instance) || self.qmp(instance)?.execute("query-block-jobs")? == json!([]))
+            let Some(mut qmp) = self.is_running(instance).then(|| self.qmp(instance)).transpose()? else {
+                return Ok(true);
+            };
+            let jobs = qmp.execute("query-block-jobs")?;
+            let copied = jobs.as_array().into_iter().flatten().filter(|job| job["status"] == "pending");
+            for id in copied.filter_map(|job| job["device"].as_str()) {
+                // QEMU writes the new parent's name at once, while only its memory may know where the copies are.
+                let flush = format!("qemu-io {} flush", id.trim_start_matches(JOB_PREFIX));
+                qmp.ask_human_monitor(&flush)?;
+                qmp.execute_with("job-finalize", json!({"id": id}))?;
+                qmp.ask_human_monitor(&flush)?;
+            }
+            Ok(jobs == json!([]))
         })
     }
 }

@@ -16,7 +16,7 @@ use super::fit::{Fit, Hardware};
 use super::split::split;
 use super::{Qemu, command, relative};
 use crate::backend::qmp::Qmp;
-use crate::backend::{Instance, Launch, Memory, Origin, SHARED_MEMORY_FILE};
+use crate::backend::{Instance, Launch, Layers, Memory, Origin, SHARED_MEMORY_FILE};
 use crate::error::{Context, Error, Result};
 use crate::host::counted::Counted;
 use crate::host::programs::Program;
@@ -70,6 +70,8 @@ impl Memory for Qemu {
     }
 
     fn save(&self, instance: &Instance, file: &Path, for_forks: bool, progress: &dyn Progress) -> Result<fs_err::File> {
+        // QEMU saves nothing while a job holds a disk.
+        self.finish_merge(instance)?;
         let mut qmp = self.qmp(instance)?;
         let running = qmp.execute("query-version")?["qemu"].take();
         let version = serde_json::from_value(json!([running["major"], running["minor"]]))?;

@@ -73,7 +73,17 @@ impl Pool {
     /// Copies into a layer that no guest has open all that lies between it and `base`.
     pub fn rebase(&self, layer: &str, base: Option<&str>) -> Result<()> {
         let mut rebase = self.qemu_img()?;
-        rebase.args(["rebase", "-q", "-f", "qcow2", "-b", &base.map(file_name).unwrap_or_default()]);
+        // Or the new parent's name could reach the disk before the copies do.
+        rebase.args([
+            "rebase",
+            "-q",
+            "-t",
+            "writethrough",
+            "-f",
+            "qcow2",
+            "-b",
+            &base.map(file_name).unwrap_or_default(),
+        ]);
         rebase.args(base.map(|_| ["-F", "qcow2"]).into_iter().flatten());
         run(rebase.arg(file_name(layer))).limit(super::layers::MERGE_LIMIT).text().map(drop)
     }

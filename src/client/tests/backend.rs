@@ -260,8 +260,8 @@ impl Layers for FakeBackend {
         self.fake.call("merge", |_| Ok(()))
     }
 
-    fn await_merge(&self, _: &Instance) -> Result<()> {
-        self.fake.call("await_merge", |_| Ok(()))
+    fn finish_merge(&self, _: &Instance) -> Result<()> {
+        self.fake.call("finish_merge", |_| Ok(()))
     }
 }
 

@@ -44,19 +44,19 @@ fn rm_and_prune_spare_what_a_vm_needs() {
     let scenario = Scenario::begin().on_a_copy_of_the_cache(&["", "packs: [python]", "packs: [ledger]"]);
     let project = scenario.checkout("t-pruned", "");
     let core = PathBuf::from(string(&project.layer("core")["path"]));
-    let saved_devices = || {
+    let saved_memory = || {
         let mut files = files_under(&core);
-        files.retain(|file| file.ends_with("devices"));
+        files.retain(|file| file.ends_with("memory"));
         files
     };
     // Memory that will not load, as after a change to the host, gives way to a boot.
-    let spoiled = saved_devices();
+    let spoiled = saved_memory();
     spoiled.iter().for_each(|file| write(core.join(file), "spoiled"));
     let created = project.up();
     assert_eq!(created.json()["built"], json!([]));
     if !on_lima() {
         created.says("has to boot");
-        assert_eq!(saved_devices().len(), spoiled.len() - 1);
+        assert_eq!(saved_memory().len(), spoiled.len() - 1);
     }
 
     let python = scenario.layer("packs: [python]", "python");

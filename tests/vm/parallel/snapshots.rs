@@ -1,8 +1,9 @@
 //! Snapshots and forks.
 
-use crate::support::{Cmd, Project, Scenario, check_all, items, on_lima, read_json, string, write};
+use crate::support::{Cmd, Project, Scenario, Signal, check_all, items, on_lima, read_json, send, string, write};
 
 const FILE: &str = "packs: [ledger]\nports: [22]\nsecrets: [T_TOKEN]\nnetwork: {allow: [a.test, b.test]}";
+const FIRST_MERGE: usize = 9;
 const MARKER: &str = "marker-81d3c6f2aa";
 
 #[test]
@@ -39,16 +40,30 @@ fn a_long_chain_is_merged_and_its_snapshots_stay_whole() {
     let project = scenario.plain_folder("t-chain", "");
     project.up();
     let save = |number: usize| project.bothy(&format!("snapshot save n{number} --yes")).ok();
+    let holds_up_to = |last: usize| project.guest(&format!("seq {last} | cmp - ~/numbers; cmp ~/numbers /etc/numbers"));
+    let qemu = (!on_lima()).then(|| project.machinery().qemu());
     for number in 1..=count {
         project.guest(&format!("echo {number} >>~/numbers; echo {number} | sudo tee -a /etc/numbers"));
+        if number <= FIRST_MERGE {
+            project.guest(&format!("yes {number} | head -c 1M >~/only-in-{number}"));
+        }
         save(number);
+        if let Some(qemu) = qemu.filter(|_| number == FIRST_MERGE) {
+            // Once the layers are copied, and before the guest next flushes a disk.
+            std::thread::sleep(std::time::Duration::from_secs(1));
+            send(qemu, Signal::KILL);
+            project.up();
+            project.guest(&format!("for n in $(seq {number}); do yes $n | head -c 1M | cmp - ~/only-in-$n; done"));
+        } else if number == FIRST_MERGE + 1 {
+            project.bothy("down").ok();
+            assert!(!project.up().stderr.contains("Booting"));
+        }
     }
     project.bothy("down").ok();
     has_short_chains(&project);
     (count + 1..=2 * count).for_each(|number| drop(save(number)));
     has_short_chains(&project);
 
-    let holds_up_to = |last: usize| project.guest(&format!("seq {last} | cmp - ~/numbers; cmp ~/numbers /etc/numbers"));
     let kept = count / 2;
     for number in (1..=2 * count).filter(|number| *number != kept) {
         project.bothy(&format!("snapshot rm n{number} --vm t-chain --yes")).ok();
