@@ -171,6 +171,8 @@ fn nothing_is_lost_leaked_or_left() {
 
     for worker in &workers {
         worker.assert_whole(&worker.name);
+        let errors = "sudo du -sx / /home >&2; cat /sys/fs/ext4/*/errors_count | uniq";
+        assert_eq!(worker.project.guest(errors), "0", "in {}", worker.name);
         worker.project.bothy(&format!("rm {} --yes --force --purge", worker.name)).ok();
     }
     eprintln!("left for gc: {}", items(&scenario.bothy("gc --yes --json").ok().json()["leftovers"]).len());
