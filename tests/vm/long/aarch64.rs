@@ -36,8 +36,10 @@ fn lives_a_whole_life(scenario: &Scenario, firmware: &str) {
         [ -d /sys/firmware/efi ] && echo UEFI || echo no firmware";
     assert_eq!(project.guest(facts), format!("aarch64\n42\nfirst\n{firmware}"));
 
-    project.guest("echo unflushed >~/late");
-    assert!(!project.bothy("down").ok().stderr.contains("cutting the power"));
-    project.up();
-    assert_eq!(project.guest("cat ~/late"), "unflushed");
+    for command in ["down", "restart"] {
+        project.guest(&format!("echo {command} >~/unflushed"));
+        assert!(!project.bothy(command).ok().stderr.contains("cutting the power"));
+        project.up();
+        assert_eq!(project.guest("cat ~/unflushed"), command);
+    }
 }

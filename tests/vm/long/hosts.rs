@@ -105,7 +105,7 @@ fn up_converges_after_a_cut_at_any_step_and_two_clients_never_meet() {
         std::thread::sleep(delay);
         far.cut();
         let has_finished = up.wait().status.success();
-        // An interrupted `setup` is reported rather than repeated.
+        // A `setup` that has failed is reported rather than repeated.
         if project.bothy("--on big up --yes").ok().stderr.contains("--setup") {
             project.bothy("up --yes --setup").ok();
         }

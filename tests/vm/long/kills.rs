@@ -80,7 +80,7 @@ fn during_create() {
     let project = scenario.checkout("t-create", "setup: touch ~/set-up\nstart: exec sleep 7005");
     at_every_step(|disturb| {
         disturb(project.bothy("up --yes"));
-        // An interrupted `setup` is reported rather than repeated.
+        // A `setup` that has failed is reported rather than repeated.
         if project.up().stderr.contains("--setup") {
             project.bothy("up --yes --setup").ok();
         }
@@ -259,10 +259,11 @@ fn during_rm() {
         assert_eq!(project.guest("cat README"), "first");
         assert_eq!(scenario.vms().len(), 1);
     });
-    // A stopped VM is booted to be looked into, with no network.
+    // A stopped VM is started to be looked into, with no network.
     project.guest("echo unsaved >work; sync");
     project.bothy("down").ok();
-    strike(project.bothy("rm t-remove --yes"), &Blow { step: 1, delay: Duration::from_secs(5), signal: Signal::KILL });
+    let (step, delay) = if on_lima() { (1, Duration::from_secs(5)) } else { (2, Duration::ZERO) };
+    strike(project.bothy("rm t-remove --yes"), &Blow { step, delay, signal: Signal::KILL });
     project.up();
     assert_eq!(project.guest("cat work; cd /tmp; apt-get download -qq hostname"), "unsaved");
     assert_all_can_be_cleared(&scenario, "t-remove", &files);

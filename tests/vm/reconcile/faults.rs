@@ -42,6 +42,8 @@ fn a_killed_qemu_is_noticed(project: &Project) {
 
 fn an_emulator_that_dies_in_a_boot_gets_one_more_try(project: &Project) {
     let machinery = project.machinery();
+    // Or its memory would spare it the boot.
+    project.guest("sudo touch /run/reboot-required");
     project.bothy("down").ok();
     let mut killed = None;
     let mut up_with_deaths = |count: usize| {
