@@ -235,7 +235,8 @@ pub trait Layers {
     /// Shortens long chains, by copying some of the `own` layers into the top. A running guest does it in the
     /// background, and rests on them until [`Self::finish_merge`].
     fn merge(&self, instance: &Instance, own: &BTreeSet<String>) -> Result<()>;
-    fn finish_merge(&self, instance: &Instance) -> Result<()>;
+    /// Unless it `may_wait`, one that is still copying is given up.
+    fn finish_merge(&self, instance: &Instance, may_wait: bool) -> Result<()>;
 }
 
 /// Every backend, since each VM remembers its own. Making them touches nothing.

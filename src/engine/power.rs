@@ -121,7 +121,7 @@ fn shut_down(vm: &Vm, instance: &Instance, progress: &dyn Progress) -> Result<()
     let trouble = vm.backend().trouble(instance);
     if let Some(layers) = vm.backend().layers().filter(|_| trouble.is_none()) {
         // One that fails is begun again with the next snapshot.
-        layers.finish_merge(instance).or_else(|_| cancel::check())?;
+        layers.finish_merge(instance, false).or_else(|_| cancel::check())?;
     }
     let stopped = trouble.map_or_else(|| vm.guest()?.shut_down(), |trouble| Err(trouble.into_error()));
     cancel::check()?;

@@ -111,7 +111,7 @@ fn take_snapshot(
     progress: &dyn Progress,
 ) -> Result<()> {
     let (layers, mut snapshot) = (vm.backend().layers(), Snapshot { tag, ..vm.record.as_snapshot() });
-    layers.map(|layers| layers.finish_merge(&vm.instance())).transpose()?;
+    layers.map(|layers| layers.finish_merge(&vm.instance(), true)).transpose()?;
     let next = make_next_disks(vm, &snapshot.system, &snapshot.data_disk)?;
     // A layer is kept as it is, with a new one on top. A copy is itself what is kept.
     if layers.is_none() {
@@ -310,7 +310,8 @@ pub(super) fn copy_notes_and_memory(from: &Path, to: &Path) -> Result<()> {
 
 pub(super) fn copy_notes(from: &Path, to: &Path) -> Result<()> {
     store::create_private_dir(to)?;
-    names_of_notes(from)?.into_iter().try_for_each(|name| Ok(fs_err::copy(from.join(&name), to.join(&name)).map(drop)?))
+    let copy = |name: String| store::record::replace(&to.join(&name), &fs_err::read(from.join(&name))?);
+    names_of_notes(from)?.into_iter().try_for_each(copy)
 }
 
 /// Of the files in a folder, but for saved memory.

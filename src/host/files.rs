@@ -35,6 +35,17 @@ pub fn remove(path: &Path) -> Result<()> {
     }
 }
 
+/// Makes a file, or a folder with all that is in it, outlast a power cut. So does its name.
+pub fn flush(path: &Path) -> Result<()> {
+    for entry in walkdir::WalkDir::new(path) {
+        let entry = entry.map_err(io::Error::from)?;
+        if entry.file_type().is_file() || entry.file_type().is_dir() {
+            fs_err::File::open(entry.path())?.sync_all()?;
+        }
+    }
+    Ok(path.parent().into_iter().try_for_each(|folder| fs_err::File::open(folder)?.sync_all())?)
+}
+
 /// The names in a folder, sorted, without hidden ones. A missing folder is empty.
 pub fn names_in(folder: &Path) -> Result<Vec<String>> {
     let entries = match fs_err::read_dir(folder) {

@@ -13,7 +13,7 @@ use sha2::{Digest, Sha256};
 
 use self::lock::Lock;
 use crate::error::{Error, Result};
-pub use crate::host::files::{create_private_dir, disk_use, names_in, remove};
+pub use crate::host::files::{create_private_dir, disk_use, flush, names_in, remove};
 use crate::host::process;
 use crate::progress::Progress;
 

@@ -57,8 +57,12 @@ impl History {
         if is_own_file(&repository.common_dir, SHALLOW) {
             let own = fs_err::read_to_string(repository.common_dir.join(SHALLOW))?;
             let roots = run(repository.git(&["rev-list", "--max-parents=0"])?.args(range).arg("--")).text()?;
-            let added = roots.lines().filter(|id| own.contains(id));
-            let whole = BTreeSet::from_iter(added.chain(boundary.iter().map(String::as_str)));
+            let mut whole = BTreeSet::from_iter(boundary.iter().map(String::as_str));
+            for id in roots.lines().filter(|id| own.contains(id)) {
+                let text = repository.text(&["cat-file", "commit", id])?;
+                let mut parents = text.lines().skip(1).map_while(|line| line.strip_prefix("parent "));
+                whole.extend(parents.any(|parent| Some(parent) != known).then_some(id));
+            }
             if whole.len() > boundary.len() {
                 history.texts.push((SHALLOW.into(), whole.into_iter().flat_map(|id| [id, "\n"]).collect()));
             }

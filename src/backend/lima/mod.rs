@@ -171,7 +171,7 @@ impl Lima {
         // APFS shares blocks only with a file that is new.
         store::remove(&self.disk_path(data_disk))?;
         fs_err::copy(from, self.disk_path(data_disk))?;
-        Ok(fs_err::File::open(self.disk_path(data_disk))?.sync_all()?)
+        store::flush(&self.home.data_disk_dir(data_disk))
     }
 
     fn with_cause(&self, name: &str, failure: &str) -> String {
@@ -289,7 +289,7 @@ impl Backend for Lima {
             (Some(_), _) => Err(Error::failed("a disk of Lima's rests on no other")),
             (None, Some(instance)) => {
                 self.import(instance, file)?;
-                Ok(fs_err::File::open(self.disk_path(disk))?.sync_all()?)
+                store::flush(&self.home.instance_dir(disk))
             }
             (None, None) => self.create_data(disk, None, Bytes::gib(1)).and_then(|()| self.fill(disk, file.image)),
         }
@@ -297,12 +297,16 @@ impl Backend for Lima {
 
     fn clone_system(&self, instance: &Instance, parent: &str) -> Result<()> {
         // The size follows at the start; an edit that `clone` rejects would leave an unedited clone anyway.
-        self.change(&self.lock(&instance.system_disk)?, &["clone", parent, &instance.system_disk])
+        self.change(&self.lock(&instance.system_disk)?, &["clone", parent, &instance.system_disk])?;
+        store::flush(&self.home.instance_dir(&instance.system_disk))
     }
 
     fn create_data(&self, disk: &str, parent: Option<&str>, size: Bytes) -> Result<()> {
         self.change(&self.lock(disk)?, &["disk", "create", disk, "--size", &size.0.to_string()])?;
-        parent.map_or(Ok(()), |parent| self.fill(disk, &self.disk_path(parent)))
+        parent.map_or_else(
+            || store::flush(&self.home.data_disk_dir(disk)),
+            |parent| self.fill(disk, &self.disk_path(parent)),
+        )
     }
 
     fn disks(&self) -> Result<Vec<String>> {

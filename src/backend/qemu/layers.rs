@@ -6,16 +6,16 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::{Qemu, pool};
+use crate::backend::qmp::Qmp;
 use crate::backend::{Backend, Instance, Layers};
 use crate::error::{Error, Result};
-use crate::host::wait;
+use crate::host::{cancel, wait};
 use crate::store;
 
 pub const MERGE_LIMIT: Duration = Duration::from_secs(3600);
 /// The most layers of a VM's own that a read may have to pass through.
 const MAX_DEPTH: usize = 8;
 const MIN_MERGED: usize = 4;
-const JOB_PREFIX: &str = "merge-";
 
 impl Layers for Qemu {
     fn switch(&self, instance: &Instance) -> Result<()> {
@@ -49,7 +49,7 @@ impl Layers for Qemu {
                 self.pool.rebase(top, base)?;
                 continue;
             }
-            let mut job = json!({"device": device, "job-id": format!("{JOB_PREFIX}{device}"), "auto-finalize": false});
+            let mut job = json!({"device": device, "job-id": format!("{device}-{count}"), "auto-finalize": false});
             if let Some(base) = base {
                 job["base-node"] = self.node_below(instance, device, count + 1)?;
                 job["backing-file"] = json!(pool::file_name(base));
@@ -59,19 +59,18 @@ impl Layers for Qemu {
         Ok(())
     }
 
-    fn finish_merge(&self, instance: &Instance) -> Result<()> {
+    fn finish_merge(&self, instance: &Instance, may_wait: bool) -> Result<()> {
         wait::until_true("earlier snapshots to merge", MERGE_LIMIT, || {
             let Some(mut qmp) = self.is_running(instance).then(|| self.qmp(instance)).transpose()? else {
                 return Ok(true);
             };
             let jobs = qmp.execute("query-block-jobs")?;
-            let copied = jobs.as_array().into_iter().flatten().filter(|job| job["status"] == "pending");
-            for id in copied.filter_map(|job| job["device"].as_str()) {
-                // QEMU writes the new parent's name at once, while only its memory may know where the copies are.
-                let flush = format!("qemu-io {} flush", id.trim_start_matches(JOB_PREFIX));
-                qmp.ask_human_monitor(&flush)?;
-                qmp.execute_with("job-finalize", json!({"id": id}))?;
-                qmp.ask_human_monitor(&flush)?;
+            for job in jobs.as_array().into_iter().flatten() {
+                let (id, has_copied) = (job["device"].as_str().unwrap_or_default(), job["status"] == "pending");
+                if !(has_copied && self.finalize(&mut qmp, instance, id)?) && (has_copied || !may_wait) {
+                    // It may have ended by itself.
+                    let _ = qmp.execute_with("job-cancel", json!({"id": id}));
+                }
             }
             Ok(jobs == json!([]))
         })
@@ -79,6 +78,22 @@ impl Layers for Qemu {
 }
 
 impl Qemu {
+    /// QEMU writes the new parent's name at once, while only its memory may know where the copies are. False if they
+    /// do not reach the file, which its flush would not tell.
+    fn finalize(&self, qmp: &mut Qmp, instance: &Instance, job: &str) -> Result<bool> {
+        let of_job = |(device, top)| Some((device, top, job.strip_prefix(device)?.strip_prefix('-')?.parse().ok()?));
+        let Some((device, top, count)) = drives(instance).find_map(of_job) else { return Ok(false) };
+        let flush = |qmp: &mut Qmp| {
+            qmp.ask_human_monitor(&format!("qemu-io {device} flush")).and_then(|_| store::flush(&self.pool.path(top)))
+        };
+        flush(qmp)?;
+        if self.pool.reads_from_next(top, count).unwrap_or(true) {
+            return cancel::check().map(|()| false);
+        }
+        qmp.execute_with("job-finalize", json!({"id": job}))?;
+        flush(qmp).map(|()| true)
+    }
+
     /// QEMU's own name for a layer. It cannot find one by its file, once a snapshot has been put on top.
     fn node_below(&self, instance: &Instance, device: &str, depth: usize) -> Result<Value> {
         let drives = self.qmp(instance)?.execute("query-blockstats")?;

@@ -71,7 +71,7 @@ impl Memory for Qemu {
 
     fn save(&self, instance: &Instance, file: &Path, for_forks: bool, progress: &dyn Progress) -> Result<fs_err::File> {
         // QEMU saves nothing while a job holds a disk.
-        self.finish_merge(instance)?;
+        self.finish_merge(instance, false)?;
         let mut qmp = self.qmp(instance)?;
         let running = qmp.execute("query-version")?["qemu"].take();
         let version = serde_json::from_value(json!([running["major"], running["minor"]]))?;

@@ -16,6 +16,12 @@ pub fn file_name(layer: &str) -> String {
     format!("{layer}{EXTENSION}")
 }
 
+#[derive(serde::Deserialize)]
+struct Range {
+    depth: u64,
+    data: bool,
+}
+
 pub struct Pool {
     folder: PathBuf,
 }
@@ -70,22 +76,26 @@ impl Pool {
         Ok(())
     }
 
-    /// Copies into a layer that no guest has open all that lies between it and `base`.
+    /// Copies into a new layer that no guest has open all that lies between it and `base`.
     pub fn rebase(&self, layer: &str, base: Option<&str>) -> Result<()> {
-        let mut rebase = self.qemu_img()?;
-        // Or the new parent's name could reach the disk before the copies do.
-        rebase.args([
-            "rebase",
-            "-q",
-            "-t",
-            "writethrough",
-            "-f",
-            "qcow2",
-            "-b",
-            &base.map(file_name).unwrap_or_default(),
-        ]);
+        // In place, the new parent's name could reach the disk before the copies do.
+        let (draft, mut rebase) = (store::new_id(), self.qemu_img()?);
+        fs_err::copy(self.path(layer), self.path(&draft))?;
+        rebase.args(["rebase", "-q", "-f", "qcow2", "-b", &base.map(file_name).unwrap_or_default()]);
         rebase.args(base.map(|_| ["-F", "qcow2"]).into_iter().flatten());
-        run(rebase.arg(file_name(layer))).limit(super::layers::MERGE_LIMIT).text().map(drop)
+        let rebased = run(rebase.arg(file_name(&draft))).limit(super::layers::MERGE_LIMIT).text();
+        let placed = rebased
+            .and_then(|_| store::flush(&self.path(&draft)))
+            .and_then(|()| self.take_in(layer, &self.path(&draft), None));
+        placed.and(store::remove(&self.path(&draft)))
+    }
+
+    /// Whether, by its file, a layer has any data from the `count` layers below it. A guest may have it open.
+    pub fn reads_from_next(&self, layer: &str, count: u64) -> Result<bool> {
+        let map =
+            run(self.qemu_img()?.args(["map", "-U", "-f", "qcow2", "--output=json", &file_name(layer)])).text()?;
+        let ranges: Vec<Range> = serde_json::from_str(&map)?;
+        Ok(ranges.iter().any(|range| range.data && (1..=count).contains(&range.depth)))
     }
 
     /// None too for a layer that an interrupted operation has yet to write, or whose header is destroyed.

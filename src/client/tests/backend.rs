@@ -260,7 +260,7 @@ impl Layers for FakeBackend {
         self.fake.call("merge", |_| Ok(()))
     }
 
-    fn finish_merge(&self, _: &Instance) -> Result<()> {
+    fn finish_merge(&self, _: &Instance, _: bool) -> Result<()> {
         self.fake.call("finish_merge", |_| Ok(()))
     }
 }

@@ -184,10 +184,13 @@ fn a_shallow_clone_follows_what_the_host_fetches() {
         git clone -q --depth 1 --no-tags file://$HOME/origin ."
     ))
     .copied();
+    world.host("git -C ../origin commit -qm e --allow-empty; git fetch -q --depth 1; git reset -q --hard origin/main");
+    world.sync(&[]);
+    assert_eq!(world.guest("git log --format=%s"), "e\nd");
     for step in [
         "git fetch -q --depth 1 origin topic:topic; git switch -q topic",
         "git fetch -q --unshallow --tags; git switch -qd old",
-        "git switch -qd main~",
+        "git switch -qd main~2",
     ] {
         world.host(step);
         assert_eq!(world.sync(&[]).notes, [""; 0], "{step}");

@@ -59,8 +59,8 @@ fn a_long_chain_is_merged_and_its_snapshots_stay_whole() {
             assert!(!project.up().stderr.contains("Booting"));
         }
     }
-    project.bothy("down").ok();
     has_short_chains(&project);
+    project.bothy("down").ok();
     (count + 1..=2 * count).for_each(|number| drop(save(number)));
     has_short_chains(&project);
 
@@ -80,7 +80,7 @@ fn has_short_chains(project: &Project) {
     let record = read_json(project.scenario.record("t-chain"));
     for disk in [&record["system"]["disk"], &record["data_disk"]].into_iter().filter(|_| !on_lima()) {
         let file = project.scenario.state().join(format!("pool/{}.qcow2", string(disk)));
-        let layers = Cmd::new("qemu-img").words("info --backing-chain").arg(file).ok().text();
+        let layers = Cmd::new("qemu-img").words("info --force-share --backing-chain").arg(file).ok().text();
         // With the image's own.
         assert!((2..16).contains(&layers.matches("\nfile format: qcow2").count()), "{layers}");
     }
