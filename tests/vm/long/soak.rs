@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::{Duration, Instant};
 
-use crate::support::{Project, Scenario, Signal, is_alive, items, read, send};
+use crate::support::{Project, Scenario, Signal, is_alive, read, send};
 
 const VMS: usize = 8;
 /// The helpers of the first so many are never killed, so that they have the whole time to grow.
@@ -175,7 +175,7 @@ fn nothing_is_lost_leaked_or_left() {
         assert_eq!(worker.project.guest(errors), "0", "in {}", worker.name);
         worker.project.bothy(&format!("rm {} --yes --force --purge", worker.name)).ok();
     }
-    eprintln!("left for gc: {}", items(&scenario.bothy("gc --yes --json").ok().json()["leftovers"]).len());
+    eprintln!("left for gc: {}", scenario.bothy("gc --yes --json").ok().json()["leftovers"]);
     scenario.assert_no_process_uses_the_home();
     scenario.assert_state_files(&before);
 }
