@@ -137,7 +137,7 @@ pub fn pin_tools(
     pins.retain(|name, _| names.contains(name));
     contents.pins.extend(pins.clone());
     machines.cache().rekey(build, machines.recipe(contents, planned.backend)?.key())?;
-    machines.release(&[], progress);
+    machines.release(progress);
     Ok(pins)
 }
 

@@ -271,7 +271,7 @@ impl Engine for Machines {
             Garbage::Items(ids) => self.delete_items(ids, progress)?,
             Garbage::Images(keys) => {
                 keys.iter().try_for_each(|key| self.cache().forget(key))?;
-                self.release(&[], progress);
+                self.release(progress);
             }
         }
         Ok(())

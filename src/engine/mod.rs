@@ -299,12 +299,16 @@ impl<'a> Locked<'a> {
         if record == self.record {
             return Ok(());
         }
-        match self.token.is_some() {
-            true => {
-                mirror::write(&self.machines.store, &self.name, &record)?;
-                self.have_done(Chore::Amend(Box::new(record.clone())), &crate::progress::Silent)?;
-            }
-            false => store::record::write(&self.machines.record_file(&self.name), &record)?,
+        let write = || store::record::write(&self.machines.record_file(&self.name), &record);
+        let kept = record.disks();
+        let dropped = Vec::from_iter(self.record.disks().into_iter().filter(|disk| !kept.contains(disk)));
+        if self.token.is_some() {
+            mirror::write(&self.machines.store, &self.name, &record)?;
+            self.have_done(Chore::Amend(Box::new(record.clone())), &crate::progress::Silent)?;
+        } else if dropped.is_empty() {
+            write()?;
+        } else {
+            self.machines.let_go(&dropped, write)?;
         }
         self.vm.record = record;
         Ok(())

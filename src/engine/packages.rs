@@ -40,7 +40,7 @@ pub fn adopt_kernel(vm: &mut Locked, version: &str, progress: &dyn Progress) -> 
         .and_then(|()| cancel::within("the new kernel", KERNEL_LIMIT, fetch))
         .and_then(|()| cache.refer_to(None, || vm.update(|record| record.system.kernel_build = Some(id))));
     drop(claim);
-    vm.machines.release(&[], progress);
+    vm.machines.release(progress);
     fetched
         .or_else(|error| cancel::check().map(|()| progress.warn(&format!("{} keeps its old kernel: {error}", vm.name))))
 }

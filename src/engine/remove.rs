@@ -32,7 +32,7 @@ pub fn forget(machines: &Machines, name: &str, progress: &dyn Progress) -> Resul
         );
     }
     store::remove(&machines.vm_dir(name))?;
-    machines.release(&[], progress);
+    machines.release(progress);
     progress.note("its disks could not be told from the record; `bothy gc` finds them");
     Ok(())
 }
@@ -43,17 +43,18 @@ pub fn purge(vm: &Locked, progress: &dyn Progress) -> Result<()> {
     if items.is_empty() { Ok(()) } else { vm.machines.delete_items(&items, progress) }
 }
 
-/// It is a VM until its record goes; what is left after that, `gc` finds.
+/// It is a VM until its record goes; what is left after that, the next release finds.
 pub fn destroy(vm: &Locked, progress: &dyn Progress) -> Result<()> {
     let machines = vm.machines;
     power::power_off_every_system(vm)?;
-    store::remove(&machines.record_file(&vm.name))?;
+    let disks = Vec::from_iter(vm.record.disks().into_iter().chain(vm.record.frozen.clone()));
+    machines.let_go(&disks, || store::remove(&machines.record_file(&vm.name)))?;
     cancel::shielded(|| {
         code::drop_remote(vm, progress);
         destroy_vault(vm, progress);
         store::remove(&vm.dir())?;
         store::remove(&machines.store.runs_dir().join(vm.record.short_id()))?;
-        machines.release(&Vec::from_iter(vm.record.disks().into_iter().chain(vm.record.frozen.clone())), progress);
+        machines.release(progress);
         Ok(())
     })
 }

@@ -153,7 +153,7 @@ impl Machines {
             self.cache().forget(&entry.key)?;
         }
         drop(finisher);
-        self.release(&[], progress);
+        self.release(progress);
         self.trim_setups(progress)
     }
 
@@ -170,7 +170,7 @@ impl Machines {
             }
         }
         if has_dropped {
-            self.release(&[], progress);
+            self.release(progress);
         }
         Ok(())
     }
@@ -216,7 +216,7 @@ pub(super) fn keep(vm: &Vm, keeping: &Keeping, progress: &dyn Progress) -> Resul
             twin.iter().try_for_each(|twin| machines.cache().forget(&wish.key_for(twin)))?;
             progress.step("Keeping setup for the next VM");
             let copied = copy(vm, keeping);
-            cancel::shielded(|| machines.release(&[], progress));
+            cancel::shielded(|| machines.release(progress));
             copied?
         }
     };

@@ -169,7 +169,7 @@ pub fn restore_snapshot(
     progress: &dyn Progress,
 ) -> Result<Option<String>> {
     let mut snapshot = vm.snapshot(tag)?.clone();
-    let (old_disks, old_notes) = (vm.record.disks(), vm.workspace_notes());
+    let old_notes = vm.workspace_notes();
     if keeps_system {
         progress.note(&format!("{tag} is from before the lock, so the system disk stays as it is"));
 
@@ -184,7 +184,7 @@ pub fn restore_snapshot(
     restored.context(format_args!("cannot restore {tag}"))?;
     store::remove(&old_notes)?;
     drop_snapshots(vm, None, progress)?;
-    vm.machines.release(&old_disks, progress);
+    vm.machines.release(progress);
 
     Ok(replaced.map(|replaced| replaced.item_id().to_owned()))
 }
@@ -236,13 +236,13 @@ pub fn drop_snapshots(vm: &mut Locked, tag: Option<&str>, progress: &dyn Progres
     if dropped.is_empty() {
         return Ok(());
     }
-    let (disks, replaced) = (vm.record.disks(), dropped.iter().filter(|it| it.replaced_by.is_some()));
+    let replaced = dropped.iter().filter(|it| it.replaced_by.is_some());
     replaced.clone().try_for_each(|snapshot| trash::discard_snapshot(vm, snapshot, progress))?;
     vm.update(|record| record.snapshots = kept)?;
     dropped.iter().try_for_each(|snapshot| store::remove(&notes_of(vm, snapshot)))?;
-    vm.machines.release(&disks, progress);
+    release_frozen(vm, progress)?;
     replaced.for_each(|snapshot| vm.machines.make_room(snapshot.item_id(), progress));
-    release_frozen(vm, progress)
+    Ok(())
 }
 
 /// Finishes or undoes a snapshot, a restore or a fork's snapshot that was cut short.
@@ -267,11 +267,8 @@ fn settle_next_disks(vm: &mut Locked, progress: &dyn Progress) -> Result<()> {
     let is_a_snapshots = |disk: &&String| vm.record.snapshots.iter().any(|snapshot| snapshot.data_disk == **disk);
     let unkept = [&vm.record.data_disk, &next.data].into_iter().filter(|disk| !is_a_snapshots(disk));
     unkept.into_iter().try_for_each(|disk| store::remove(&notes_for(vm, disk)))?;
-    if are_live {
-        return vm.update(|record| record.move_onto(next));
-    }
-    vm.update(|record| record.next_disks = None)?;
-    vm.machines.release(&[next.system, next.data], progress);
+    vm.update(|record| if are_live { record.move_onto(next) } else { record.next_disks = None })?;
+    vm.machines.release(progress);
     Ok(())
 }
 
@@ -285,7 +282,7 @@ fn make_next_disks(vm: &mut Locked, system: &System, data_disk: &str) -> Result<
 /// Deletes the layers that a merge or a removal has left with no use.
 fn release_frozen(vm: &mut Locked, progress: &dyn Progress) -> Result<()> {
     let backend = vm.backend();
-    vm.machines.release(&Vec::from_iter(vm.record.frozen.clone()), progress);
+    vm.machines.release_with(&Vec::from_iter(vm.record.frozen.clone()), progress);
     vm.update(|record| record.frozen.retain(|layer| backend.disk_path(layer).exists()))
 }
 

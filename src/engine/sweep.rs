@@ -10,13 +10,15 @@ use super::record::Holdings;
 use super::trash::Item;
 use super::{Machines, Record};
 use crate::backend::{Backend, Instance};
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
 use crate::helper::Helper;
 use crate::progress::{Progress, Silent};
 use crate::secrets::Vault;
 use crate::settings::BackendKind;
 use crate::size::{Bytes, Size};
 use crate::store::{self, lock};
+
+const RELEASED: &str = "released-";
 
 /// Something in the state folder to which no record refers.
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -31,6 +33,10 @@ pub struct Leftover {
 impl Leftover {
     pub fn new(what: &str, path: PathBuf) -> Self {
         leftover(what, path, Kind::Folder)
+    }
+
+    fn disk(&self) -> Option<&String> {
+        if let Kind::Disk(_, disk) = &self.kind { Some(disk) } else { None }
     }
 }
 
@@ -88,24 +94,59 @@ impl Machines {
             .iter()
             .filter(is_approved)
             .try_for_each(|leftover| self.delete(leftover, progress))?;
-        // A lock's file goes with its holder, unless that was killed.
+        // A lock's file goes with its holder, unless that was killed. This also clears the notes of released disks.
         for name in store::names_in(&self.store.locks_dir())? {
             self.store.try_lock(&name)?;
         }
         Ok(())
     }
 
-    /// Deletes disks that a record has just let go of, and builds that nothing needs any more. A disk of unknown
-    /// origin is left for `gc`, which asks.
-    pub(super) fn release(&self, disks: &[String], progress: &dyn Progress) {
-        if let Err(error) = self.try_to_release(disks) {
+    /// Has `change` take these disks out of a record. They are noted first, so that a later release still knows them
+    /// after a kill.
+    pub(super) fn let_go(&self, disks: &[String], change: impl FnOnce() -> Result<()>) -> Result<()> {
+        let _references = self.store.lock_references()?;
+        self.note_as_released(disks).and_then(|()| change())
+    }
+
+    fn note_as_released<'a>(&self, disks: impl IntoIterator<Item = &'a String>) -> Result<()> {
+        disks.into_iter().try_for_each(|disk| Ok(fs_err::write(self.note_of(disk), "")?))
+    }
+
+    /// An empty file among the locks needs no room, so a full disk can still be freed.
+    fn note_of(&self, disk: &str) -> PathBuf {
+        self.store.locks_dir().join(format!("{RELEASED}{disk}"))
+    }
+
+    fn released_disks(&self) -> Result<Vec<String>> {
+        let names = store::names_in(&self.store.locks_dir())?;
+        Ok(names.iter().filter_map(|name| name.strip_prefix(RELEASED)).map(str::to_owned).collect())
+    }
+
+    /// Deletes the disks that records have let go of, and builds that nothing needs any more. A disk of unknown origin
+    /// is left for `gc`, which asks.
+    pub(super) fn release(&self, progress: &dyn Progress) {
+        self.release_with(&[], progress);
+    }
+
+    /// Also those of `layers` on which nothing rests any more.
+    pub(super) fn release_with(&self, layers: &[String], progress: &dyn Progress) {
+        if let Err(error) = self.try_to_release(layers) {
             progress.warn(&format!("{error}; `bothy gc` frees the space later"));
         }
     }
 
-    pub(super) fn try_to_release(&self, disks: &[String]) -> Result<()> {
+    pub(super) fn try_to_release(&self, layers: &[String]) -> Result<()> {
         let _references = self.store.lock_references()?;
-        self.find_leftovers(Some(disks))?.iter().try_for_each(|leftover| self.delete(leftover, &Silent))
+        let swept = self.find_leftovers(Some(&[&self.released_disks()?, layers].concat())).and_then(|found| {
+            // A disk is known by the build or the layer above it, which may go first.
+            self.note_as_released(found.iter().filter_map(Leftover::disk))?;
+            found.iter().try_for_each(|leftover| self.delete(leftover, &Silent))
+        });
+        // What has failed is for `gc`, or it would hold up every later release.
+        if !swept.as_ref().is_err_and(Error::is_cancelled) {
+            self.released_disks()?.iter().try_for_each(|disk| store::remove(&self.note_of(disk)))?;
+        }
+        swept
     }
 
     /// In the order in which they can go: processes, then records, then disks.

@@ -118,7 +118,7 @@ pub fn prepare(machines: &Machines, recipe: &Recipe, order: &Order, progress: &d
     let host_settings = top.host_settings.clone();
     if !built.is_empty() || memory.as_ref().is_some_and(|saved| !known.contains(&saved.id)) {
         // An earlier attempt that was killed may have left its machine running, and an earlier bothy its memory.
-        machines.release(&[], progress);
+        machines.release(progress);
     }
     let system = System {
         disk: build.disk,
@@ -243,7 +243,7 @@ pub fn rebuild<'a>(vm: &mut Locked<'a>, supplies: &Supplies, progress: &dyn Prog
     };
     network::check_can_be_confined(&as_planned(vm), vm.backend().hypervisor(None), progress)?;
     progress.step(&format!("Rebuilding {}", vm.name));
-    let (old_disk, next) = (vm.record.system.disk.clone(), source.new_system(supplies.limits.locked));
+    let next = source.new_system(supplies.limits.locked);
     let rebuilding =
         Lifecycle::Rebuilding { next: Box::new(next.clone()), has_memory: vm.record.lifecycle.has_memory() };
     vm.machines.cache().refer_to(Some(&source.system.build), || vm.update(|record| record.lifecycle = rebuilding))?;
@@ -269,16 +269,15 @@ pub fn rebuild<'a>(vm: &mut Locked<'a>, supplies: &Supplies, progress: &dyn Prog
         return Err(error.hint("it is stopped, and still has its old system and all its work"));
     }
     store::remove(&setup::cached_inputs(vm))?;
-    vm.machines.release(&[old_disk], progress);
+    vm.machines.release(progress);
     ports::reopen_ports(vm)
 }
 
 pub fn abandon_rebuild(vm: &mut Locked, progress: &dyn Progress) -> Result<()> {
-    let disks = vm.record.disks();
     power::park(vm)?;
     power::power_off_every_system(vm)?;
     vm.update(|record| record.lifecycle.settle())?;
-    vm.machines.release(&disks, progress);
+    vm.machines.release(progress);
     Ok(())
 }
 
@@ -293,7 +292,7 @@ fn bring_up(vm: &Vm, system: System, source: &Source, waking: Waking, progress: 
     // Only a boot of the same disks proves that the memory was at fault.
     if let Some(saved) = source.memory.as_ref().filter(|saved| started.has_booted && !saved.boots) {
         cache.forget_memory(saved)?;
-        vm.machines.release(&[], progress);
+        vm.machines.release(progress);
     }
     Ok(System { host_settings: started.settings, ..system })
 }

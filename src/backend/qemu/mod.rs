@@ -186,7 +186,7 @@ impl Backend for Qemu {
     }
 
     fn delete_disk(&self, disk: &str) -> Result<()> {
-        store::remove(&self.pool.path(disk))
+        self.pool.delete(disk)
     }
 
     fn start(&self, instance: &Instance, launch: Launch) -> Result<()> {

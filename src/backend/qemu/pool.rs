@@ -16,6 +16,10 @@ pub fn file_name(layer: &str) -> String {
     format!("{layer}{EXTENSION}")
 }
 
+fn draft_of(layer: &str) -> String {
+    format!("{layer}-draft")
+}
+
 #[derive(serde::Deserialize)]
 struct Range {
     depth: u64,
@@ -38,6 +42,11 @@ impl Pool {
     pub fn layers(&self) -> Result<Vec<String>> {
         let files = store::names_in(&self.folder)?;
         Ok(files.iter().filter_map(|file| file.strip_suffix(EXTENSION)).map(str::to_owned).collect())
+    }
+
+    /// With what an interrupted `rebase` has left of it.
+    pub fn delete(&self, layer: &str) -> Result<()> {
+        store::remove(&self.path(&draft_of(layer))).and_then(|()| store::remove(&self.path(layer)))
     }
 
     pub fn import(&self, layer: &str, image: &Path) -> Result<()> {
@@ -79,7 +88,9 @@ impl Pool {
     /// Copies into a new layer that no guest has open all that lies between it and `base`.
     pub fn rebase(&self, layer: &str, base: Option<&str>) -> Result<()> {
         // In place, the new parent's name could reach the disk before the copies do.
-        let (draft, mut rebase) = (store::new_id(), self.qemu_img()?);
+        let (draft, mut rebase) = (draft_of(layer), self.qemu_img()?);
+        // The `qemu-img` of a killed bothy may still write to an earlier one.
+        store::remove(&self.path(&draft))?;
         fs_err::copy(self.path(layer), self.path(&draft))?;
         rebase.args(["rebase", "-q", "-f", "qcow2", "-b", &base.map(file_name).unwrap_or_default()]);
         rebase.args(base.map(|_| ["-F", "qcow2"]).into_iter().flatten());
@@ -113,5 +124,20 @@ impl Pool {
         let mut command = Program::QemuImg.command()?;
         command.current_dir(&self.folder);
         Ok(command)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_draft_of_a_killed_merge_is_listed_and_goes_with_its_layer() {
+        let folder = tempfile::tempdir().unwrap();
+        let pool = Pool { folder: folder.path().to_owned() };
+        ["one", &draft_of("one"), "two"].iter().for_each(|layer| fs_err::write(pool.path(layer), "").unwrap());
+        assert_eq!(pool.layers().unwrap().len(), 3);
+        pool.delete("one").unwrap();
+        assert_eq!(pool.layers().unwrap(), ["two"]);
     }
 }

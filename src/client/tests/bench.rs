@@ -267,6 +267,13 @@ impl Bench {
         holders.filter(|(_, work)| !work.is_empty()).collect()
     }
 
+    /// The sweep that ends any removal needs no help from `gc`.
+    pub fn assert_any_removal_clears_up(&self) {
+        self.machines.engine().delete(&crate::engine::Garbage::Items(Vec::new()), &Silent).unwrap();
+        let leftovers = self.machines.engine().leftovers().unwrap();
+        assert!(leftovers.is_empty(), "{leftovers:?}");
+    }
+
     /// After `gc` there are exactly the disks that the files name, with those below them, and no stray machine.
     pub fn assert_sweep_is_exact(&self) {
         let leftovers = self.machines.engine().leftovers().unwrap().into_iter().map(|it| it.path).collect();

@@ -87,6 +87,9 @@ fn assert_survives_every_fault(bench: &Bench, command: Command) {
         bench.go_back_to(&moment);
         assert!(bench.run(command, Some(fault)).1.len() > point);
         bench.assert_converges();
+        if matches!(blow, Blow::Crash) {
+            bench.assert_any_removal_clears_up();
+        }
         bench.assert_sweep_is_exact();
         let now = bench.holders();
         assert_nothing_is_lost(&before, &now);

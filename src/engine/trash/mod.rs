@@ -158,22 +158,16 @@ impl Machines {
     }
 
     pub(super) fn delete_items(&self, ids: &[String], progress: &dyn Progress) -> Result<()> {
-        let mut disks = Vec::new();
-        for id in ids {
-            disks.extend(self.forget_item(id, &self.lock_item(id, progress)?)?);
-        }
-        self.release(&disks, progress);
+        ids.iter().try_for_each(|id| self.forget_item(id, &self.lock_item(id, progress)?))?;
+        self.release(progress);
         Ok(())
     }
 
-    /// Returns the disks that it lets go of.
-    fn forget_item(&self, id: &str, _held: &Lock) -> Result<Vec<String>> {
+    fn forget_item(&self, id: &str, _held: &Lock) -> Result<()> {
         let item = self.read_item(id).ok().flatten();
-        let references = self.store.lock_references()?;
-        store::remove(&self.item_dir(id).join(LABEL_FILE))?;
-        drop(references);
-        store::remove(&self.item_dir(id))?;
-        Ok(item.iter().flat_map(|item| item.holdings().disks.into_iter().chain(item.record.frozen.clone())).collect())
+        let disks = item.iter().flat_map(|item| item.holdings().disks.into_iter().chain(item.record.frozen.clone()));
+        self.let_go(&Vec::from_iter(disks), || store::remove(&self.item_dir(id).join(LABEL_FILE)))?;
+        store::remove(&self.item_dir(id))
     }
 }
 

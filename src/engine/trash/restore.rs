@@ -35,7 +35,8 @@ pub(in crate::engine) fn fork_item<'a>(
         fork::Origin { source, snapshot, keys: &folder, notes: &folder.join(NOTES), grants: None, live: false };
     let mut fork = fork::fork_from(machines, name, &origin, progress)?;
     step::take_all(&mut fork, then, effects, progress)?;
-    machines.release(&machines.forget_item(&item.id, &held)?, progress);
+    machines.forget_item(&item.id, &held)?;
+    machines.release(progress);
     Ok(fork)
 }
 
@@ -85,5 +86,5 @@ pub fn adopt_snapshot(vm: &mut Locked, item: &str, tag: &str, progress: &dyn Pro
         record.snapshots.push(Snapshot { tag: Some(tag.to_owned()), replaced_by: None, ..snapshot.clone() });
         record.snapshots.sort_by_key(|snapshot| snapshot.created);
     })?;
-    vm.machines.forget_item(&item.id, &held).map(drop)
+    vm.machines.forget_item(&item.id, &held).map(|()| vm.machines.release(progress))
 }

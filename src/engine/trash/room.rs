@@ -119,7 +119,7 @@ impl Machines {
                 if self.read_item(&item.id)?.is_some() {
                     // While nothing can be deleted, giving an item up would free nothing.
                     self.try_to_release(&[])?;
-                    self.try_to_release(&self.forget_item(&item.id, &held)?)?;
+                    self.forget_item(&item.id, &held).and_then(|()| self.try_to_release(&[]))?;
                     progress.note(&format!("deleted {} ({}) from the trash: {reason}", item.name(), item.what()));
                 }
             }

@@ -175,7 +175,7 @@ fn nothing_is_lost_leaked_or_left() {
         assert_eq!(worker.project.guest(errors), "0", "in {}", worker.name);
         worker.project.bothy(&format!("rm {} --yes --force --purge", worker.name)).ok();
     }
-    eprintln!("left for gc: {}", scenario.bothy("gc --yes --json").ok().json()["leftovers"]);
+    assert_eq!(scenario.bothy("gc --yes --json").ok().json()["leftovers"], serde_json::json!([]));
     scenario.assert_no_process_uses_the_home();
     scenario.assert_state_files(&before);
 }
