@@ -142,12 +142,12 @@ install_aarch64() {
   [[ -e $formats/qemu-aarch64 ]] || as_root cp /usr/lib/binfmt.d/qemu-aarch64.conf $formats/register
 }
 
-# For the long runs, unless BOTHY_TEST_EARLIER names one. It needs the repository's history.
+# Optimized, since it is a baseline too. BOTHY_TEST_EARLIER may name another. It needs the repository's history.
 install_last_release() {
   [[ -z ${BOTHY_TEST_EARLIER-} ]] || return 0
-  local folder=$conda_folder/bothy-$last_release
+  local folder=$conda_folder/release-$last_release
   export BOTHY_TEST_EARLIER=$folder/bin/bothy
-  [[ -x $BOTHY_TEST_EARLIER ]] || timeout 1800 cargo install --quiet --locked --debug --target-dir target/last-release \
+  [[ -x $BOTHY_TEST_EARLIER ]] || timeout 1800 cargo install --quiet --locked --target-dir target/last-release \
     --root "$folder" --git "file://$PWD" --rev "$last_release"
 }
 

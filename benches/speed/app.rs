@@ -1,4 +1,5 @@
-//! A real app with a database. `BOTHY_TEST_APP` is a repository whose project file has `setup` and one of `ports`.
+//! Real apps. `BOTHY_TEST_APP` is a repository whose project file has `setup` and one of `ports`, and
+//! `BOTHY_TEST_NPM_APP` one with the pack `node` and a `package-lock.json`.
 
 use std::time::Duration;
 
@@ -11,13 +12,13 @@ const IDLE_VMS: usize = 10;
 /// For a guest to give back the memory that it has freed.
 const SETTLING: Duration = Duration::from_secs(40);
 
-fn app<'a>(scenario: &'a Scenario, name: &str) -> Option<Project<'a>> {
-    let Some(source) = std::env::var_os("BOTHY_TEST_APP") else {
-        println!("  set BOTHY_TEST_APP to the app's repository");
+fn app<'a>(scenario: &'a Scenario, variable: &str) -> Option<Project<'a>> {
+    let Some(source) = std::env::var_os(variable) else {
+        println!("  set {variable} to the app's repository");
         return None;
     };
-    scenario.command("cp").arg("-r").arg(source).arg(name).ok();
-    let project = scenario.project_at(name);
+    scenario.command("cp").arg("-r").arg(source).arg(VM).ok();
+    let project = scenario.project_at(VM);
     project.host("sed -i /^name:/d .project.yaml");
     project.bothy("images build").ok();
     Some(project)
@@ -33,7 +34,7 @@ fn up_and_browse(project: &Project) {
 }
 
 pub fn ready_to_work(scenario: &Scenario) {
-    let Some(first) = app(scenario, VM) else { return };
+    let Some(first) = app(scenario, "BOTHY_TEST_APP") else { return };
     let [mut cold, mut cached] = <[Samples; 2]>::default();
     cold.time(|| up_and_browse(&first));
     scenario.await_setups(1);
@@ -103,7 +104,7 @@ fn idle(first: &Project) {
 
 /// Its `npm ci` in a default VM and in an open one. Both have booted.
 pub fn network(scenario: &Scenario) {
-    let Some(carried) = app(scenario, VM) else { return };
+    let Some(carried) = app(scenario, "BOTHY_TEST_NPM_APP") else { return };
     carried.host("sed -i -nE '/^(cpus|memory|disk):|^packs:/p' .project.yaml");
     let open = carried.worktree(&format!("{VM}-open"));
     [&carried, &open].into_iter().for_each(up_and_exec);

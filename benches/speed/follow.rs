@@ -11,7 +11,8 @@ use crate::scale::add_small_files;
 use crate::support::{Project, Scenario, read};
 
 /// Prints a line for each file that is moved into the folder, as a dev server would hear of it.
-const WATCHER: &str = r#"$| = 1; my $folder = "src/7"; my ($init, $add) = `uname -m` =~ /x86/ ? (294, 254) : (26, 27);
+const WATCHER: &str = r#"alarm 300; $| = 1; my $folder = "src/7";
+    my ($init, $add) = `uname -m` =~ /x86/ ? (294, 254) : (26, 27);
     open my $events, "<&=", syscall($init, 0); syscall($add, fileno $events, $folder, 0x80);
     do { print "\n" } while sysread $events, my $event, 4096;"#;
 

@@ -68,11 +68,14 @@ fn main() -> ExitCode {
 
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     println!("backend {}, accelerator {}, {cores} host cores", backend(), Scenario::accelerator());
+    let mut outcome = ExitCode::SUCCESS;
     for &(name, measure) in PARTS {
         if names.is_empty() || names.iter().any(|wanted| wanted == name) {
             println!("\n{name}");
-            measure(Scenario::begin());
+            if std::panic::catch_unwind(|| measure(Scenario::begin())).is_err() {
+                outcome = ExitCode::FAILURE;
+            }
         }
     }
-    ExitCode::SUCCESS
+    outcome
 }

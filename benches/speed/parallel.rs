@@ -2,16 +2,17 @@
 
 use crate::bare_lima::BareLima;
 use crate::parts::{SLOW_RUNS, VM, remove, running, up_and_exec};
-use crate::samples::{Goal, Samples, judge};
+use crate::samples::{Goal, Samples, judge, note};
 use crate::shared_ssh::{OPTIONS, SharedSsh};
 use crate::support::{Project, Scenario, on_lima, read_json};
 
 const SAVES: usize = 100;
 const READS: usize = 15;
 
-/// Quick to write under emulation, and not zeros, which take no space.
+/// Quick to write under emulation, and not zeros, which take no space. It stays out of the guest's memory.
 fn fill(project: &Project, path: &str, megabytes: u32) {
-    project.guest(&format!("yes 0123456789abcdef | head -c {megabytes}MB >{path}; sync"));
+    let blocks = format!("bs=1M count={megabytes} iflag=fullblock oflag=direct status=none");
+    project.guest(&format!("yes 0123456789abcdef | dd of={path} {blocks}; sync"));
 }
 
 pub fn snapshot(scenario: &Scenario) {
@@ -21,7 +22,7 @@ pub fn snapshot(scenario: &Scenario) {
     let project = running(scenario);
     let control = scenario.checkout(&format!("{VM}-control"), "");
     control.up();
-    [&project, &control].into_iter().for_each(|project| fill(project, "~/old", 300));
+    [&project, &control].into_iter().for_each(|project| fill(project, "$HOME/old", 300));
 
     let config = scenario.record(VM).with_file_name("ssh_config");
     let [mut ssh, mut save] = <[Samples; 2]>::default();
@@ -73,9 +74,11 @@ pub fn fork(scenario: &Scenario) {
         samples
     };
     let empty = time_forks().report("bothy fork, with no files");
-    fill(&project, "~/large", 2000);
+    fill(&project, "$HOME/large", 2000);
     let full = time_forks().report("bothy fork, with 2 GB of files");
     judge("2 GB / none", full / empty, "×", Goal::AtMost(1.5));
+    project.guest("cat ~/large >/dev/null");
+    note("full memory / none", time_forks().report("the same, once they fill its memory") / empty, "×");
     remove(&project);
     if BareLima::is_installed() {
         let mut bare = Samples::default();

@@ -117,7 +117,7 @@ pub fn ls(scenario: &Scenario) {
             let listing = ls.time(|| scenario.bothy("ls --json").limit(SHORT_DEADLINE).ok()).json();
             assert!(items(&listing["vms"]).iter().filter(|vm| vm["state"] != "damaged").count() > names.len());
         }
-        ls.report(&format!("bothy ls, {} VMs, no guest able to answer", names.len() + 1))
+        ls.report(&format!("bothy ls, {} VMs, of which one runs and cannot answer", names.len() + 1))
     };
     let [usual, tenfold] = machinery.asleep(|| [&names[..9], &names].map(time_with));
     for name in &names {

@@ -62,6 +62,8 @@ fn compare(scenario: &Scenario, sizes: [(&str, usize); 2], fill: fn(&Project, us
         watch_memory(project.bothy("sync"), &mut peak);
         for run in 0..5 {
             project.write("README", &format!("edit {run}"));
+            // A paused follower still looks at the edit, and holds the workspace meanwhile.
+            project.bothy("exec -- true").ok();
             sync.time(|| watch_memory(project.bothy("sync"), &mut peak));
         }
         remove(&project);
@@ -69,7 +71,7 @@ fn compare(scenario: &Scenario, sizes: [(&str, usize); 2], fill: fn(&Project, us
     });
     judge("up, tenfold / usual", tenfold[0] / usual[0], "×", Goal::AtMost(12.0));
     judge("sync, tenfold / usual", tenfold[1] / usual[1], "×", Goal::AtMost(12.0));
-    judge("bothy's peak", peak, " MB", Goal::AtMost(100.0));
+    judge("the command's peak", peak, " MB", Goal::AtMost(100.0));
 }
 
 fn watch_memory(command: Cmd, peak: &mut f64) {
