@@ -154,7 +154,9 @@ fn switch_and_save(
     progress: &dyn Progress,
 ) -> Result<Result<fs_err::File>> {
     let guest = vm.guest()?;
-    let switched = guest.hold().and_then(|()| saver.pause(next)).and_then(|()| layers.switch(next));
+    // Or the release could overtake it.
+    let held = cancel::shielded(|| guest.hold()).and_then(|()| cancel::check());
+    let switched = held.and_then(|()| saver.pause(next)).and_then(|()| layers.switch(next));
     let saved =
         switched.map(|()| saver.save(next, file, for_forks, progress).inspect_err(|_| drop(store::remove(file))));
     cancel::shielded(|| vm.backend().unpause(next).and_then(|()| guest.release())).and(saved)

@@ -155,7 +155,8 @@ impl Qemu {
         qmp.execute_with("migrate-set-parameters", json!({"max-bandwidth": 1u64 << 40}))?;
         qmp.execute_with("migrate", json!({"uri": uri}))?;
 
-        let (stream, _) = wait::until("QEMU to send memory", STALL_LIMIT, || Ok(listener.accept().ok()))?;
+        let accept = || wait::until("QEMU to send memory", STALL_LIMIT, || Ok(listener.accept().ok()));
+        let (stream, _) = cancel::shielded(accept)?;
         stream.set_nonblocking(false)?;
         stream.set_read_timeout(Some(STALL_LIMIT))?;
         let copied = keep(stream);

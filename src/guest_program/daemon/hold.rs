@@ -24,8 +24,10 @@ pub fn begin() -> io::Result<()> {
     // Writing out first keeps the pause short.
     power::flush()?;
     release()?;
+    // A release in between would put this program back in its group, to be frozen with it for good.
+    let mut held = HELD.lock().unwrap_or_else(PoisonError::into_inner);
     let began = Instant::now();
-    *HELD.lock().unwrap_or_else(PoisonError::into_inner) = Some((began, Group::own()?));
+    *held = Some((began, Group::own()?));
     std::thread::spawn(move || {
         std::thread::sleep(HOLD_LIMIT);
         release_if(|since| {
@@ -34,7 +36,9 @@ pub fn begin() -> io::Result<()> {
         })
     });
     Group(REFUGE.into()).take_in(std::process::id())?;
-    set_frozen("1").and_then(|()| power::flush())
+    set_frozen("1")?;
+    drop(held);
+    power::flush()
 }
 
 pub fn has_lapsed() -> bool {

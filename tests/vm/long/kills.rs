@@ -206,6 +206,22 @@ fn during_a_restore_and_a_fork() {
 
 #[test]
 #[ignore = "needs VM tools"]
+fn ctrl_c_early_in_a_fork_leaves_no_program_held() {
+    let scenario = Scenario::begin();
+    let project = scenario.checkout("t-held", "");
+    project.up();
+    for delay in (0..200).step_by(if on_lima() { 200 } else { 5 }).map(Duration::from_millis) {
+        strike(project.bothy("fork t-held t-fork --yes"), &Blow { step: 1, delay, signal: Signal::INT });
+        if on_lima() {
+            project.up();
+        }
+        assert_eq!(project.guest("sleep 0.3; cat /sys/fs/cgroup/*/cgroup.freeze | sort -u"), "0");
+        scenario.bothy("rm t-fork --yes --force --purge").run();
+    }
+}
+
+#[test]
+#[ignore = "needs VM tools"]
 fn while_setup_is_kept_and_during_a_live_fork() {
     let scenario = tidy_scenario(&[""]).with_the_setup_cache();
     let files = scenario.state_files();
