@@ -17,6 +17,7 @@ mod watch;
 use std::fs::File;
 use std::io::{self, BufReader, Write};
 use std::os::fd::AsFd;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -27,6 +28,8 @@ use super::{profile, region, system_path, visit};
 use crate::protocol::mux::{Mux, Side, Stream};
 use crate::protocol::request::{Failure, Reply, Request};
 use crate::protocol::{BUILD_FILE, greeting, message};
+
+const TURN: &str = "/run/bothy-turn.lock";
 
 /// For one link after another. A guest without the port is reached over ssh.
 pub fn serve_port() -> io::Result<()> {
@@ -109,6 +112,16 @@ async fn serve(input: &Descriptor, output: &Descriptor) -> mpsc::Receiver<()> {
     working
 }
 
+/// For work that starts, stops or holds the guest's programs. One whose host has given up may still be under way, and
+/// over ssh in another process.
+async fn in_turn(work: impl FnOnce() -> io::Result<()> + Send + 'static) -> io::Result<()> {
+    blocking(move || {
+        let turn = File::options().append(true).create(true).mode(0o600).open(system_path(TURN))?;
+        turn.lock().and_then(|()| work())
+    })
+    .await
+}
+
 async fn attend(mux: Mux, mut stream: Stream) -> io::Result<()> {
     let outcome = match stream.receiver.message(message::MAX_BYTES).await? {
         Request::Run(request) => return run::serve(request, stream).await,
@@ -122,7 +135,7 @@ async fn attend(mux: Mux, mut stream: Stream) -> io::Result<()> {
         Request::Listen(address) => network::listen(address, mux).await,
         Request::Script(text) => blocking(move || script::run(&text)).await,
         Request::Wake(request) => {
-            let woken = blocking(move || wake::run(&request)).await;
+            let woken = in_turn(move || wake::run(&request)).await;
             // While the host sends the checkout, and not when the first command waits.
             woken.inspect(|()| drop(tokio::task::spawn_blocking(profile::read_ahead)))
         }
@@ -134,12 +147,12 @@ async fn attend(mux: Mux, mut stream: Stream) -> io::Result<()> {
             visit::note();
             blocking(wake::await_sshd).await
         }
-        Request::Hold => blocking(hold::begin).await,
-        Request::Release(now) => blocking(move || wake::set_clock(now).and(hold::release())).await,
-        Request::LaunchServices(specs) => blocking(move || services::launch(&specs)).await,
-        Request::EndServices(names) => blocking(move || services::end(|name| names.contains(name))).await,
+        Request::Hold => in_turn(hold::begin).await,
+        Request::Release(now) => in_turn(move || wake::set_clock(now).and(hold::release())).await,
+        Request::LaunchServices(specs) => in_turn(move || services::launch(&specs)).await,
+        Request::EndServices(names) => in_turn(move || services::end(|name| names.contains(name))).await,
         Request::Flush => blocking(power::flush).await,
-        Request::Park { units, ready } => blocking(move || power::park(&units, &ready)).await,
+        Request::Park { units, ready } => in_turn(move || power::park(&units, &ready)).await,
         Request::PowerOff => blocking(power::power_off).await,
     };
     reply(&mut stream, outcome).await

@@ -22,8 +22,9 @@ pub fn launch(all: &[Spec]) -> io::Result<()> {
 
 pub fn end(is_meant: impl Fn(&String) -> bool) -> io::Result<()> {
     let names = Vec::from_iter(launched().filter(is_meant));
-    let stopped = systemctl("stop", &names);
-    names.iter().try_for_each(|name| fs_err::remove_file(specs().join(name))).and(stopped)
+    // First, or they would pass for ready while they stop.
+    let removed = names.iter().try_for_each(|name| fs_err::remove_file(specs().join(name)));
+    systemctl("stop", &names).and(removed)
 }
 
 fn systemctl(verb: &str, names: &[String]) -> io::Result<()> {

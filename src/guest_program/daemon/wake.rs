@@ -24,9 +24,6 @@ const SSHD_PID: &str = "/run/sshd.pid";
 const SSHD_LIMIT: Duration = Duration::from_secs(120);
 
 pub fn run(wake: &Wake) -> io::Result<()> {
-    // One whose host was killed may still be under way.
-    static ONLY_ONE: Mutex<()> = Mutex::new(());
-    let _only_one = ONLY_ONE.lock().unwrap_or_else(PoisonError::into_inner);
     let began = Instant::now();
     power::thaw();
     let is_a_copy = || fs_err::read_to_string("/etc/machine-id").map(|id| id.trim() != wake.identity.machine_id);

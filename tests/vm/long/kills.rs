@@ -222,6 +222,18 @@ fn ctrl_c_early_in_a_fork_leaves_no_program_held() {
 
 #[test]
 #[ignore = "needs VM tools"]
+fn ctrl_c_while_programs_end_leaves_the_next_command_alone() {
+    let scenario = Scenario::begin();
+    let project = scenario.checkout("t-spared", "");
+    project.up();
+    project.bothy("exec --bg -- sh -c").arg("trap '' TERM; sleep 999").ok();
+    let blow = Blow { step: 1, delay: Duration::from_secs(3), signal: Signal::INT };
+    assert!(strike(project.bothy("rm t-spared --yes --force"), &blow));
+    assert_eq!(project.guest("sleep 25; echo written >~/later; cat ~/later"), "written");
+}
+
+#[test]
+#[ignore = "needs VM tools"]
 fn while_setup_is_kept_and_during_a_live_fork() {
     let scenario = tidy_scenario(&[""]).with_the_setup_cache();
     let files = scenario.state_files();
