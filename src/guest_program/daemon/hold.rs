@@ -24,7 +24,7 @@ pub fn begin() -> io::Result<()> {
     // Writing out first keeps the pause short.
     power::flush()?;
     release()?;
-    // A release in between would put this program back in its group, to be frozen with it for good.
+    // A release in between, as by `power_off`, would put this program back in its group, to be frozen for good.
     let mut held = HELD.lock().unwrap_or_else(PoisonError::into_inner);
     let began = Instant::now();
     *held = Some((began, Group::own()?));

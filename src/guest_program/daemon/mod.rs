@@ -20,6 +20,7 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Instant;
 
 use tokio::sync::mpsc;
 
@@ -117,13 +118,18 @@ async fn serve(input: &Descriptor, output: &Descriptor) -> mpsc::Receiver<()> {
 async fn in_turn(work: impl FnOnce() -> io::Result<()> + Send + 'static) -> io::Result<()> {
     blocking(move || {
         let turn = File::options().append(true).create(true).mode(0o600).open(system_path(TURN))?;
-        turn.lock().and_then(|()| work())
+        let outcome = turn.lock().and_then(|()| work());
+        // Closing is not enough: a child that was held before its program began has the file open too.
+        outcome.and(turn.unlock())
     })
     .await
 }
 
 async fn attend(mux: Mux, mut stream: Stream) -> io::Result<()> {
-    let outcome = match stream.receiver.message(message::MAX_BYTES).await? {
+    let request = stream.receiver.message(message::MAX_BYTES).await?;
+    // The host's time goes on while a request waits for its turn.
+    let asked = Instant::now();
+    let outcome = match request {
         Request::Run(request) => return run::serve(request, stream).await,
         Request::Connect(port) => return network::connect(port, stream).await,
         Request::Freeze(freeze) => return power::while_frozen(stream, freeze).await,
@@ -135,7 +141,7 @@ async fn attend(mux: Mux, mut stream: Stream) -> io::Result<()> {
         Request::Listen(address) => network::listen(address, mux).await,
         Request::Script(text) => blocking(move || script::run(&text)).await,
         Request::Wake(request) => {
-            let woken = in_turn(move || wake::run(&request)).await;
+            let woken = in_turn(move || wake::run(&request, asked)).await;
             // While the host sends the checkout, and not when the first command waits.
             woken.inspect(|()| drop(tokio::task::spawn_blocking(profile::read_ahead)))
         }
@@ -148,7 +154,7 @@ async fn attend(mux: Mux, mut stream: Stream) -> io::Result<()> {
             blocking(wake::await_sshd).await
         }
         Request::Hold => in_turn(hold::begin).await,
-        Request::Release(now) => in_turn(move || wake::set_clock(now).and(hold::release())).await,
+        Request::Release(now) => in_turn(move || wake::set_clock(now + asked.elapsed()).and(hold::release())).await,
         Request::LaunchServices(specs) => in_turn(move || services::launch(&specs)).await,
         Request::EndServices(names) => in_turn(move || services::end(|name| names.contains(name))).await,
         Request::Flush => blocking(power::flush).await,

@@ -21,6 +21,10 @@ pub fn parent(pid: Pid) -> Option<Pid> {
     Pid::from_raw(String::from_utf8_lossy(&status).split_once("\nPPid:\t")?.1.lines().next()?.parse().ok()?)
 }
 
+pub fn command_line(pid: Pid) -> Option<Vec<u8>> {
+    std::fs::read(format!("/proc/{}/cmdline", pid.as_raw_nonzero())).ok()
+}
+
 /// Without the kernel's threads. `wanted` gets each one's status file.
 fn living(wanted: impl Fn(Pid, &str) -> bool) -> Vec<Pid> {
     let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();

@@ -46,11 +46,16 @@ pub fn start_what_a_boot_would() -> io::Result<()> {
 }
 
 fn in_sessions() -> Vec<Pid> {
-    let servers = [Some(getpid()), wake::sshd()];
-    // Over ssh, this program's link is a session too.
-    let own = Vec::from_iter(std::iter::successors(Some(getpid()), |pid| processes::parent(*pid)));
-    let others = members().filter(|(pid, group)| group.holds_sessions() && !servers.contains(&Some(*pid)));
-    others.map(|(pid, _)| pid).filter(|pid| !own.contains(pid)).collect()
+    let found = Vec::from_iter(members().filter(|(_, group)| group.holds_sessions()).map(|(pid, _)| pid));
+    // Over ssh, each link is a session too, and the next command's may be waiting for its turn.
+    let own = processes::command_line(getpid());
+    let is_alike = |pid| processes::command_line(pid) == own;
+    // A child looks alike until its program begins.
+    let is_a_link = |pid: &Pid| is_alike(*pid) && !processes::parent(*pid).is_some_and(is_alike);
+    let links = found.iter().copied().filter(is_a_link).chain([getpid()]);
+    let lineage = |link| std::iter::successors(Some(link), |pid| processes::parent(*pid));
+    let spared = Vec::from_iter(links.flat_map(lineage).chain(wake::sshd()));
+    found.into_iter().filter(|pid| !spared.contains(pid)).collect()
 }
 
 fn added_units(except: &[String]) -> BTreeSet<String> {

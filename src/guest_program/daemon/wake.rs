@@ -23,8 +23,7 @@ const SSHD_IS_STALE: &str = "/run/bothy/sshd-is-stale";
 const SSHD_PID: &str = "/run/sshd.pid";
 const SSHD_LIMIT: Duration = Duration::from_secs(120);
 
-pub fn run(wake: &Wake) -> io::Result<()> {
-    let began = Instant::now();
+pub fn run(wake: &Wake, asked: Instant) -> io::Result<()> {
     power::thaw();
     let is_a_copy = || fs_err::read_to_string("/etc/machine-id").map(|id| id.trim() != wake.identity.machine_id);
     if hold::has_lapsed() && !wake.ends_programs && is_a_copy()? {
@@ -38,7 +37,7 @@ pub fn run(wake: &Wake) -> io::Result<()> {
         let disks = scope.spawn(|| mount_disks(&wake.disks, wake.locked).and_then(|()| lock()));
         set_identity(&wake.identity)?;
         // Not before: systemd takes a processor to think about it.
-        set_clock(wake.now + began.elapsed())?;
+        set_clock(wake.now + asked.elapsed())?;
         routing::set(&wake.routing)?;
         if wake.ends_programs { programs::kill(&wake.services) } else { hold::release() }?;
         wake.region.iter().try_for_each(region::set)?;

@@ -230,6 +230,7 @@ fn ctrl_c_while_programs_end_leaves_the_next_command_alone() {
     let blow = Blow { step: 1, delay: Duration::from_secs(3), signal: Signal::INT };
     assert!(strike(project.bothy("rm t-spared --yes --force"), &blow));
     assert_eq!(project.guest("sleep 25; echo written >~/later; cat ~/later"), "written");
+    assert!(project.clock_is_right());
 }
 
 #[test]
