@@ -222,9 +222,10 @@ async fn accept(listener: tokio::net::UnixListener, entrance: Entrance, shared: 
             continue;
         };
         let turn = shared.free_connections.clone().acquire_owned().await;
-        let serving = session::serve(guest, entrance.clone(), shared.clone());
+        let (entrance, shared) = (entrance.clone(), shared.clone());
         tokio::spawn(async move {
-            serving.await;
+            // Made in here, since a task would hold a captured future twice.
+            session::serve(guest, entrance, shared).await;
             drop(turn);
         });
     }
