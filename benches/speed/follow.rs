@@ -8,7 +8,7 @@ use crate::memory::megabytes;
 use crate::parts::{QUICK_RUNS, VM, remove};
 use crate::samples::{Goal, Samples, judge, note};
 use crate::scale::add_small_files;
-use crate::support::{Project, Scenario, read};
+use crate::support::{Machinery, Scenario, read};
 
 /// Prints a line for each file that is moved into the folder, as a dev server would hear of it.
 const WATCHER: &str = r#"alarm 300; $| = 1; my $folder = "src/7";
@@ -54,12 +54,13 @@ fn measure(scenario: &Scenario, count: usize) {
         "×",
         Goal::AtMost(2.0),
     );
-    idle(&project);
+    idle(scenario);
     remove(&project);
 }
 
-fn idle(project: &Project) {
-    let follower: u32 = read(project.machinery().run_dir.join("follower.pid")).trim().parse().unwrap();
+fn idle(scenario: &Scenario) {
+    // Not by way of `ps`, which sets the follower to work.
+    let follower: u32 = read(Machinery::of(scenario, VM).run_dir.join("follower.pid")).trim().parse().unwrap();
     let nanoseconds = || read(format!("/proc/{follower}/schedstat")).split(' ').next().unwrap().parse::<f64>().unwrap();
     std::thread::sleep(Duration::from_secs(2));
     let before = nanoseconds();
